@@ -1,0 +1,1 @@
+"""Arrays in, arrays out: Fisher scoring with elimination, aliasing and infinite estimates."""

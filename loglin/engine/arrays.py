@@ -1,0 +1,68 @@
+"""Array types, and sparse operations that tell a true zero from rounding error."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+Array: TypeAlias = NDArray[Any]
+Sparse: TypeAlias = sparse.csr_array
+
+EPSILON = float(np.finfo(float).eps)
+CANCELLATION = 1e-7
+
+
+def ratio(numerator: Array, denominator: Array) -> Array:
+    """Divide, giving 0 where the denominator is 0."""
+    return numerator / np.where(denominator == 0, np.inf, denominator)
+
+
+def scale_rows(matrix: Sparse, factors: Array) -> Sparse:
+    data = matrix.data * np.repeat(factors, np.diff(matrix.indptr))
+    return sparse.csr_array((data, matrix.indices, matrix.indptr), shape=matrix.shape)
+
+
+def unit_rows(index: Array, size: int) -> Sparse:
+    """The chosen rows of the identity matrix."""
+    count = len(index)
+    return sparse.csr_array((np.ones(count), index, np.arange(count + 1)), shape=(count, size))
+
+
+def without_noise(values: Sparse, magnitude: Sparse) -> Sparse:
+    """Zero the entries that are negligible beside the terms that were summed to give them."""
+    cleaned = sparse.csr_array(values.multiply(abs(values) > CANCELLATION * magnitude))
+    cleaned.eliminate_zeros()
+    return cleaned
+
+
+def clean_product(left: Sparse, right: Sparse) -> Sparse:
+    """A product in which cancellation gives exact zeros, whatever the units."""
+    return without_noise(left @ right, abs(left) @ abs(right))
+
+
+def clean_difference(left: Sparse, right: Sparse) -> Sparse:
+    return without_noise(left - right, abs(left) + abs(right))
+
+
+def has_entries(matrix: Sparse) -> Array:
+    return np.diff(matrix.indptr) > 0
+
+
+def fingerprints(matrix: Sparse) -> Array:
+    """A number for each row, equal for rows that agree to about nine digits."""
+    mantissa, exponent = np.frexp(matrix.data)
+    rounded = np.ldexp(np.round(mantissa * 2.0**30), exponent - 30).view(np.uint64)
+    salt = np.random.default_rng(0).integers(2**63, size=matrix.shape[1], dtype=np.uint64)
+    mixed = (rounded ^ (rounded >> np.uint64(29)) ^ salt[matrix.indices]) * np.uint64(2**61 - 12345)
+    mixed = (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
+    running = np.concatenate([np.zeros(1, np.uint64), np.cumsum(mixed)])
+    return np.diff(running[matrix.indptr])
+
+
+def distinct_directions(matrix: Sparse) -> tuple[Sparse, Array]:
+    """The rows that differ by more than a positive factor, and which of them each row is."""
+    if matrix.nnz:
+        matrix = scale_rows(matrix, ratio(np.ones(1), abs(matrix).max(axis=1).toarray().ravel()))
+    _, first, which = np.unique(fingerprints(matrix), return_index=True, return_inverse=True)
+    return matrix[first], which

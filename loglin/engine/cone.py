@@ -1,0 +1,144 @@
+"""The directions of recession, and which way each of them moves a quantity."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse import csgraph
+
+from loglin.engine.arrays import (
+    Array,
+    Sparse,
+    distinct_directions,
+    fingerprints,
+    has_entries,
+    ratio,
+)
+from loglin.errors import ConvergenceError
+
+TOLERANCE = 1e-8
+
+
+class Cone:
+    """The vectors u with `bounds @ u <= 0`, of which some make every bound strict."""
+
+    def __init__(self, bounds: Sparse) -> None:
+        self.bounds = distinct_directions(bounds)[0]
+
+    @cached_property
+    def interior(self) -> Array:
+        """A direction that makes every bound strict while moving as little as it can."""
+        count, size = self.bounds.shape
+        if count == 0:
+            return np.zeros(size)
+        units = _column_units(self.bounds)
+        bounds = distinct_directions(self.bounds @ sparse.diags_array(units))[0]
+        both_ways = sparse.hstack([bounds, -bounds])
+        parts = _minimise(np.ones(2 * size), both_ways, -np.ones(bounds.shape[0]), (0, None))
+        return units * (parts[:size] - parts[size:])
+
+    def signs(self, rates: Sparse) -> Array:
+        """For each row r, the sign that all directions give r'u: 0, 1, -1, or NaN if they differ."""
+        signs = np.zeros(rates.shape[0])
+        moving = has_entries(rates)
+        if moving.any():
+            distinct, which = distinct_directions(rates[moving])
+            signs[moving] = self._distinct_signs(distinct)[which]
+        return signs
+
+    def _distinct_signs(self, rates: Sparse) -> Array:
+        trend = rates @ self.interior
+        signs = np.where(np.abs(trend) > TOLERANCE * (abs(rates) @ np.abs(self.interior)), 1, 0)
+        signs = signs * np.sign(trend)
+        falling = sparse.csr_array(sparse.diags_array(-signs) @ rates)
+        certain = np.isin(fingerprints(falling), fingerprints(self.bounds))
+        pending = np.flatnonzero((signs != 0) & ~certain)
+        pending = self._settle_by_paths(falling, pending, certain)
+        self._settle_by_projection(falling, pending, certain)
+        return np.where(certain, signs, np.nan)
+
+    def _settle_by_paths(self, rows: Sparse, pending: Array, certain: Array) -> Array:
+        """Wins and losses order the items, and `u[i] <= u[j]` then holds only along a path."""
+        lower, upper, simple = _as_orderings(self.bounds)
+        if not len(pending) or not simple.all():
+            return pending
+        nodes = self.bounds.shape[1] + 1
+        graph = sparse.csr_array((np.ones(len(lower)), (lower, upper)), shape=(nodes, nodes))
+        lower, upper, simple = _as_orderings(rows[pending])
+        asked = np.flatnonzero(simple)
+        asked = asked[np.argsort(lower[asked])]
+        sources, first = np.unique(lower[asked], return_index=True)
+        for source, group in zip(sources, np.split(asked, first[1:]), strict=False):
+            reached = csgraph.breadth_first_order(graph, source, return_predecessors=False)
+            certain[pending[group]] = np.isin(upper[group], reached)
+        return pending[~simple]
+
+    def _settle_by_projection(self, rows: Sparse, pending: Array, certain: Array) -> None:
+        """By Farkas' lemma a row never rises just when it is a positive sum of bounds.
+
+        Otherwise what is left of it is a direction in which it rises, which settles others too.
+        """
+        from scipy.optimize import nnls
+
+        if not len(pending):
+            return
+        units = sparse.diags_array(_column_units(self.bounds))
+        generators, rows = (self.bounds @ units).T.toarray(), rows @ units
+        while len(pending):
+            row = rows[pending[:1]].toarray()[0]
+            row /= np.abs(row).max()
+            rest = row - generators @ nnls(generators, row, maxiter=30 * sum(generators.shape))[0]
+            distance = np.abs(rest).max()
+            certain[pending[0]] = distance < TOLERANCE
+            pending = pending[1:]
+            if distance > 1e-4:
+                pending = pending[rows[pending] @ rest <= 1e-6 * abs(rows[pending]).sum(axis=1)]
+
+
+def _as_orderings(rows: Sparse) -> tuple[Array, Array, Array]:
+    """Read rows as `u[lower] - u[upper]`, with a last node for 0, and say which are of that form."""
+    entries = sparse.coo_array(rows)
+    count, size = rows.shape
+    lower, upper = np.full(count, size), np.full(count, size)
+    for end, chosen in ((lower, entries.data > 0), (upper, entries.data < 0)):
+        end[entries.row[chosen]] = entries.col[chosen]
+    length = np.diff(rows.indptr)
+    return lower, upper, (length == 1) | ((length == 2) & (np.abs(rows.sum(axis=1)) < TOLERANCE))
+
+
+def strict_rows(bounds: Sparse) -> Array:
+    """The largest set of rows that some u with `bounds @ u <= 0` makes negative."""
+    strict = np.zeros(bounds.shape[0], dtype=bool)
+    rest = np.flatnonzero(has_entries(bounds))
+    while len(rest):
+        rows = bounds[rest] @ sparse.diags_array(_column_units(bounds[rest]))
+        rows, which = distinct_directions(rows)
+        limits = np.repeat([0.0, 1.0], rows.shape[0])
+        direction = _minimise(rows.sum(axis=0), sparse.vstack([rows, -rows]), limits, (None, None))
+        found = (rows @ direction < -1e-7)[which]
+        if not found.any():
+            break
+        # Enough of this direction outweighs whatever the next one does to these rows.
+        strict[rest[found]] = True
+        rest = rest[~found]
+    return strict
+
+
+def _column_units(matrix: Sparse) -> Array:
+    largest = abs(matrix).max(axis=0).toarray().ravel()
+    return np.where(largest > 0, ratio(np.ones(1), largest), 1)
+
+
+def _minimise(cost: Array, rows: Sparse, limits: Array, box: tuple[Any, Any]) -> Array:
+    # Imported late: it is slow to load, and fits with finite estimates never need it.
+    from scipy.optimize import linprog
+
+    options = {"primal_feasibility_tolerance": 1e-10}
+    result = linprog(cost, rows, limits, bounds=box, options=options)
+    if not result.success:
+        raise ConvergenceError(
+            "Some estimates are infinite, but the direction in which they diverge could not be "
+            "found. Centre and scale the covariates, or simplify the model."
+        )
+    return result.x

@@ -1,0 +1,125 @@
+"""Solving with a small information matrix, and finding its null space, by pivoted Cholesky."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+from scipy import linalg, sparse
+from scipy.linalg import lapack
+
+from loglin.engine.arrays import Array, Sparse, ratio
+from loglin.engine.information import Information
+
+# Below this, a pivot of the scaled information may be mostly rounding error.
+DOUBTFUL_PIVOT = 1e-7
+
+Curvature = Callable[[Array], Array]
+
+
+class DenseSolver:
+    """A generalised inverse whose rank does not depend on the units of any column.
+
+    Forming the information squares the design's condition number, so a tiny pivot may be an alias
+    or merely a covariate far from zero. Such directions are measured again on the design itself.
+
+    Args:
+        curvature: Gives D'ID accurately for directions D.
+        flat: The scaled curvature below which a direction is an alias.
+        known_aliases: If no more directions than this are in doubt, none is measured again.
+    """
+
+    def __init__(
+        self,
+        information: Information,
+        free: Array,
+        curvature: Curvature,
+        flat: float,
+        ridge: Array | None = None,
+        known_aliases: int = 0,
+    ) -> None:
+        self._free = free
+        matrix, magnitude = information.dense(), information.magnitude
+        if ridge is not None:
+            matrix[np.diag_indices_from(matrix)] += ridge
+            magnitude = magnitude + ridge
+        self._scale = ratio(free.astype(float), np.sqrt(magnitude))
+        matrix *= self._scale
+        matrix *= self._scale[:, None]
+        factor, order, rank = _pivoted_cholesky(matrix)
+        self._sure, doubtful = order[:rank], order[rank:]
+        self._factor = np.asfortranarray(factor[:rank, :rank])
+        in_use = self._scale[doubtful] > 0
+        self._doubtful, self._coupling = doubtful[in_use], factor[rank:, :rank][in_use]
+        self._weak = np.zeros((len(free), 0))
+        self._aliases: Array | None = None
+        if ridge is None and len(self._doubtful) > known_aliases:
+            self._measure_doubtful(curvature, flat)
+
+    @property
+    def aliases(self) -> int:
+        return len(self._doubtful) - self._weak.shape[1]
+
+    @cached_property
+    def _doubtful_directions(self) -> Array:
+        directions = np.zeros((len(self._free), len(self._doubtful)))
+        directions[self._doubtful, np.arange(len(self._doubtful))] = 1
+        if self._coupling.size:
+            directions[self._sure] = -lapack.dtrtrs(
+                self._factor, self._coupling.T, lower=True, trans=1
+            )[0]
+        return directions
+
+    def _measure_doubtful(self, curvature: Curvature, flat: float) -> None:
+        scaled = self._doubtful_directions / np.linalg.norm(self._doubtful_directions, axis=0)
+        directions = self._scale[:, None] * scaled
+        mixture = np.random.default_rng(0).uniform(0.5, 1, (directions.shape[1], 1))
+        if curvature(directions @ mixture)[0, 0] < flat:
+            return
+        values, vectors = linalg.eigh(curvature(directions))
+        weak = values > max(flat, 1e-14 * values[-1])
+        self._weak = directions @ vectors[:, weak] / np.sqrt(values[weak])
+        self._aliases = echelon(scaled @ vectors[:, ~weak], int((~weak).sum()))
+
+    def solve(self, right: Array, accuracy: float = 0.0) -> Array:
+        scale = self._scale[self._sure].reshape(-1, *[1] * (right.ndim - 1))
+        solution = self._weak @ (self._weak.T @ right)
+        if len(self._sure) and right.size:
+            inner = lapack.dpotrs(self._factor, scale * right[self._sure], lower=True)[0]
+            solution[self._sure] += scale * inner
+        return solution
+
+    def null_space(self) -> Sparse:
+        scaled = self._doubtful_directions if self._aliases is None else self._aliases
+        return null_basis(sparse.csr_array(scaled), self._scale, self._free)
+
+
+def _pivoted_cholesky(matrix: Array) -> tuple[Array, Array, int]:
+    # LAPACK takes its first pivot without comparing it with the tolerance.
+    if matrix.diagonal().max(initial=0) <= DOUBTFUL_PIVOT:
+        return matrix, np.arange(len(matrix)), 0
+    factor, order, rank, _ = lapack.dpstrf(matrix.T, tol=DOUBTFUL_PIVOT, lower=1, overwrite_a=1)
+    return factor, order - 1, rank
+
+
+def echelon(vectors: Array, rank: int) -> Array:
+    """A basis of the same span that is the identity in some rows, and so sparse if it can be."""
+    if rank == 0:
+        return vectors[:, :0]
+    triangle, order = linalg.qr(vectors.T, mode="r", pivoting=True)
+    basis = np.empty((len(vectors), rank))
+    basis[order] = linalg.solve_triangular(triangle[:rank, :rank], triangle[:rank]).T
+    return basis
+
+
+def null_basis(scaled: Sparse, scale: Array, free: Array) -> Sparse:
+    """Null vectors in the coefficients' own units, with one for each free but unused column."""
+    scaled = sparse.coo_array(scaled)
+    kept = np.abs(scaled.data) > 1e-8
+    rows, columns = scaled.row[kept], scaled.col[kept]
+    values = scaled.data[kept] * scale[rows]
+    largest = np.zeros(scaled.shape[1])
+    np.maximum.at(largest, columns, np.abs(values))
+    unused = np.flatnonzero(free & (scale == 0))
+    values = np.concatenate([values / largest[columns], np.ones(len(unused))])
+    at = np.r_[rows, unused], np.r_[columns, len(largest) + np.arange(len(unused))]
+    return sparse.csr_array((values, at), shape=(len(free), len(largest) + len(unused)))

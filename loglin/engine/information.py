@@ -1,0 +1,95 @@
+"""The Fisher information, added up piece by piece and held dense or sparse by its size."""
+
+from collections import defaultdict
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from loglin.engine.arrays import Array, Sparse
+
+DENSE_SIZE = 500
+
+
+class Information:
+    """A symmetric matrix, held as a half `H` with the whole being `H + H'`.
+
+    Large ones stay as unsorted triplets, since products need no more and sorting would cost as
+    much as the solve.
+
+    Attributes:
+        magnitude: The diagonal before elimination, against which rounding error is judged.
+    """
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self.magnitude = np.zeros(size)
+        self._square: Array | None = np.zeros((size, size)) if size <= DENSE_SIZE else None
+        self._diagonal = np.zeros(size)
+        self._borders: dict[int, Array] = defaultdict(self._zeros)
+        self._triplets: list[tuple[Array, Array, Array]] = []
+
+    def _zeros(self) -> Array:
+        return np.zeros(self.size)
+
+    @property
+    def is_dense(self) -> bool:
+        return self._square is not None
+
+    def add_matrix(self, matrix: Array | Sparse) -> None:
+        """Add a whole symmetric matrix."""
+        if self._square is not None:
+            self._square += (matrix.toarray() if sparse.issparse(matrix) else matrix) / 2
+        else:
+            upper = sparse.triu(matrix, k=1, format="coo")
+            self._triplets.append((upper.row, upper.col, upper.data))
+            self._diagonal += matrix.diagonal()
+
+    def add_diagonal(self, values: Array) -> None:
+        self._diagonal += values
+
+    def add_border(self, index: int, values: Array) -> None:
+        """Add a vector to one row and to the same column."""
+        if self._square is not None:
+            self._square[index] += values
+        else:
+            self._borders[index] += values
+
+    def add_pairs(self, rows: Array, columns: Array, values: Array) -> None:
+        """Add each value at (row, column) and at (column, row)."""
+        if self._square is not None:
+            np.add.at(self._square.ravel(), rows * self.size + columns, values)
+        else:
+            self._triplets.append((rows, columns, values))
+
+    @cached_property
+    def _half(self) -> Array | sparse.coo_array:
+        if self._square is not None:
+            return self._square + np.diag(self._diagonal / 2)
+        every = np.arange(self.size, dtype=np.int32)
+        pieces, self._triplets = self._triplets, []
+        pieces.append((every, every, self._diagonal / 2))
+        for index, values in self._borders.items():
+            used = every[values != 0]
+            pieces.append((used, np.full_like(used, index), values[used]))
+        rows, columns, values = (np.concatenate(piece) for piece in zip(*pieces, strict=True))
+        return sparse.coo_array((values, (rows, columns)), shape=(self.size, self.size))
+
+    @cached_property
+    def _other_half(self) -> Array | sparse.coo_array:
+        return self._half.T
+
+    def __matmul__(self, vectors: Array) -> Array:
+        return self._half @ vectors + self._other_half @ vectors
+
+    @cached_property
+    def diagonal(self) -> Array:
+        return 2 * self._half.diagonal()
+
+    def dense(self) -> Array:
+        half = self._half.toarray() if sparse.issparse(self._half) else self._half
+        return half + half.T
+
+    def sparse(self) -> Sparse:
+        half = sparse.csr_array(self._half)
+        return sparse.csr_array(half + half.T)

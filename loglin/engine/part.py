@@ -1,0 +1,215 @@
+"""One batch of observations, and its fit at given coefficients with the strata profiled out."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from scipy.special import xlogy
+
+from loglin.engine.arrays import EPSILON, Array, ratio
+from loglin.engine.designs import Design
+from loglin.engine.families import Family, is_log_linear
+from loglin.engine.strata import Strata
+
+# Its exponential is 0, and unlike -inf it can be multiplied by a zero count.
+LOG_OF_NOTHING = -1e100
+
+
+class Predictor(Protocol):
+    @property
+    def is_linear(self) -> bool: ...
+
+    def at(self, coefficients: Array) -> tuple[Array, Design]:
+        """The value, offset included, as a new array of outcomes by rows; and its Jacobian."""
+
+
+@dataclass(frozen=True, eq=False)
+class LinearPredictor:
+    design: Design
+    offset: Array | None = None
+    is_linear = True
+
+    def at(self, coefficients: Array) -> tuple[Array, Design]:
+        value = self.design.apply(coefficients)
+        if self.offset is not None:
+            value += self.offset
+        return value, self.design
+
+
+class Local(NamedTuple):
+    """A part's fit at some coefficients, prior weights included.
+
+    Attributes:
+        score: The derivative of each cell's log-likelihood in its predictor.
+        weight: The working weights.
+        eliminated: Each stratum's parameter.
+        faintest: Near 0 only if some cell's mean is near an end of its range.
+    """
+
+    design: Design
+    mean: Array
+    deviance: float
+    score: Array
+    weight: Array
+    eliminated: Array | None
+    faintest: float
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """Observations as an array of outcomes by rows. No stratum spans two parts.
+
+    Attributes:
+        dropped: The cells that an infinite estimate fits exactly.
+        is_data: False for pseudo-observations, such as a prior's.
+    """
+
+    predictor: Predictor
+    family: Family
+    y: Array
+    weights: Array | None = None
+    strata: Strata | None = None
+    dropped: Array | None = None
+    is_data: bool = True
+
+    def without(self, cells: Array) -> "Part":
+        if not cells.any():
+            return self
+        return replace(self, dropped=cells if self.dropped is None else cells | self.dropped)
+
+    def prior_weights(self) -> Array:
+        return np.ones(self.y.shape) if self.weights is None else self.weights
+
+    @cached_property
+    def escape(self) -> Array:
+        return self.family.escape(self.y)
+
+    @cached_property
+    def stratum_escape(self) -> Array:
+        """-1 or 1 for strata whose own parameter is infinite, as when all counts are 0."""
+        assert self.strata
+        counted = self.prior_weights() > 0
+        cells = self.strata.sum(counted)
+        return np.trunc(ratio(self.strata.sum(self.escape * counted), cells))
+
+    @cached_property
+    def live(self) -> Array:
+        """The cells that inform the finite coefficients."""
+        live = self.prior_weights() > 0
+        if self.strata:
+            live &= self.strata.spread(self.stratum_escape == 0)
+        return live if self.dropped is None else live & ~self.dropped
+
+    @cached_property
+    def magnitude(self) -> float:
+        """The size of the terms that cancel in the deviance and the score."""
+        if is_log_linear(self.family):
+            return float(self._counts.sum(dtype=float))
+        mean = self.family.starting_mean(self.y)
+        return float(np.sum(self.prior_weights() * mean**2 / self.family.variance(mean)))
+
+    @property
+    def is_multinomial(self) -> bool:
+        return self.strata is not None and is_log_linear(self.family)
+
+    def at(self, coefficients: Array) -> Local:
+        with np.errstate(all="ignore"):
+            eta, design = self.predictor.at(coefficients)
+            fit = self._multinomial if self.is_multinomial else self._general
+            return fit(eta, design)
+
+    @cached_property
+    def _counts(self) -> Array:
+        return self.y if self.weights is None else self.y * self.weights
+
+    @cached_property
+    def _totals(self) -> Array:
+        assert self.strata
+        return self.strata.sum(self._counts)
+
+    @cached_property
+    def saturated(self) -> float:
+        """The multinomial log-likelihood of the observed proportions."""
+        many = self.y > 1 if self.y.dtype.kind == "u" else self.y > 0
+        cells = self._counts[many] @ np.log(self.y[many], dtype=float)
+        totals = self._totals[self._totals != 1]
+        return float(cells - xlogy(totals, totals).sum())
+
+    def _multinomial(self, eta: Array, design: Design) -> Local:
+        """With a log link the strata have a closed form: they share out their totals."""
+        strata, counts = self.strata, self._counts.astype(float, copy=False)
+        assert strata
+        if self.dropped is not None:
+            eta[self.dropped] = LOG_OF_NOTHING
+        top = strata.max(eta)
+        strata.update(np.subtract, eta, top)
+        kernel = np.vdot(counts, eta)
+        mean = np.exp(eta, out=eta)
+        faintest = mean.min() if self.dropped is None else mean.min(where=~self.dropped, initial=1)
+        sums = strata.sum(mean if self.weights is None else mean * self.weights)
+        sums[sums == 0] = 1
+        share = self._totals / sums
+        strata.update(np.multiply, mean, share)
+        deviance = 2 * (self.saturated - kernel + self._totals @ np.log(sums))
+        weight = mean if self.weights is None else mean * self.weights
+        return Local(design, mean, deviance, counts - weight, weight, np.log(share) - top, faintest)
+
+    def _general(self, eta: Array, design: Design) -> Local:
+        eliminated = None
+        if self.strata:
+            eliminated = self._profile(self.strata, eta)
+            eta = eta + self.strata.spread(eliminated)
+        point = self.family.at(self.y, eta)
+        weights, mean = self.prior_weights(), point.mean
+        deviance, score, weight = (np.where(self.live, weights * x, 0) for x in point[1:])
+        if not self.live.all():
+            exact = ~self.live & (weights > 0)
+            mean = np.where(exact, np.clip(self.y, *self.family.mean_range), mean)
+        faintest = np.abs(point.score).min(where=self.live & (self.escape != 0), initial=np.inf)
+        return Local(design, mean, deviance.sum(), score, weight, eliminated, faintest)
+
+    def _profile(self, strata: Strata, eta: Array) -> Array:
+        """Solve every stratum's score equation at once, by secant steps within a bracket."""
+        family, live = self.family, self.live
+        weights = self.prior_weights() * live
+        low = family.predictor_range[0] + strata.max(np.where(live, -eta, -1e300))
+        high = family.predictor_range[1] - strata.max(np.where(live, eta, -1e300))
+        target = family.link.link(strata.mean(family.starting_mean(self.y), weights))
+        target[strata.sum(weights) == 0] = 0
+        reach = strata.mean(np.abs(eta), weights) + np.abs(target)
+        level = target - strata.mean(eta, weights)
+        inside = np.where(np.isfinite(low), low + np.abs(target), high - np.abs(target))
+        inside = np.where(np.isfinite(high - low), (low + high) / 2, inside)
+        level = np.where((low < level) & (level < high), level, inside)
+        last_level = last_score = np.full(strata.size, np.nan)
+        for _ in range(200):
+            point = family.at(self.y, eta + strata.spread(level))
+            score, slope = (strata.sum(np.where(live, weights * x, 0)) for x in point[2:])
+            secant = (last_score - score) / (level - last_level)
+            step = score / np.maximum(np.where(secant > slope / 100, secant, slope), 1e-300)
+            moving = np.abs(step) > 4 * EPSILON * (reach + np.abs(level) + np.isinf(low - high))
+            moving &= high - low > 4 * EPSILON * (reach + np.abs(level))
+            if not moving.any():
+                break
+            low, high = np.where(score > 0, level, low), np.where(score < 0, level, high)
+            last_level, last_score = level, score
+            furthest = 2 + reach + np.abs(level)
+            trial = level + np.clip(step, -furthest, furthest)
+            trial = np.where((low < trial) & (trial < high), trial, (low + high) / 2)
+            level = np.where(moving, trial, level)
+        return level
+
+    def centre(self, cells: Array, weight: Array) -> Array:
+        """What is left of a change in the predictor once the strata have adjusted."""
+        return self.strata.centre(cells, weight) if self.strata else cells
+
+
+class EvenPart(Part):
+    """A part in which every observed cell has the same working weight, however well it fits."""
+
+    def at(self, coefficients: Array) -> Local:
+        with np.errstate(all="ignore"):
+            design = self.predictor.at(coefficients)[1]
+        nothing = np.zeros(self.y.shape)
+        return Local(design, nothing, 0.0, nothing, self.live.astype(float), None, np.inf)

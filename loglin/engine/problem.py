@@ -1,0 +1,88 @@
+"""A likelihood to maximise: parts that share coefficients, some of which may be held fixed."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from loglin.engine.arrays import Array
+from loglin.engine.information import Information
+from loglin.engine.part import EvenPart, Part
+
+
+@dataclass(frozen=True, eq=False)
+class State:
+    """One iterate. It holds nothing as long as the data."""
+
+    coefficients: Array
+    deviances: Array
+    score: Array
+    information: Information
+    faintest: float
+
+    @property
+    def deviance(self) -> float:
+        return float(self.deviances.sum())
+
+    @property
+    def is_valid(self) -> bool:
+        finite = np.isfinite(self.score).all() and np.isfinite(self.information.magnitude).all()
+        return bool(finite and np.isfinite(self.deviance))
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """Score and information add up over the parts, so one part at a time is in memory.
+
+    Attributes:
+        free: Which coefficients are estimated. The others keep their starting values.
+    """
+
+    parts: tuple[Part, ...]
+    free: Array
+
+    @property
+    def size(self) -> int:
+        return len(self.free)
+
+    @property
+    def is_linear(self) -> bool:
+        return all(part.predictor.is_linear for part in self.parts)
+
+    @cached_property
+    def magnitude(self) -> float:
+        return sum(part.magnitude for part in self.parts)
+
+    def evaluate(self, coefficients: Array) -> State:
+        information = Information(self.size)
+        score = np.zeros(self.size)
+        deviances = np.full(len(self.parts), np.inf)
+        faintest = np.inf
+        for position, part in enumerate(self.parts):
+            local = part.at(coefficients)
+            if not np.isfinite(local.deviance):
+                break
+            deviances[position] = local.deviance
+            faintest = min(faintest, local.faintest)
+            with np.errstate(all="ignore"):
+                score += local.design.transpose_apply(local.score)
+                local.design.inform(information, local.weight, part.strata)
+        return State(coefficients, deviances, score * self.free, information, faintest)
+
+    def curvature(self, coefficients: Array, directions: Array) -> Array:
+        """D'ID, to twice the digits that the information itself would give where it is tiny."""
+        total = np.zeros((directions.shape[1], directions.shape[1]))
+        for part in self.parts:
+            local = part.at(coefficients)
+            changes = [part.centre(local.design.apply(d), local.weight) for d in directions.T]
+            weighted = (np.array(changes) * np.sqrt(local.weight)).reshape(len(total), -1)
+            total += weighted @ weighted.T
+        return total
+
+    def evenly_weighted(self) -> "Problem":
+        """A problem whose information shows the aliases of the whole design, and only them."""
+        parts = (EvenPart(p.predictor, p.family, p.y, p.weights, p.strata) for p in self.parts)
+        return replace(self, parts=tuple(parts))
+
+    def without_priors(self) -> "Problem":
+        return replace(self, parts=tuple(part for part in self.parts if part.is_data))

@@ -1,0 +1,106 @@
+"""Fisher scoring: the one loop that fits every model."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from loglin.engine.arrays import EPSILON, Array
+from loglin.engine.problem import Problem, State
+from loglin.engine.recession import FAINT, drop_vanishing_cells
+from loglin.engine.solution import Solution
+from loglin.engine.solvers import METHODS
+from loglin.engine.steps import Stepper
+from loglin.errors import ConvergenceError, ModelError
+
+
+@dataclass(frozen=True)
+class Control:
+    """How to iterate.
+
+    Attributes:
+        tolerance: Stop when the next step is at most this many standard errors long.
+        max_iterations: Raise `ConvergenceError` after this many steps.
+        solver: "auto", or "dense", "cg" or "direct" to force one way of solving.
+    """
+
+    tolerance: float = 1e-9
+    max_iterations: int = 500
+    solver: str = "auto"
+
+    def __post_init__(self) -> None:
+        if self.solver not in METHODS:
+            raise ModelError(f"Unknown solver {self.solver!r}. Use one of {', '.join(METHODS)}.")
+        if not (self.tolerance > 0 and self.max_iterations >= 0):
+            raise ModelError("tolerance must be positive, and max_iterations at least 0.")
+
+
+def maximise(problem: Problem, start: Array, control: Control) -> Solution:
+    """The maximum likelihood estimate, extended to infinity where the supremum lies there."""
+    state = problem.evaluate(start)
+    if not state.is_valid:
+        raise ConvergenceError(
+            "The starting values give means outside the family's range. Pass others in start=.",
+            state,
+        )
+    stepper, progress = Stepper(problem, control.solver), Progress()
+    for iteration in range(control.max_iterations + 1):
+        goal, floor = _thresholds(problem, state, control.tolerance)
+        step = stepper.full_step(state, accuracy=np.sqrt(goal) / 30)
+        progress.decrements.append(float(state.score @ step))
+        converged = progress.has_reached(goal, floor)
+
+        suspicious = state.faintest < FAINT if converged else progress.is_time_to_check()
+        if suspicious and (rest := drop_vanishing_cells(problem, state, step, control.solver)):
+            problem, state = rest, rest.evaluate(state.coefficients)
+            stepper, progress = Stepper(problem, control.solver), Progress()
+        elif converged:
+            return Solution(problem, state, iteration, control.solver, stepper.peak)
+        elif iteration == control.max_iterations:
+            break
+        elif better := stepper.advance(state, step, progress.is_creeping(floor * 1e9)):
+            state = better
+        else:
+            break
+    raise ConvergenceError(
+        f"No convergence after {iteration} iterations (deviance {state.deviance:.8g}). The estimate "
+        "may lie where a mean leaves the family's range: try another link, other values in start=, "
+        "or a larger max_iterations. This error's `params` holds the last iterate.",
+        state,
+    )
+
+
+def _thresholds(problem: Problem, state: State, tolerance: float) -> tuple[float, float]:
+    """The Newton decrement to aim for, and the one that will do if rounding allows no better."""
+    dispersion = abs(state.deviance) / sum(part.y.size for part in problem.parts)
+    if problem.parts[0].family.dispersion is not None:
+        dispersion = min(dispersion, 1.0)
+    size = problem.magnitude + state.information.magnitude @ state.coefficients**2
+    rounding = EPSILON**2 * size + 1e-300
+    return tolerance**2 * dispersion + rounding, 1e-9 * dispersion + 1e4 * rounding
+
+
+class Progress:
+    """Reads the sequence of Newton decrements, which are squared step lengths."""
+
+    def __init__(self) -> None:
+        self.decrements: list[float] = []
+        self._next_check = 5
+
+    def has_reached(self, goal: float, floor: float) -> bool:
+        earlier, recent = self.decrements[:-4], self.decrements[-4:]
+        stalled = min(earlier, default=np.inf) <= min(recent) and recent[-1] <= floor
+        return recent[-1] <= goal or stalled
+
+    def _is_slow(self, rate: float) -> bool:
+        return len(self.decrements) > 1 and self.decrements[-1] > rate * self.decrements[-2]
+
+    def is_creeping(self, near: float) -> bool:
+        """Whether the end is near but approached only at a steady rate."""
+        return self.decrements[-1] < near and self._is_slow(1e-3)
+
+    def is_time_to_check(self) -> bool:
+        """A diverging estimate shrinks the decrement by about e a step; a finite one, far faster."""
+        if len(self.decrements) < self._next_check or not self._is_slow(0.1):
+            return False
+        self._next_check = len(self.decrements) + 2 + len(self.decrements) // 4
+        return True

@@ -1,0 +1,128 @@
+"""Solving with a large information matrix: conjugate gradients, or sparse LU where they stall."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse import csgraph
+from scipy.sparse.linalg import LinearOperator, cg, splu
+
+from loglin.engine.arrays import Array, Sparse, ratio
+from loglin.engine.dense_solver import echelon, null_basis
+from loglin.engine.information import Information
+from loglin.errors import ConvergenceError
+
+# Keeps a singular matrix invertible; refinement or the next scoring step removes its effect.
+RIDGE = 1e-13
+PATIENCE = 120
+AFFORDABLE_FLOPS = 2e10
+
+
+class SparseSolver:
+    """Works on the information scaled to a unit diagonal, which is Jacobi's preconditioner.
+
+    Well-mixed schedules need few iterations and would fill a factorisation in; ladders are the
+    opposite. So it iterates first, and factorises if that stalls and the factor will be thin.
+
+    Attributes:
+        method: "cg", "direct", or "auto" until conjugate gradients have stalled.
+    """
+
+    def __init__(
+        self, information: Information, free: Array, method: str, ridge: Array | None = None
+    ) -> None:
+        self.method = method
+        self._information, self._free = information, free
+        extra = np.zeros(len(free)) if ridge is None else ridge
+        diagonal = information.diagonal + extra
+        in_use = free & (diagonal > 1e-14 * information.magnitude)
+        self._scale = ratio(in_use.astype(float), np.sqrt(np.abs(diagonal)))
+        self._ridge = extra * self._scale**2 + ~in_use
+
+    def solve(self, right: Array, accuracy: float = 0.0) -> Array:
+        """Solve fully, or roughly for a scoring step, which need not get below `accuracy`."""
+        if right.ndim == 2:
+            return np.array([self.solve(column) for column in right.T]).reshape(right.shape[::-1]).T
+        scaled = self._scale * right
+        tolerance = max(accuracy, (1e-4 if accuracy else 1e-11) * float(np.linalg.norm(scaled)))
+        return self._scale * self._solve_scaled(scaled, tolerance)
+
+    def _times(self, vector: Array) -> Array:
+        return self._scale * (self._information @ (self._scale * vector)) + self._ridge * vector
+
+    def _solve_scaled(self, right: Array, tolerance: float) -> Array:
+        if self.method == "direct":
+            solution = self._factor(right)
+            return solution + self._factor(right - self._times(solution))
+        size = len(right)
+        operator = LinearOperator((size, size), lambda x: self._times(x) + RIDGE * x, dtype=float)
+        limit = PATIENCE if self.method == "auto" else 20 * size
+        solution, failed = cg(operator, right, rtol=0, atol=tolerance or 1e-300, maxiter=limit)
+        if not failed:
+            return solution
+        if self.method == "cg":
+            raise ConvergenceError(
+                "Conjugate gradients did not converge. Centre covariates that lie far from zero, "
+                "or pass solver='dense'."
+            )
+        self.method = "direct" if self._ordering[1] < AFFORDABLE_FLOPS else "cg"
+        return self._solve_scaled(right, tolerance)
+
+    @cached_property
+    def _matrix(self) -> Sparse:
+        scale = sparse.diags_array(self._scale)
+        scaled = scale @ self._information.sparse() @ scale
+        return sparse.csr_array(scaled + sparse.diags_array(self._ridge))
+
+    @cached_property
+    def _ordering(self) -> tuple[Array, float]:
+        """A banded order with the few full rows last, and a bound on the cost of factorising."""
+        degree = np.diff(self._matrix.indptr)
+        hubs = degree > max(50, 10 * np.median(degree))
+        rest = np.flatnonzero(~hubs)
+        rest = rest[csgraph.reverse_cuthill_mckee(self._matrix[rest][:, rest], symmetric_mode=True)]
+        band = sparse.coo_array(self._matrix[rest][:, rest])
+        width = np.zeros(len(rest))
+        np.maximum.at(width, band.row, (band.row - band.col).astype(float))
+        return np.r_[rest, np.flatnonzero(hubs)], float(np.sum((width + hubs.sum()) ** 2))
+
+    @cached_property
+    def _factor(self) -> Callable[[Array], Array]:
+        order = self._ordering[0]
+        matrix = self._matrix[order][:, order] + RIDGE * sparse.eye_array(len(order))
+        factor = splu(matrix.tocsc(), "NATURAL", diag_pivot_thresh=0, options={"SymmetricMode": 1})
+        back = np.argsort(order)
+        return lambda right: factor.solve(right[order])[back]
+
+    def null_space(self) -> Sparse:
+        """Project random vectors onto the null space until they bring no new direction."""
+        rng = np.random.default_rng(0)
+        size = len(self._free)
+        probes = np.column_stack([self._null_component(rng.normal(size=size)) for _ in range(2)])
+        support = np.flatnonzero(np.abs(probes).max(axis=1) > 1e-9)
+        pieces = self._unconnected_pieces(support, probes)
+        while True:
+            ranks = [np.linalg.matrix_rank(probes[piece], tol=1e-6) for piece in pieces]
+            if max(ranks, default=0) < probes.shape[1]:
+                break
+            more = [self._null_component(rng.normal(size=size)) for _ in probes.T]
+            probes = np.column_stack([probes, *more])
+        bases = [echelon(probes[piece], rank) for piece, rank in zip(pieces, ranks, strict=True)]
+        packed = sparse.coo_array(sparse.block_diag([np.zeros((0, 0)), *bases]))
+        rows = np.concatenate([support[:0], *pieces])[packed.row]
+        scaled = sparse.csr_array((packed.data, (rows, packed.col)), shape=(size, packed.shape[1]))
+        return null_basis(scaled, self._scale, self._free)
+
+    def _null_component(self, vector: Array) -> Array:
+        for _ in range(2):
+            vector = vector - self._solve_scaled(self._times(vector), 1e-12)
+        return vector
+
+    def _unconnected_pieces(self, support: Array, probes: Array) -> list[Array]:
+        """Sets of coefficients whose aliases are independent, so that one probe serves them all."""
+        if np.linalg.matrix_rank(probes, tol=1e-6) < probes.shape[1]:
+            return [support] if len(support) else []
+        linked = abs(self._matrix[support][:, support]) > 1e-13
+        piece = csgraph.connected_components(linked, directed=False)[1]
+        return np.split(support[np.argsort(piece)], np.cumsum(np.bincount(piece))[:-1])
