@@ -1,0 +1,1 @@
+"""A formula and data in, a predictor with a sparse Jacobian out."""

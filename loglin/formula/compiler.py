@@ -1,0 +1,282 @@
+"""From a parsed formula and a table to a tree of terms with named parameters."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from loglin.engine.arrays import Array
+from loglin.errors import FormulaError, LimitError
+from loglin.formula.coding import code_term
+from loglin.formula.factors import (
+    Categorical,
+    Coded,
+    Covariate,
+    Factor,
+    Inputs,
+    NamedParameter,
+    SharedLevels,
+    product_names,
+)
+from loglin.formula.nonlinear import TERMS, DiagonalReference, Product, Term
+from loglin.formula.patsy_terms import TensorSmooth
+from loglin.formula.snippets import Snippet
+from loglin.formula.syntax import Atom, Call, Expression, literal, parse_call, parse_terms
+from loglin.formula.table import Table
+from loglin.formula.transforms import shared_levels
+from loglin.formula.tree import Fixed, Linear, Node, Nonlinear, Sum
+from loglin.formula.variables import Variable
+
+MOST_PARAMETERS = 2_000_000
+MOST_INSTANCES = 100
+FIXED_TERMS = ("Const", "offset")
+SHARED_LEVEL_TERMS = ("MultHomog", "Dref")
+
+
+@dataclass(frozen=True, eq=False)
+class Compiled:
+    """A right-hand side that has learned from data, and can read more."""
+
+    tree: Sum
+    names: list[str]
+    variables: dict[str, Variable]
+
+    @property
+    def size(self) -> int:
+        return len(self.names)
+
+    @property
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys(c for v in self.variables.values() for c in v.columns))
+
+    def read(self, table: Table) -> Inputs:
+        return Inputs(len(table), {name: v.read(table) for name, v in self.variables.items()})
+
+
+class Place(NamedTuple):
+    """The text around an argument, which names its parameters: `Mult(., b).a[1]`."""
+
+    before: str = ""
+    after: str = ""
+    mark: str = "."
+
+    def within(self, call: Call, position: int) -> "Place":
+        marked = (*call.arguments[:position], "\0", *call.arguments[position + 1 :])
+        before, after = str(replace(call, arguments=marked)).split("\0", 1)
+        return Place(self.before + before, after + self.after)
+
+    @property
+    def prefix(self) -> str:
+        return f"{self.before}{self.mark}{self.after}." if self.before else ""
+
+
+class Compiler:
+    """Builds one model's terms, evaluating each variable once."""
+
+    def __init__(self, table: Table, context: Mapping[str, Any] | None) -> None:
+        self.table, self.context = table, dict(context or {})
+        self.terms = nonlinear_terms(self.context)
+        self.variables: dict[str, Variable] = {}
+        self.values: dict[str, Array] = {}
+        self.names: list[str] = []
+        self._factors: dict[Atom, Factor] = {}
+        self._shared: dict[tuple[str, ...], range] = {}
+
+    def compile(self, expression: Expression, absorbed: bool) -> tuple[Compiled, Inputs]:
+        """With `absorbed`, eliminated strata stand in for the intercept."""
+        tree = self._sum(expression, Place(), absorbed)
+        if len(set(self.names)) < len(self.names):
+            raise FormulaError(
+                f"Two parameters would both be called {Counter(self.names).most_common(1)[0][0]!r}. "
+                "Rename a column or a level, or tell two nonlinear terms apart with inst=2."
+            )
+        return Compiled(tree, self.names, self.variables), Inputs(len(self.table), self.values)
+
+    def variable(self, atom: Atom) -> Variable:
+        kind = TensorSmooth if atom.call and atom.call.name == "te" else Variable
+        variable = kind(atom, self.table, self.context)
+        if variable.name not in self.variables:
+            self.values[variable.name] = variable.read(self.table)
+            self.variables[variable.name] = variable
+        return self.variables[variable.name]
+
+    def factor(self, atom: Atom) -> Factor:
+        if atom not in self._factors:
+            self._factors[atom] = self.new_factor(atom)
+        return self._factors[atom]
+
+    def new_factor(self, atom: Atom) -> Factor:
+        if (call := atom.call) and call.name == "Param":
+            return NamedParameter(str(literal(_only_argument(call, "name"))))
+        if call and call.name in ("strength", "difference", "advantage", "trait", "propensity"):
+            raise FormulaError(f"{call} is a term of paired comparisons. Fit it with ll.paired.")
+        variable = self.variable(atom)
+        return Covariate(variable) if variable.levels is None else Categorical(variable)
+
+    def _is_whole_term(self, atom: Atom) -> bool:
+        whole = (*self.terms, *FIXED_TERMS, *SHARED_LEVEL_TERMS, "instances")
+        return atom.call is not None and atom.call.name in whole
+
+    def _sum(self, expression: Expression, place: Place, absorbed: bool = False) -> Sum:
+        spanned: set[frozenset[Factor]] = {frozenset()} if absorbed else set()
+        linear: list[Node] = []
+        others: list[Node] = []
+        for atoms in expression.terms:
+            label = ":".join(atom.text for atom in atoms) or "Intercept"
+            whole = next(filter(self._is_whole_term, atoms), None)
+            if whole is None:
+                factors = [self.factor(atom) for atom in atoms]
+                linear += [
+                    self._linear(label, c, place.prefix) for c in code_term(factors, spanned)
+                ]
+            elif len(atoms) > 1:
+                rest = ":".join(atom.code for atom in atoms if atom != whole)
+                raise FormulaError(
+                    f"{whole.text} can't interact with another term, as in {label}. Write "
+                    f"Mult({rest}, {whole.text}), with Const(...) around what has no coefficient."
+                )
+            elif whole in expression.repeated:
+                raise FormulaError(
+                    f"{label} is added twice, which a formula would read as once. "
+                    f"Write instances({label}, 2)."
+                )
+            else:
+                assert whole.call
+                others += self._whole_term(whole.call, place)
+        return Sum((*(term for term in linear if len(term.parameters())), *others))
+
+    def _linear(self, label: str, factors: Sequence[Coded], prefix: str) -> Linear:
+        size = prod(len(factor.names(reduced)) for factor, reduced in factors)
+        if len(self.names) + size > MOST_PARAMETERS:
+            raise LimitError(
+                f"{label} has {size:,} parameters, and a model may have {MOST_PARAMETERS:,}. "
+                "Eliminate that factor, or join the combinations that occur into one column."
+            )
+        names = product_names(factors)
+        span = range(len(self.names), len(self.names) + size)
+        if any(factor.is_shared for factor, _ in factors):
+            span, prefix = self._shared.setdefault(tuple(names), span), ""
+        if span.start == len(self.names):
+            self.names += [prefix + name for name in names] if prefix else names
+        return Linear(label, tuple(factors), span)
+
+    def _whole_term(self, call: Call, place: Place) -> list[Node]:
+        if call.name in FIXED_TERMS:
+            return [self._fixed(call)]
+        if call.name == "instances":
+            return [
+                node for each in self._instances(call) for node in self._whole_term(each, place)
+            ]
+        options = call.checked_options("inst", *["delta"] * (call.name == "Dref"))
+        instance = literal(options.get("inst", "1"))
+        if not isinstance(instance, int):
+            raise FormulaError(f"In {call}, inst must be a whole number.")
+        if call.name in SHARED_LEVEL_TERMS:
+            return [self._on_shared_levels(call, place, instance)]
+        function = self.terms[call.name]
+        if not function.accepts(len(call.arguments)):
+            example = "Mult(a, b)" if call.name == "Mult" else f"{call.name}(a + b)"
+            raise FormulaError(
+                f"{call} has the wrong number of arguments. Commas separate them and + joins the "
+                f"terms within one, as in {example}."
+            )
+        arguments = tuple(
+            self._sum(parse_terms(text, False), place.within(call, position))
+            for position, text in enumerate(call.arguments)
+        )
+        return [Nonlinear(str(call), function, arguments, instance)]
+
+    def _fixed(self, call: Call) -> Fixed:
+        factor = self.factor(Atom.of(_only_argument(call, "x")))
+        if factor.spans_intercept or factor.is_shared or len(factor.names(False)) != 1:
+            raise FormulaError(
+                f"{call} needs a number or one numeric column, as in {call.name}(1)."
+            )
+        return Fixed(str(call), factor)
+
+    def _instances(self, call: Call) -> list[Call]:
+        given = [*call.arguments, *call.checked_options("instances").values()]
+        inner = parse_call(given[0]) if given else None
+        count = literal(given[1]) if len(given) == 2 else None
+        known = inner is not None and inner.name in (*self.terms, *SHARED_LEVEL_TERMS)
+        if not (inner and known and isinstance(count, int) and 0 < count <= MOST_INSTANCES):
+            raise FormulaError(
+                f"{call} needs a nonlinear term and a count from 1 to {MOST_INSTANCES}, "
+                "as in instances(Mult(a, b), 2)."
+            )
+        return [
+            replace(inner, options=(*inner.options, ("inst", str(k + 1)))) for k in range(count)
+        ]
+
+    def _on_shared_levels(self, call: Call, place: Place, instance: int) -> Nonlinear:
+        if len(call.arguments) < 2:
+            raise FormulaError(f"{call} needs two or more factors, as in {call.name}(row, column).")
+        shown = replace(call, options=tuple(o for o in call.options if o[0] == "inst"))
+        label = f"{place.before}{shown}{place.after}"
+        variables = [self.variable(Atom(f"C({Atom.of(text).code})")) for text in call.arguments]
+        own = [variable.levels for variable in variables]
+        ordered = pd.CategoricalIndex(own[0], own[0])
+        positions, levels = shared_levels((ordered, *own[1:]))
+        names = [f"{label}[{level}]" for level in levels]
+        effects = [
+            Sum((self._linear(label, [(SharedLevels(variable, at, names), False)], ""),))
+            for variable, at in zip(variables, positions, strict=True)
+        ]
+        if call.name == "MultHomog":
+            return Nonlinear(str(call), Product(), tuple(effects), instance)
+        delta = parse_terms(_delta_text(call), True)
+        weights = [self._sum(delta, Place(f"{label}.delta(", ")", a)) for a in call.arguments]
+        return Nonlinear(str(call), DiagonalReference(), (*weights, *effects), instance)
+
+
+def _only_argument(call: Call, example: str) -> str:
+    if len(call.arguments) != 1 or call.options:
+        raise FormulaError(f"{call} takes one argument, as in {call.name}({example}).")
+    return call.arguments[0]
+
+
+def _delta_text(call: Call) -> str:
+    return str(literal(dict(call.options).get("delta", "1").lstrip("~ "))).lstrip("~ ")
+
+
+def nonlinear_terms(context: Mapping[str, Any]) -> dict[str, Term]:
+    """The built-in terms and the user's own."""
+    terms = dict(TERMS)
+    for name, value in context.items():
+        if isinstance(value, type) and issubclass(value, Term):
+            value = value()
+        if isinstance(value, Term):
+            terms[name] = value
+    return terms
+
+
+def leaves(expression: Expression, terms: Mapping[str, Term]) -> Iterator[Atom]:
+    """The atoms that are not made of further formulas."""
+    for atom in expression.atoms():
+        call = atom.call
+        if call and call.name in (*terms, "instances"):
+            for text in call.arguments[: 1 if call.name == "instances" else None]:
+                yield from leaves(parse_terms(text, False), terms)
+        elif call and call.name in (*FIXED_TERMS, *SHARED_LEVEL_TERMS):
+            yield from map(Atom.of, call.arguments)
+            yield from leaves(parse_terms(_delta_text(call), True), terms)
+        elif not (call and call.name == "Param"):
+            yield atom
+
+
+def complete_rows(atoms: Sequence[Atom], table: Table) -> Array:
+    """The rows with a value in every column that the atoms read."""
+    complete = np.ones(len(table), dtype=bool)
+    names = [n for a in atoms for n in ([a.text] if a.is_column else _columns(a, table))]
+    for name in dict.fromkeys(names):
+        if name in table:
+            complete &= table[name].notna().to_numpy()
+    return complete
+
+
+def _columns(atom: Atom, table: Table) -> list[str]:
+    return list(Snippet.of(atom.text, table).columns.values())

@@ -1,0 +1,185 @@
+"""A regression compiled for the engine: its response, weights, offset and eliminated factor."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from loglin.engine.arrays import Array, ratio
+from loglin.engine.families import Family
+from loglin.engine.part import Part
+from loglin.engine.strata import FactorStrata
+from loglin.errors import DataError, FormulaError
+from loglin.formula.compiler import Compiled, Compiler, complete_rows, leaves
+from loglin.formula.factors import Covariate, Inputs
+from loglin.formula.patsy_terms import PatsyMatrix
+from loglin.formula.syntax import Atom, parse_response, parse_terms, sides
+from loglin.formula.table import Table, plain
+from loglin.formula.tree import Linear, Sum
+from loglin.formula.variables import Variable
+
+
+@dataclass(frozen=True, eq=False)
+class Eliminated:
+    """The strata that some columns define together."""
+
+    columns: tuple[str, ...]
+    levels: pd.Index
+    codes: Array
+
+    @classmethod
+    def of(cls, table: Table, columns: Sequence[str]) -> "Eliminated":
+        codes, levels = _labels(table, columns).factorize()
+        return cls(tuple(columns), levels.set_names(list(columns)), codes)
+
+    def find(self, table: Table) -> Array:
+        labels = _labels(table, self.columns)
+        codes = self.levels.get_indexer(labels)
+        if (codes < 0).any():
+            problem = f"The fit has no stratum {plain(labels[codes.argmin()])!r}, as"
+            cure = f"Only the fitted levels of {', '.join(self.columns)} can be predicted."
+            table.refuse(codes < 0, problem, cure)
+        return codes
+
+
+def _labels(table: Table, columns: Sequence[str]) -> pd.Index:
+    values = [table[name] for name in columns]
+    return pd.MultiIndex.from_arrays(values) if values[1:] else pd.Index(values[0])
+
+
+@dataclass(frozen=True, eq=False)
+class Regression:
+    """The complete rows of some data, ready to fit.
+
+    Attributes:
+        used: Which rows of `table` they are.
+    """
+
+    table: Table
+    used: Array
+    compiled: Compiled
+    inputs: Inputs
+    family: Family
+    y: Array
+    weights: Array | None
+    offset: Array | None
+    eliminated: Eliminated | None
+
+    @property
+    def index(self) -> pd.Index:
+        return self.table.frame.index[self.used]
+
+    def part(self, form: str) -> Part:
+        predictor = self.compiled.tree.bind(
+            self.inputs, self.compiled.size, form, _row(self.offset)
+        )
+        strata = FactorStrata(self.eliminated.codes[None]) if self.eliminated else None
+        return Part(predictor, self.family, self.y[None], _row(self.weights), strata)
+
+
+def _row(values: Array | None) -> Array | None:
+    return None if values is None else values[None]
+
+
+def compile_regression(
+    formula: Any,
+    table: Table,
+    family: Family,
+    eliminate: Sequence[str],
+    weights: Any,
+    offset: Any,
+    context: Mapping[str, Any] | None,
+) -> Regression:
+    weights = None if weights is None else table.weights(weights)
+    offset = None if offset is None else read_offset(table, offset)
+    used = np.ones(len(table), dtype=bool)
+    for missing in (*(table[name].isna() for name in eliminate), weights, offset):
+        if missing is not None:
+            used &= ~(np.isnan(missing) if missing.dtype == float else missing.to_numpy())
+    build = _from_matrices if isinstance(formula, tuple) else _from_formula
+    used, compiled, inputs, name, response = build(formula, table, used, bool(eliminate), context)
+    rows = table.take(used)
+    weights, offset = (None if given is None else given[used] for given in (weights, offset))
+    y, weights = checked_response(name, response, weights, family, rows)
+    eliminated = Eliminated.of(rows, eliminate) if eliminate else None
+    return Regression(table, used, compiled, inputs, family, y, weights, offset, eliminated)
+
+
+def read_offset(table: Table, given: Any) -> Array:
+    offset = table.vector(given, "offset")
+    table.forbid(np.isinf(offset), "The offset is infinite", "Drop rows that have no exposure.")
+    return offset
+
+
+def _from_formula(
+    formula: str, table: Table, used: Array, absorbed: bool, context: Mapping[str, Any] | None
+) -> tuple[Array, Compiled, Inputs, str, Array]:
+    left, right = sides(formula)
+    response, expression = parse_response(left), parse_terms(right, True)
+    atoms = [response, *leaves(expression, Compiler(table, context).terms)]
+    used = _require_rows(used & complete_rows(atoms, table))
+    compiler = Compiler(table.take(used), context)
+    y = read_response(response, compiler.table, compiler.context)
+    return used, *compiler.compile(expression, absorbed), left, y
+
+
+def _from_matrices(
+    pair: tuple[Any, ...], table: Table, used: Array, absorbed: bool, context: Any
+) -> tuple[Array, Compiled, Inputs, str, Array]:
+    if len(pair) != 2 or len(pair[0]) != len(pair[1]):
+        raise DataError("In place of a formula, pass (y, X) with as many rows in each.")
+    variable = PatsyMatrix(pair[1])
+    y, columns = (np.array(matrix, dtype=float).reshape(len(matrix), -1) for matrix in pair)
+    index, own = table.frame.index, getattr(pair[1], "index", None)
+    present = (
+        np.ones(len(table), dtype=bool)
+        if len(y) == len(table)
+        else index.isin([] if own is None else own)
+    )
+    if present.sum() != len(y) or (own is not None and not index[present].equals(own)):
+        raise DataError(
+            "The design's rows can't be matched to the data's. Build it from the same data with "
+            "return_type='dataframe', which keeps the row labels."
+        )
+    kept = used[present] & ~np.isnan(np.c_[y, columns]).any(axis=1)
+    used = present.copy()
+    used[present] = kept
+    rows = table.take(_require_rows(used))
+    values = variable.as_numbers(columns[kept], rows)
+    rows.forbid(np.isinf(y[kept]).any(axis=1), "The response is infinite", "Correct it.")
+    term = Linear(variable.name, ((Covariate(variable), False),), range(values.shape[1]))
+    compiled = Compiled(Sum((term,)), variable.labels, {variable.name: variable})
+    return used, compiled, Inputs(len(rows), {variable.name: values}), "The response", y[kept]
+
+
+def _require_rows(used: Array) -> Array:
+    if not used.any():
+        raise DataError("No row has a value in every column that the model uses.")
+    return used
+
+
+def read_response(atom: Atom, table: Table, context: Mapping[str, Any]) -> Array:
+    return Variable(atom, table, context).numbers(table)
+
+
+def checked_response(
+    name: str, response: Array, weights: Array | None, family: Family, table: Table
+) -> tuple[Array, Array | None]:
+    """The response and prior weights; successes and failures become proportions of their sum."""
+    y = response[:, 0]
+    if response.shape[1] == 2 and family.support == (0, 1):
+        table.forbid((response < 0).any(axis=1), f"{name} has a negative count", "Correct it.")
+        trials = response.sum(axis=1)
+        y, weights = ratio(y, trials), trials if weights is None else trials * weights
+    elif response.shape[1] != 1:
+        raise FormulaError(f"{name} must be one column, or for a binomial cbind(wins, losses).")
+    if weights is not None and not weights.any():
+        raise DataError("Every row has weight 0, so there is nothing to fit.")
+    if not (admitted := family.admits(y)).all():
+        low, high = family.support
+        cure = f"The {family.name} family needs values {'from' if family.reaches_bounds else 'above'} {low:g}"
+        cure += f" to {high:g}: for counts, write cbind(successes, failures)." if high == 1 else "."
+        table.refuse(~admitted, f"{name} is {y[admitted.argmin()]:g}", cure)
+    return y, weights

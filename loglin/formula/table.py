@@ -1,0 +1,153 @@
+"""The caller's data, read without being changed, with errors that name the column and the row."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
+from typing import Any, NoReturn
+
+import numpy as np
+import pandas as pd
+
+from loglin.engine.arrays import Array
+from loglin.errors import DataError
+
+COPIES_ON_WRITE = int(pd.__version__.split(".")[0]) >= 3
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """A data frame whose columns may go by other names.
+
+    Attributes:
+        aliases: The frame's own name for each name that a model uses.
+    """
+
+    frame: pd.DataFrame
+    aliases: Mapping[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, data: Any, aliases: Mapping[str, str] | None = None) -> "Table":
+        """A snapshot, which the caller's later edits don't reach."""
+        return cls(as_frame(data).copy(deep=not COPIES_ON_WRITE), dict(aliases or {}))
+
+    def __len__(self) -> int:
+        return len(self.frame)
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and self.source(name) in self.frame.columns
+
+    def source(self, name: str) -> str:
+        alias = self.aliases.get(name, name)
+        return name if alias not in self.frame.columns and name in self.frame.columns else alias
+
+    def __getitem__(self, name: str) -> pd.Series:
+        source = self.source(name)
+        if source not in self.frame.columns:
+            raise DataError(self.describe_absent(source))
+        column = self.frame[source]
+        if column.ndim > 1:
+            raise DataError(f"The data have two columns called {source!r}. Rename or drop one.")
+        return column
+
+    def describe_absent(self, name: str) -> str:
+        return (
+            f"The data have no column {name!r}.{suggest(name, self.frame.columns)} "
+            f"The columns are {listing(self.frame.columns)}."
+        )
+
+    def take(self, rows: Array) -> "Table":
+        """Some rows, by mask or by position."""
+        if rows.dtype == bool and rows.all():
+            return self
+        return replace(self, frame=self.frame.iloc[rows])
+
+    def numbers(self, name: str) -> Array:
+        """A column as floats, with NaN for what is missing or blank."""
+        return self.as_numbers(self[name], f"Column {self.source(name)!r}")
+
+    def as_numbers(self, column: pd.Series, what: str) -> Array:
+        if column.dtype.kind in "biuf":
+            return column.to_numpy(dtype=float, na_value=np.nan)
+        codes, distinct = pd.factorize(column)
+        text = pd.Series([clean_text(value) for value in distinct], dtype=object)
+        values = pd.to_numeric(text, errors="coerce").to_numpy(dtype=float)
+        unreadable = np.isnan(values) & (text != "").to_numpy(dtype=bool)
+        if unreadable.any():
+            bad = np.append(unreadable, False)[codes]
+            value = distinct[codes[bad.argmax()]]
+            self.refuse(bad, f"{what} holds {value!r}, not a number,", "Correct it or blank it.")
+        return np.append(values, np.nan)[codes]
+
+    def row_name(self, position: int) -> str:
+        return f"row {plain(self.frame.index[position])!r}"
+
+    def show(self, position: int, names: Iterable[str]) -> str:
+        """One row's values in some columns."""
+        cells = (
+            f"{self.source(n)}={plain(self[n].iloc[position])!r}" for n in dict.fromkeys(names)
+        )
+        return ", ".join(cells)
+
+    def refuse(self, bad: Array, problem: str, cure: str) -> NoReturn:
+        others = int(bad.sum()) - 1
+        more = f" (and {others} more)" if others else ""
+        raise DataError(f"{problem} in {self.row_name(int(bad.argmax()))}{more}. {cure}")
+
+    def forbid(self, bad: Array, problem: str, cure: str) -> None:
+        if bad.any():
+            self.refuse(bad, problem, cure)
+
+    def vector(self, given: Any, what: str) -> Array:
+        """Floats from a column name, a Series with the data's index, or an array."""
+        if isinstance(given, str):
+            return self.numbers(given)
+        if isinstance(given, pd.Series) and not given.index.equals(self.frame.index):
+            if not (given.index.is_unique and self.frame.index.isin(given.index).all()):
+                raise DataError(f"The index of {what} is not the data's. Pass a column name.")
+            given = given.loc[self.frame.index]
+        if np.shape(given) != (len(self),):
+            raise DataError(f"{what} must be a column name or {len(self)} numbers, one a row.")
+        return self.as_numbers(pd.Series(given), what).copy()
+
+    def weights(self, given: Any) -> Array:
+        values = self.vector(given, "weights")
+        name = f"weight {given!r}" if isinstance(given, str) else "weight"
+        self.forbid(values < 0, f"The {name} is negative", "Weights must be at least 0.")
+        self.forbid(np.isinf(values), f"The {name} is infinite", "Weights must be finite.")
+        return values
+
+
+def as_frame(data: Any) -> pd.DataFrame:
+    if isinstance(data, pd.DataFrame):
+        return data
+    if isinstance(data, Mapping | list):
+        try:
+            return pd.DataFrame(data)
+        except ValueError as error:
+            raise DataError(f"The data are not columns of one length: {error}.") from None
+    raise DataError(
+        f"The data must be a data frame or a dict of columns, not {type(data).__name__}."
+    )
+
+
+def plain(value: Any) -> Any:
+    """A NumPy scalar as Python's own, which prints as the user wrote it."""
+    if isinstance(value, tuple):
+        return tuple(map(plain, value))
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def clean_text(value: Any) -> Any:
+    return " ".join(value.split()) if isinstance(value, str) else value
+
+
+def listing(values: Iterable[Any], most: int = 20) -> str:
+    shown = [repr(plain(value)) for value in values]
+    return ", ".join(shown[:most]) + (f" and {len(shown) - most} more" if len(shown) > most else "")
+
+
+def suggest(name: Any, known: Iterable[Any], cutoff: float = 0.6) -> str:
+    """A sentence that offers the nearest known name, or nothing."""
+    by_text = {str(value).casefold(): value for value in known}
+    nearest = get_close_matches(str(name).casefold(), by_text, n=1, cutoff=cutoff)
+    return f" Did you mean {plain(by_text[nearest[0]])!r}?" if nearest else ""

@@ -1,0 +1,167 @@
+"""Expressions of the data that remember what they learned, so predictions match the fit."""
+
+import builtins
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from formulaic.materializers.types import FactorValues
+from formulaic.utils.cast import as_columns
+from formulaic.utils.stateful_transforms import stateful_eval
+
+from loglin.engine.arrays import Array
+from loglin.errors import DataError, FormulaError, LoglinError
+from loglin.formula.snippets import Snippet, normalise
+from loglin.formula.syntax import Atom
+from loglin.formula.table import Table, listing, plain, suggest
+from loglin.formula.transforms import FUNCTIONS, LABEL_FUNCTIONS, Categories, factorise
+
+
+class Variable:
+    """A column or a Python expression. The first table that it reads teaches it.
+
+    Attributes:
+        columns: The columns of the data that it reads.
+        levels: A factor's levels, or None if it is numeric.
+        labels: A numeric variable's column names.
+    """
+
+    def __init__(self, atom: Atom, table: Table, context: Mapping[str, Any]) -> None:
+        self.name = atom.text if atom.is_column else normalise(atom.text)
+        self.levels: pd.Index | None = None
+        self.labels: list[str] = []
+        self.contrasts: Any = None
+        self.omitted: str | None = None
+        self._state: dict[str, Any] = {}
+        self._snippet: Snippet | None = None
+        self._context: dict[str, Any] = {}
+        if atom.is_column and (atom.text in table or atom.text not in context):
+            table[atom.text]
+            self.columns = [atom.text]
+            return
+        self._snippet = Snippet.of(atom.text, table)
+        self.columns = list(self._snippet.columns.values())
+        # Only what it uses, so that the rest of the context need not pickle.
+        self._context = {k: v for k, v in context.items() if k in self.name}
+        for name in self.columns:
+            table[name]
+
+    def read(self, table: Table) -> Array:
+        """Level codes, one a row, or floats with a column for each label."""
+        value = self._evaluate(table)
+        categories = value if isinstance(value, Categories) else None
+        if categories is None and not self.labels and _is_categorical(value):
+            categories = Categories(value)
+        if self.levels is not None or categories:
+            return self._codes(categories or Categories(value), table)
+        return self.as_numbers(value, table)
+
+    def numbers(self, table: Table) -> Array:
+        """Its values as floats, even where they were typed as text."""
+        return self.as_numbers(self._evaluate(table), table)
+
+    def _evaluate(self, table: Table) -> Any:
+        if self._snippet is None:
+            return table[self.columns[0]]
+        as_labels = self.name.startswith(LABEL_FUNCTIONS)
+        data = {k: _operand(table[v], as_labels) for k, v in self._snippet.columns.items()}
+        try:
+            with np.errstate(all="ignore"):
+                return self._run(self._snippet.source, data)
+        except LoglinError:
+            raise
+        except Exception as error:
+            raise self._failure(error, table) from error
+
+    def _run(self, source: str, data: dict[str, Any]) -> Any:
+        return stateful_eval(source, FUNCTIONS | self._context | data, None, self._state, None)
+
+    def _failure(self, error: Exception, table: Table) -> LoglinError:
+        assert self._snippet
+        name = getattr(error, "name", None) if isinstance(error, NameError) else None
+        if name in self._snippet.unknown:
+            return DataError(f"In {self.name}: {table.describe_absent(str(name))}")
+        if name:
+            known = [*FUNCTIONS, *self._context, *dir(builtins)]
+            hint = " Write C(x) for a factor." if name == "factor" else suggest(name, known, 0.8)
+            return FormulaError(
+                f"{self.name} calls {name}, which is not a function here.{hint} A model term such "
+                "as Mult can't stand inside an ordinary function; pass your own functions in "
+                "context={'name': function}."
+            )
+        return FormulaError(f"Can't evaluate {self.name}: {type(error).__name__}: {error}")
+
+    def _codes(self, categories: Categories, table: Table) -> Array:
+        self._check_length(categories.values, table)
+        codes, seen = factorise(categories.values)
+        table.forbid(codes < 0, f"{self.name} is missing", "Fill it in or drop the row.")
+        if self.levels is None:
+            self.contrasts, self.omitted = categories.contrasts, categories.omitted
+            order = seen if categories.levels is None else pd.Index(list(categories.levels))
+            self.levels = order[order.isin(seen)].unique()
+        positions = self.levels.get_indexer(seen)
+        if (positions < 0).any():
+            level = plain(seen[positions.argmin()])
+            table.refuse(
+                codes == positions.argmin(),
+                f"{self.name} has the unknown level {level!r}",
+                f"The model's levels are {listing(self.levels)}.{suggest(level, self.levels)}",
+            )
+        return positions[codes]
+
+    def as_numbers(self, value: Any, table: Table) -> Array:
+        if isinstance(value, Categories):
+            raise FormulaError(f"{self.name} is a factor, but a number is needed here.")
+        columns = as_columns(value)
+        if isinstance(columns, dict):
+            fields = {k: v for k, v in columns.items() if not str(k).startswith("__")}
+            named = {f"{self.name}[{key}]": column for key, column in fields.items()}
+        else:
+            named = {self.name: columns}
+        self.labels = self.labels or list(named)
+        numbers = np.empty((len(named), len(table)))
+        for target, column in zip(numbers, named.values(), strict=True):
+            column = column.__wrapped__ if isinstance(column, FactorValues) else column
+            if np.isscalar(column):
+                column = np.full(len(table), column)
+            self._check_length(column, table)
+            target[:] = table.as_numbers(pd.Series(column, copy=False), self.name)
+            if not np.isfinite(target).all():
+                bad = ~np.isfinite(target)
+                kind = "infinite" if np.isinf(target[bad.argmax()]) else "missing or undefined"
+                table.refuse(bad, f"{self.name} is {kind}", "Correct it or drop the row.")
+        return numbers.T
+
+    def _check_length(self, values: Any, table: Table) -> None:
+        if getattr(values, "shape", None) != (len(table),) and not (
+            isinstance(values, list) and len(values) == len(table)
+        ):
+            raise FormulaError(
+                f"{self.name} must give one value for each of the {len(table)} rows used. "
+                "Make it a column of the data."
+            )
+
+
+def _is_categorical(value: Any) -> bool:
+    if isinstance(value, FactorValues):
+        return value.__formulaic_metadata__.kind.value == "categorical"
+    dtype = getattr(value, "dtype", None)
+    if dtype is None or dtype.kind in "biufc" or value.ndim != 1:
+        return False
+    if isinstance(dtype, np.dtype) and dtype.kind == "O":
+        return pd.api.types.infer_dtype(value) not in ("floating", "mixed-integer-float", "boolean")
+    if dtype.kind in "mM":
+        raise DataError(
+            f"{getattr(value, 'name', 'A term')} holds times. Convert it to a number of days, "
+            "or write C(...) around it for a factor."
+        )
+    return True
+
+
+def _operand(column: pd.Series, as_label: bool) -> pd.Series:
+    """Whole numbers widened, since narrow and unsigned ones wrap around in arithmetic."""
+    if column.dtype.kind not in "iuf":
+        return column
+    whole = as_label and column.dtype.kind in "iu" and not column.hasnans
+    return column.astype(np.int64 if whole else float)
