@@ -1,0 +1,1 @@
+"""Paired comparisons as log-linear models: outcome tables, cells, terms and priors."""

@@ -1,0 +1,132 @@
+"""The log-linear representation: matches pooled into pairings, with a count for each outcome."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from scipy.sparse import csgraph
+
+from loglin.comparison.matches import Matches
+from loglin.comparison.terms import FIRST, SECOND, SIDES
+from loglin.engine.arrays import Array
+from loglin.engine.part import Part
+from loglin.engine.strata import BlockStrata
+from loglin.errors import LimitError
+from loglin.formula.factors import Inputs
+
+MOST_CELLS = 500_000_000
+# A batch of this many cells stays in the processor's cache.
+BATCH_CELLS = 130_000
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """Pairings: the matches with the same two sides and the same covariates, taken together.
+
+    Attributes:
+        pairing: Each match's pairing.
+        example: One match of each pairing.
+        counts: Outcomes by pairings; or a numeric response, whose matches are never pooled.
+    """
+
+    matches: Matches
+    pairing: Array
+    example: Array
+    inputs: Inputs
+    counts: Array
+
+    @classmethod
+    def of(cls, matches: Matches, apart: Array | None = None) -> "Cells":
+        """Matches that differ in `apart` are not pooled."""
+        inputs, layout = matches.inputs, matches.layout
+        if matches.response is not None:
+            each = np.arange(inputs.rows)
+            return cls(matches, each, each, inputs, matches.response[None])
+        pairing, example = _pool(inputs, len(matches.items), apart)
+        if layout.size * len(example) > MOST_CELLS:
+            raise LimitError(
+                f"{len(example):,} pairings of {layout.size} outcomes make over {MOST_CELLS:,} "
+                "cells. Declare fewer outcomes, or round covariates so that more matches pool."
+            )
+        whole = matches.weights is None and all(tally.is_plain for tally in matches.tallies)
+        kind = np.min_scalar_type(np.bincount(pairing).max()) if whole else np.dtype(float)
+        counts = np.zeros((layout.size, len(example)), kind)
+        for tally, block in zip(matches.tallies, layout.slices.values(), strict=True):
+            tally.add_to(counts[block], pairing, matches.weights)
+        return cls(matches, pairing, example, inputs.take(example), counts)
+
+    @cached_property
+    def batches(self) -> list[slice]:
+        # Each batch also pays for a pass over the parameters, so it must not be much shorter.
+        length = max(BATCH_CELLS // len(self.counts), self.matches.compiled.size // 2, 1)
+        return [slice(start, start + length) for start in range(0, self.inputs.rows, length)]
+
+    def parts(self, form: str = "auto") -> list[Part]:
+        """One for each batch, and then one for each prior."""
+        matches, parts = self.matches, []
+        blocks, family = tuple(matches.layout.slices.values()), matches.model.distribution
+        for batch in self.batches:
+            inputs = self.inputs.take(batch)
+            weights = None if blocks or matches.weights is None else matches.weights[None, batch]
+            strata = BlockStrata(blocks, inputs.rows) if blocks else None
+            counts = self.counts[:, batch]
+            parts.append(Part(matches.predictor(inputs, form), family, counts, weights, strata))
+        size = matches.compiled.size
+        return parts + [p.part(matches.sets, matches.items, size) for p in matches.model.priors]
+
+    @cached_property
+    def groups(self) -> Array:
+        """Each item's connected part of the schedule, numbered from 0 with the largest first.
+
+        Where strengths come from traits alone, all items are comparable and so in one group.
+        """
+        count = len(self.matches.items)
+        if not self.matches.sets:
+            return np.zeros(count, dtype=int)
+        met = self.inputs.by_row[FIRST], self.inputs.by_row[SECOND]
+        # A sample usually connects everything, at a fraction of the cost.
+        for step in dict.fromkeys([max(1, self.inputs.rows // (10 * count)), 1]):
+            ends = met[0][::step], met[1][::step]
+            graph = sparse.csr_array((np.ones(len(ends[0])), ends), shape=(count, count))
+            parts, part = csgraph.connected_components(graph, directed=False)
+            if parts == 1:
+                return part
+        return np.argsort(np.argsort(-np.bincount(part), kind="stable"))[part]
+
+
+def _pool(inputs: Inputs, items: int, apart: Array | None) -> tuple[Array, Array]:
+    """Number the pairings in order of their sides."""
+    key, size = inputs.by_row[FIRST] * np.int64(items) + inputs.by_row[SECOND], items**2
+    covariates = [values for name, values in inputs.by_row.items() if name not in SIDES]
+    for values in covariates + ([] if apart is None else [apart]):
+        for column in np.atleast_2d(values.T):
+            codes, distinct = pd.factorize(column)
+            if size * len(distinct) > 2**62:
+                key, size = _number(key, size)[0].astype(np.int64), len(key)
+            key, size = key * len(distinct) + codes, size * len(distinct)
+    return _number(key, size)
+
+
+def _number(key: Array, size: int) -> tuple[Array, Array]:
+    """The rank of each key among the distinct ones, and a row that has each."""
+    rows = np.arange(len(key), dtype=np.int32)
+    if size <= 4 * len(key):
+        example = np.full(size, -1, dtype=np.int32)
+        example[key] = rows
+        return (np.cumsum(example >= 0, dtype=np.int32) - 1)[key], example[example >= 0]
+    bits = len(key).bit_length()
+    if size << bits < 2**63:
+        # Sorting values that carry their row is several times faster than an argsort.
+        packed = key << bits
+        packed |= rows
+        packed.sort()
+        order = (packed & ((1 << bits) - 1)).astype(np.int32)
+        ordered = np.right_shift(packed, bits, out=packed)
+    else:
+        order = np.argsort(key).astype(np.int32)
+        ordered = key[order]
+    is_new = np.r_[True, ordered[1:] != ordered[:-1]]
+    rows[order] = np.cumsum(is_new, dtype=np.int32) - 1
+    return rows, order[is_new]

@@ -1,0 +1,96 @@
+"""Everything that defines a paired model, checked before any data are seen."""
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
+from typing import Any
+
+from loglin.comparison.compiler import find_sides
+from loglin.comparison.layout import Layout
+from loglin.comparison.outcomes import Outcomes
+from loglin.comparison.prior import Prior, as_priors
+from loglin.engine.families import POISSON, Family, find_family
+from loglin.errors import FormulaError, ModelError
+from loglin.formula.compiler import leaves, nonlinear_terms
+from loglin.formula.syntax import Atom, Expression, parse_response, parse_terms, sides
+from loglin.formula.table import listing
+from loglin.formula.text import split
+
+NORMALISATIONS = ("auto", "logistic", "arithmetic", "geometric")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Declaration:
+    """The fields of `Model`, which documents them."""
+
+    formula: str
+    outcomes: Any = None
+    _: KW_ONLY
+    prior: Any = 0
+    constrain: Mapping[str, float] | None = None
+    weights: str | None = None
+    items: Any = None
+    normalise: str = "auto"
+    family: str | Family | None = None
+    link: Any = None
+    case_sensitive: bool = False
+    context: Mapping[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        if self.normalise not in NORMALISATIONS:
+            raise ModelError(f"normalise is {self.normalise!r}. Use {listing(NORMALISATIONS)}.")
+        _ = self.layout, self.sides
+        if self.priors and self.distribution.dispersion is None:
+            raise ModelError(
+                "A prior adds wins and losses, which a numeric response of unknown variance "
+                "doesn't have. Leave it out."
+            )
+
+    @cached_property
+    def layout(self) -> Layout:
+        left = sides(self.formula)[0]
+        if self.outcomes is None:
+            parse_response(left)
+            if self.family is None:
+                raise ModelError(
+                    f"Say what {left} can be: outcomes={{'H': (1, 0), 'A': (0, 1)}} gives each "
+                    "label's points, and family='gaussian' reads it as a number such as a margin."
+                )
+            return Layout(())
+        if self.family is not None or self.link is not None:
+            raise ModelError("family and link are for a numeric response. Drop them, or outcomes.")
+        names = [parse_response(piece).text for piece in split(left, "+")]
+        blocks = self._blocks(names)
+        if sorted(names) != sorted(block.name for block in blocks):
+            wanted = " + ".join(block.name for block in blocks)
+            raise FormulaError(f"The left side must list each block once. Write '{wanted} ~ ...'.")
+        return Layout(tuple(sorted(blocks, key=lambda block: names.index(block.name))))
+
+    def _blocks(self, names: list[str]) -> list[Outcomes]:
+        if isinstance(self.outcomes, Mapping):
+            return [Outcomes(names[0], self.outcomes)]
+        blocks = self.outcomes if isinstance(self.outcomes, list | tuple) else [self.outcomes]
+        if not blocks or not all(isinstance(block, Outcomes) for block in blocks):
+            raise ModelError("outcomes must map labels to points, or be a list of Outcomes blocks.")
+        return list(blocks)
+
+    @cached_property
+    def distribution(self) -> Family:
+        return POISSON if self.family is None else find_family(self.family, self.link)
+
+    @cached_property
+    def priors(self) -> tuple[Prior, ...]:
+        return as_priors(self.prior)
+
+    @property
+    def response(self) -> Atom:
+        """The left side, where it is a number."""
+        return parse_response(sides(self.formula)[0])
+
+    @property
+    def expression(self) -> Expression:
+        return parse_terms(sides(self.formula)[1], False)
+
+    @cached_property
+    def sides(self) -> tuple[str, str]:
+        return find_sides(leaves(self.expression, nonlinear_terms(self.context or {})))

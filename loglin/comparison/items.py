@@ -1,0 +1,105 @@
+"""The things compared: one number for each, however its name was typed."""
+
+import unicodedata
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from loglin.engine.arrays import Array
+from loglin.errors import DataError
+from loglin.formula.table import Table, as_frame, plain, suggest
+
+
+def canonical(name: Any) -> Any:
+    """Spaces and the Unicode form of an accent don't make another item; nor does 7.0 for 7."""
+    if isinstance(name, str):
+        return " ".join((name if name.isascii() else unicodedata.normalize("NFC", name)).split())
+    name = plain(name)
+    return int(name) if isinstance(name, float) and name.is_integer() else name
+
+
+@dataclass(frozen=True, eq=False)
+class Items:
+    """Items in sorted order."""
+
+    names: pd.Index
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    @classmethod
+    def read(
+        cls, table: Table, sides: Sequence[str], case_sensitive: bool
+    ) -> tuple["Items", list[Array]]:
+        """The items that occur, and each side's item in each row."""
+        coded = [side_names(table, side) for side in sides]
+        seen = {name for _, names in coded for name in names}
+        if len({isinstance(name, str) for name in seen}) > 1:
+            seen = set(map(str, seen))
+        items = cls(pd.Index(sorted(seen), name="item", tupleize_cols=False))
+        if not case_sensitive:
+            _refuse_case_variants(items.names)
+        return items, [items.positions(names).astype(np.int32)[codes] for codes, names in coded]
+
+    def positions(self, names: Iterable[Any]) -> Array:
+        """-1 for a name that is not an item's."""
+        names = [canonical(name) for name in names]
+        if self.names.inferred_type == "string":
+            names = [str(name) for name in names]
+        return self.names.get_indexer(pd.Index(names, tupleize_cols=False))
+
+    def find(self, names: Sequence[Any]) -> Array:
+        positions = self.positions(names)
+        if (positions < 0).any():
+            name = plain(names[positions.argmin()])
+            raise DataError(f"{name!r} played in none of the fitted matches.{self.nearest(name)}")
+        return positions
+
+    def nearest(self, name: Any) -> str:
+        return suggest(name, self.names, cutoff=0)
+
+    def rows_of(self, covariates: Any) -> Table:
+        """Each item's row of a table that names them in its index or in a column."""
+        frame = as_frame(covariates)
+        labels = [] if isinstance(frame.index, pd.RangeIndex) else [frame.index]
+        labels += [*(column for _, column in frame.items()), frame.index]
+        positions = max(map(self.positions, labels), key=lambda at: len(np.unique(at[at >= 0])))
+        counts = np.bincount(positions[positions >= 0], minlength=len(self))
+        if (counts != 1).any():
+            item = int((counts != 1).argmax())
+            raise DataError(
+                f"The items table has {counts[item]} rows for {plain(self.names[item])!r}. Give it "
+                "one for each item, named in its index or in a column."
+            )
+        rows = np.flatnonzero(positions >= 0)
+        return Table(frame.iloc[rows[np.argsort(positions[rows])]].set_axis(self.names))
+
+
+def side_names(table: Table, side: str) -> tuple[Array, list[Any]]:
+    """A column's distinct names, and which of them each row has."""
+    if side not in table:
+        absent = table.describe_absent(table.source(side))
+        raise DataError(f"{absent} If yours has another name, pass columns={{{side!r}: ...}}.")
+    column = table[side]
+    # pandas' own string arrays would first be scanned for missing values, which doubles the cost.
+    in_python = getattr(column.dtype, "storage", None) == "python"
+    codes, distinct = pd.factorize(np.asarray(column.array) if in_python else column)
+    names = [canonical(name) for name in distinct.tolist()]
+    if "" in names or codes.min(initial=0) < 0:
+        blank = np.array([name == "" for name in [*names, ""]])[codes]
+        cure = "Name both sides. A team called NA needs keep_default_na=False in pandas.read_csv."
+        table.refuse(blank, f"Column {table.source(side)!r} is blank", cure)
+    return codes, names
+
+
+def _refuse_case_variants(names: pd.Index) -> None:
+    spellings: dict[str, str] = {}
+    for name in names.tolist() if names.inferred_type == "string" else ():
+        if (other := spellings.setdefault(name.casefold(), name)) != name:
+            raise DataError(
+                f"The items {other!r} and {name!r} differ only in case. Spell them alike, or pass "
+                "case_sensitive=True if they are different."
+            )

@@ -1,0 +1,133 @@
+"""Matches read against a model: who met, what happened, and the formula's values for each."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from loglin.comparison.compiler import ItemCovariate, PairedCompiler
+from loglin.comparison.declaration import Declaration
+from loglin.comparison.items import Items, side_names
+from loglin.comparison.layout import Layout
+from loglin.comparison.strength_sets import StrengthSet, strength_sets
+from loglin.comparison.tallies import Tally, observe
+from loglin.comparison.terms import FIRST, SECOND, SIDES
+from loglin.engine.arrays import Array
+from loglin.engine.part import Predictor
+from loglin.errors import DataError
+from loglin.formula.compiler import Compiled, complete_rows
+from loglin.formula.factors import Inputs
+from loglin.formula.regression import checked_response, read_response
+from loglin.formula.table import Table
+
+
+@dataclass(frozen=True, eq=False)
+class Matches:
+    """The played matches of a table, one row each.
+
+    Attributes:
+        source: Every row that the user gave.
+        played: Which of them count: they have a result and a positive weight.
+        to_come: Which of them have no result.
+        tallies: The outcomes, block by block; empty for a numeric response.
+        response: The numeric response, if there is one.
+    """
+
+    model: Declaration
+    source: Table
+    played: Array
+    to_come: Array
+    items: Items
+    compiled: Compiled
+    traits: dict[str, ItemCovariate]
+    inputs: Inputs
+    tallies: list[Tally]
+    response: Array | None
+    weights: Array | None
+
+    @property
+    def layout(self) -> Layout:
+        return self.model.layout
+
+    @cached_property
+    def table(self) -> Table:
+        return self.source.take(self.played)
+
+    @cached_property
+    def sets(self) -> list[StrengthSet]:
+        return strength_sets(self.compiled.tree)
+
+    def sizes(self) -> Array:
+        """How many matches each row stands for."""
+        sizes = self.tallies[0].share_of(slice(None)) if self.tallies else np.ones(self.inputs.rows)
+        return sizes if self.weights is None else sizes * self.weights
+
+    def predictor(self, inputs: Inputs, form: str = "auto") -> Predictor:
+        return self.compiled.tree.bind(inputs, self.compiled.size, form, self.layout.offsets)
+
+    def read(self, fixtures: Table, item_table: Any = None) -> Inputs:
+        """The formula's values for other matches. Only traits can describe a new item."""
+        coded = [side_names(fixtures, side) for side in self.model.sides]
+        items, by_item = self.items, self.inputs.by_item
+        names = list(dict.fromkeys(name for _, own in coded for name in own))
+        if new := [n for n, at in zip(names, items.positions(names), strict=True) if at < 0]:
+            if self.sets:
+                self._refuse_unseen(fixtures, coded, new[0])
+            newcomers = Items(pd.Index(new))
+            rows = newcomers.rows_of(self.model.items if item_table is None else item_table)
+            by_item = {
+                k: np.vstack([by_item[k], trait.read(rows)]) for k, trait in self.traits.items()
+            }
+            items = Items(items.names.append(newcomers.names))
+        codes = [items.positions(own).astype(np.int32)[which] for which, own in coded]
+        _refuse_self_matches(fixtures, items, codes)
+        by_row = self.compiled.read(fixtures).by_row | dict(zip(SIDES, codes, strict=True))
+        return replace(self.inputs, rows=len(fixtures), by_row=by_row, by_item=by_item)
+
+    def _refuse_unseen(
+        self, fixtures: Table, coded: list[tuple[Array, list[Any]]], name: Any
+    ) -> None:
+        rows = np.any([np.array([n == name for n in own])[codes] for codes, own in coded], axis=0)
+        cure = f"It played in none of the fitted matches.{self.items.nearest(name)}"
+        fixtures.refuse(rows, f"There is no strength for {name!r}", cure)
+
+
+def read_matches(model: Declaration, source: Table) -> Matches:
+    layout = model.layout
+    tallies = observe(layout, source)
+    to_come = tallies[0].incomplete if tallies else ~complete_rows([model.response], source)
+    played = tallies[0].pattern >= 0 if tallies else ~to_come
+    weights = None if model.weights is None else source.weights(model.weights)
+    if weights is not None:
+        source.forbid(played & np.isnan(weights), "The weight is missing", "Fill it in; 0 omits.")
+        played &= weights > 0
+        weights = weights[played]
+    if not played.any():
+        raise DataError(f"None of the {len(source)} rows is a match with a result.")
+    table = source.take(played)
+    if table is not source:
+        tallies = [tally.take(played) for tally in tallies]
+
+    items, codes = Items.read(table, model.sides, model.case_sensitive)
+    _refuse_self_matches(table, items, codes)
+    compiler = PairedCompiler(table, model.context, layout, items, model.items, model.sides)
+    compiled, inputs = compiler.compile(model.expression, absorbed=bool(tallies))
+    by_row = inputs.by_row | {FIRST: codes[0], SECOND: codes[1]}
+    inputs = Inputs(len(table), by_row, layout.size, compiler.by_outcome, compiler.by_item)
+    response = None
+    if not tallies:
+        values = read_response(model.response, table, compiler.context)
+        name, family = model.response.text, model.distribution
+        response, weights = checked_response(name, values, weights, family, table)
+    traits = compiler.traits
+    return Matches(
+        model, source, played, to_come, items, compiled, traits, inputs, tallies, response, weights
+    )
+
+
+def _refuse_self_matches(table: Table, items: Items, codes: list[Array]) -> None:
+    if (same := codes[0] == codes[1]).any():
+        name = items.names.tolist()[codes[0][same.argmax()]]
+        table.refuse(same, f"{name!r} plays itself", "Correct the row or drop it.")

@@ -1,0 +1,146 @@
+"""Choosing the level of the strengths, which the matches leave free."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+from scipy.special import expit
+
+from loglin.comparison.cells import Cells
+from loglin.comparison.matches import Matches
+from loglin.comparison.shifts import ShiftFinder, Shifts
+from loglin.comparison.strengths import finite_classes, point_rows, trait_terms
+from loglin.engine.arrays import Array, Sparse, clean_difference, ratio, unit_rows
+from loglin.errors import ModelError
+from loglin.inference.estimates import Chart, Estimates
+
+MOST_RIVAL_ANCHORS = 30
+
+
+def normalised(estimates: Estimates, cells: Cells) -> Estimates:
+    """The same fit, moved along its free shifts until the strengths meet the chosen condition."""
+    matches, method = cells.matches, cells.matches.model.normalise
+    values, moves, gauges = estimates.values, [], []
+    for shifts in _free_shifts(estimates, cells):
+        rows, owner = _levels(matches, shifts)
+        rule = "logistic" if method == "auto" else method
+        rule = rule if shifts.sets[0].is_level else "geometric"
+        amounts, weights = _solve(rule, estimates, rows, owner, len(matches.sets) > 1)
+        gauge = sparse.csr_array((weights, (owner, np.arange(len(owner))))) @ rows
+        # A row that sums several sets rises by more than the shift.
+        move = shifts.moves / (rows @ shifts.moves).sum(axis=1).mean()
+        if estimates.solution.problem.is_linear or _changes_nothing(estimates, move):
+            values = values + move @ amounts
+            moves.append(move)
+            gauges.append(gauge)
+    if moves:
+        chart = Chart(values, sparse.hstack(moves, "csr"), sparse.vstack(gauges, "csr"))
+        return replace(estimates, chart=chart)
+    if method != "auto":
+        raise ModelError(
+            f"normalise={method!r} would change the fitted probabilities: this model fixes the "
+            "level of its strengths. Leave normalise as 'auto'."
+        )
+    return estimates
+
+
+def _free_shifts(estimates: Estimates, cells: Cells) -> list[Shifts]:
+    matches, solution = cells.matches, estimates.solution
+    problem, information = solution.problem, solution.state.information
+    if matches.model.normalise != "auto":
+        problem = problem.without_priors()
+    elif any(prior.name is None for prior in matches.model.priors):
+        # It fixes every level, though not the slopes.
+        if all(each.is_level for each in matches.sets):
+            return []
+    if solution.has_dropped_cells or len(problem.parts) < len(solution.problem.parts):
+        information = problem.evenly_weighted().evaluate(solution.coefficients).information
+    structural = problem.free.copy()
+    for parameters in [s.parameters for s in matches.sets] + [
+        t.parameters() for t in trait_terms(matches)
+    ]:
+        structural[parameters] = False
+    finder = ShiftFinder(information, problem.free, np.flatnonzero(structural))
+    return finder.all(matches.sets, cells.groups)
+
+
+def _changes_nothing(estimates: Estimates, moves: Sparse) -> bool:
+    """In a nonlinear model a shift may be free only to first order."""
+    problem, before = estimates.solution.problem.without_priors(), estimates.values
+    after = before + moves @ np.ones(moves.shape[1])
+    return all(np.allclose(p.at(before).mean, p.at(after).mean, 1e-9, 0) for p in problem.parts)
+
+
+def _levels(matches: Matches, shifts: Shifts) -> tuple[Sparse, Array]:
+    """The strengths that the condition is about, and the shift that moves each."""
+    size, moved = matches.compiled.size, shifts.owner >= 0
+    by_side = [tuple(each for each in shifts.sets if side in each.sides) for side in (0, 1)]
+    blocks = [
+        sum(unit_rows(each.parameters[moved], size) for each in sets)
+        for sets in dict.fromkeys(by_side)
+        if sets
+    ]
+    traits = [term for term in trait_terms(matches) if len(term.factors) == 1]
+    if traits and shifts.sets[0].is_main:
+        blocks = [
+            rows + point_rows(matches, traits, np.array([1.0, 0]), {})[moved] for rows in blocks
+        ]
+    return sparse.vstack(blocks, "csr"), np.tile(shifts.owner[moved], len(blocks))
+
+
+def _solve(
+    rule: str, estimates: Estimates, rows: Sparse, owner: Array, may_alias: bool
+) -> tuple[Array, Array]:
+    """Each shift's amount, and the weights of the strengths whose mean the condition holds still."""
+    level, limits = rows @ estimates.values, np.zeros(len(owner))
+    solution = estimates.solution
+    if solution.has_dropped_cells or may_alias or solution.state.information.is_dense:
+        limits = _limits_against_anchor(estimates, rows, owner)
+    finite = limits == 0
+    count = np.bincount(owner, finite)
+    amount, weights = -np.bincount(owner, level * finite) / count, finite * 1.0
+    if rule == "arithmetic":
+        weights = np.exp(np.where(finite, level + amount[owner], -np.inf))
+        amount -= np.log(np.bincount(owner, weights) / count)
+    elif rule == "logistic":
+        target = (count - np.bincount(owner, limits)) / 2
+        target = np.where((target > 0) & (target < count), target, count / 2)
+        amount = _logistic_root(level[finite], owner[finite], target, amount)
+        weights = (
+            finite * expit(level + amount[owner]) * expit(-level - amount[owner]) + 1e-300 * finite
+        )
+    return amount, weights / np.bincount(owner, weights)[owner]
+
+
+def _logistic_root(level: Array, owner: Array, target: Array, amount: Array) -> Array:
+    reach = np.ptp(level) + 40
+    low, high = amount - reach, amount + reach
+    for _ in range(200):
+        share = expit(level + amount[owner])
+        excess = np.bincount(owner, share) - target
+        if (np.abs(excess) <= 1e-14 * target).all():
+            break
+        low, high = np.where(excess < 0, amount, low), np.where(excess > 0, amount, high)
+        newton = amount - ratio(excess, np.bincount(owner, share * (1 - share)))
+        amount = np.where((low < newton) & (newton < high), newton, (low + high) / 2)
+    return amount
+
+
+def _limits_against_anchor(estimates: Estimates, rows: Sparse, owner: Array) -> Array:
+    """Where each strength lies beside the largest class of its shift that compare finitely."""
+    classes = finite_classes(rows, estimates.undetermined, owner)
+    _, first, sizes = np.unique(classes, return_index=True, return_counts=True)
+    limits = np.zeros(len(owner))
+    for shift in np.flatnonzero(np.bincount(owner[first]) > 1):
+        members, own = np.flatnonzero(owner == shift), owner[first] == shift
+        largest = sizes[own].max()
+        rivals = first[own & (sizes == largest)]
+        options = [
+            estimates.limits(clean_difference(rows[members], rows[np.full(len(members), anchor)]))
+            for anchor in rivals[:MOST_RIVAL_ANCHORS]
+        ]
+        # Of equals, take the one that leaves least undetermined and lies most nearly in the middle.
+        faults = [(np.isnan(option).sum(), abs(np.nansum(option))) for option in options]
+        if largest > 1 or faults.count(min(faults)) == 1:
+            limits[members] = options[faults.index(min(faults))]
+    return limits

@@ -1,0 +1,79 @@
+"""The ways of adding a constant to strengths that change no probability."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg, sparse
+
+from loglin.comparison.strength_sets import StrengthSet
+from loglin.engine.arrays import Array, Sparse, ratio, unit_rows
+from loglin.engine.information import Information
+
+MOST_STRUCTURAL = 2000
+
+
+class Shifts(NamedTuple):
+    """Free shifts of some sets of strengths together.
+
+    Attributes:
+        moves: A column for each: 1 in the strengths shifted, and what undoes that elsewhere.
+        owner: The column that moves each item, or -1.
+    """
+
+    sets: Sequence[StrengthSet]
+    moves: Sparse
+    owner: Array
+
+
+class ShiftFinder:
+    """Tests shifts against the information, letting the structural parameters make up for them."""
+
+    def __init__(self, information: Information, free: Array, structural: Array) -> None:
+        self._information, self._free = information, free
+        self._structural = structural if len(structural) <= MOST_STRUCTURAL else structural[:0]
+        self._coupling = self._times(unit_rows(self._structural, len(free)).T).T
+        scale = ratio(np.ones(1), np.sqrt(information.magnitude[self._structural]))
+        block = _dense(self._coupling[:, self._structural]) * scale * scale[:, None]
+        self._inverse = linalg.pinvh(block, atol=1e-11) * scale * scale[:, None]
+
+    def _times(self, columns: Sparse) -> Array | Sparse:
+        if self._information.is_dense or columns.shape[1] <= 16:
+            return self._information @ columns.toarray()
+        return self._information.sparse() @ columns
+
+    def all(self, sets: Sequence[StrengthSet], groups: Array) -> list[Shifts]:
+        """Each set by itself if it can move alone; the main sets that can't, together."""
+        alone = [self._by_group([each], groups) for each in sets]
+        stuck = [s.sets[0] for s in alone if s.sets[0].is_main and not s.moves.shape[1]]
+        found = alone + ([self._by_group(stuck, groups)] if len(stuck) > 1 else [])
+        return [shifts for shifts in found if shifts.moves.shape[1]]
+
+    def _by_group(self, sets: Sequence[StrengthSet], groups: Array) -> Shifts:
+        """Each group by itself if it can move alone; the groups that can't, together."""
+        moves, is_null = self._test(sets, groups)
+        if (~is_null).sum() > 1:
+            groups = np.where(is_null, np.cumsum(is_null), 0)[groups]
+            moves, is_null = self._test(sets, groups)
+        return Shifts(
+            sets, moves[:, is_null], np.where(is_null, np.cumsum(is_null) - 1, -1)[groups]
+        )
+
+    def _test(self, sets: Sequence[StrengthSet], groups: Array) -> tuple[Sparse, Array]:
+        members = np.concatenate([each.parameters for each in sets])
+        owner, count = np.tile(groups, len(sets)), groups.max() + 1
+        shape = len(self._free), count
+        ones = sparse.csr_array((np.ones(len(members)), (members, owner)), shape=shape)
+        cross = _dense(self._coupling @ ones)
+        undo = -self._inverse @ cross
+        left = _dense(ones.multiply(self._times(ones)).sum(axis=0)) + (cross * undo).sum(axis=0)
+        size = np.bincount(owner, self._information.magnitude[members], count)
+        is_null = (left <= 1e-11 * size) & (np.bincount(owner, ~self._free[members], count) == 0)
+        effect = np.abs(undo) * np.sqrt(self._information.magnitude[self._structural, None])
+        rows, columns = np.nonzero(effect > 1e-9 * np.sqrt(size))
+        entries = undo[rows, columns], (self._structural[rows], columns)
+        return ones + sparse.csr_array(entries, shape=shape), is_null
+
+
+def _dense(matrix: Array | Sparse) -> Array:
+    return matrix.toarray() if sparse.issparse(matrix) else matrix

@@ -1,0 +1,47 @@
+"""Strengths with their standard errors, on the scales that people print them."""
+
+import numpy as np
+import pandas as pd
+
+from loglin.comparison.fitted import Fitted
+from loglin.engine.arrays import Array, Sparse
+from loglin.errors import ModelError
+from loglin.formula.table import listing
+from loglin.inference.estimates import with_limits
+from loglin.inference.quasi import quasi_errors, quasi_variances
+
+ELO_PER_LOGIT = 400 / np.log(10)
+SCALES = ("log", "ratio", "krach", "elo")
+
+
+def strength_table(fitted: Fitted, rows: Sparse, chosen: Array, se: bool) -> pd.DataFrame:
+    """Quasi standard errors serve comparisons among the chosen items of one group."""
+    estimates, rows, groups = fitted.estimates, rows[chosen], fitted.cells.groups[chosen]
+    limits = estimates.limits(rows)
+    columns = {"estimate": with_limits(rows @ estimates.values, limits)}
+    if se:
+        covariance = estimates.covariance(rows)
+        quasi = np.full(len(chosen), np.nan)
+        for members in _split_by(groups, np.flatnonzero(limits == 0)):
+            quasi[members] = quasi_variances(covariance[np.ix_(members, members)])
+        columns |= {"se": np.sqrt(covariance.diagonal().clip(0)), "quasi_se": quasi_errors(quasi)}
+    return pd.DataFrame(columns | {"group": groups + 1}, fitted.matches.items.names[chosen])
+
+
+def _split_by(groups: Array, members: Array) -> list[Array]:
+    members = members[np.argsort(groups[members], kind="stable")]
+    return np.split(members, np.flatnonzero(np.diff(groups[members])) + 1)
+
+
+def rescaled(table: pd.DataFrame, scale: str) -> pd.DataFrame:
+    """From the log scale; standard errors follow by the delta method."""
+    if scale not in SCALES:
+        raise ModelError(f"Unknown scale {scale!r}. Use one of {listing(SCALES)}.")
+    if scale == "log":
+        return table
+    if scale == "elo":
+        estimate, slope = 1500 + ELO_PER_LOGIT * table["estimate"], ELO_PER_LOGIT
+    else:
+        estimate = slope = np.exp(table["estimate"]) * (100 if scale == "krach" else 1)
+    errors = {name: table[name] * slope for name in ("se", "quasi_se") if name in table}
+    return table.assign(estimate=estimate, **errors)

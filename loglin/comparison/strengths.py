@@ -1,0 +1,96 @@
+"""Each item's strength as a linear function of the parameters, and which items compare finitely."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from loglin.comparison.matches import Matches
+from loglin.comparison.settings import settings
+from loglin.comparison.terms import SIDES, ItemFactor, Strength, Trait
+from loglin.engine.arrays import CANCELLATION, Array, Sparse, clean_product, unit_rows
+from loglin.engine.designs import SparseDesign
+from loglin.errors import LimitError, ModelError
+from loglin.formula.table import listing
+from loglin.formula.tree import BoundSum, Linear, Sum
+
+MOST_AVERAGED = 20_000_000
+
+
+def strength_rows(
+    matches: Matches, at: Mapping[str, Any] | None = None, name: str | None = None
+) -> Sparse:
+    """A row for each item: the named set's parameters, or its overall strength.
+
+    Overall strength is what a point is worth to the item, averaged over the two sides. Where a
+    model has a set called `strength`, its other sets don't count towards it.
+    """
+    main = {each.name: each for each in matches.sets if each.is_main}
+    if name is not None and name not in main:
+        raise ModelError(f"The model has no strengths called {name!r}. It has {listing(main)}.")
+    terms = overall_terms(matches)
+    if name is not None or not terms:
+        if at or not main:
+            raise ModelError("at= needs strengths that enter linearly, and can't go with name=.")
+        return unit_rows(main[name or next(iter(main))].parameters, matches.compiled.size)
+    used = {f.variable.name for t in terms for f, _ in t.factors if hasattr(f, "variable")}
+    chosen, count = (
+        settings(matches, at, used & matches.compiled.variables.keys()),
+        len(matches.items),
+    )
+    if len(chosen.shares) * count > MOST_AVERAGED:
+        raise LimitError(
+            f"Averaging {count:,} items over {len(chosen.shares):,} combinations of covariates is "
+            f"past the limit of {MOST_AVERAGED:,}. Choose one with at={{...}}."
+        )
+    total = sparse.csr_array((count, matches.compiled.size))
+    for values, share in chosen.each(count):
+        total += share * point_rows(matches, terms, np.array([0.5, 0.5]), values)
+    return total
+
+
+def overall_terms(matches: Matches) -> list[Linear]:
+    """The linear terms that make up overall strength, each set of parameters once."""
+    terms = {}
+    has_default = any(each.name == "strength" for each in matches.sets)
+    for term in matches.compiled.tree.linear:
+        for factor, _ in term.factors:
+            other_set = isinstance(factor, Strength) and has_default and factor.name != "strength"
+            if isinstance(factor, ItemFactor) and not other_set:
+                terms.setdefault((term.span, getattr(factor, "sides", ())), term)
+    return list(terms.values())
+
+
+def trait_terms(matches: Matches) -> list[Linear]:
+    return [
+        t for t in matches.compiled.tree.linear if any(isinstance(f, Trait) for f, _ in t.factors)
+    ]
+
+
+def point_rows(
+    matches: Matches, terms: Sequence[Linear], points: Array, covariates: Mapping[str, Array]
+) -> Sparse:
+    """The design of an imaginary cell that gives each item `points` on the two sides, and no more."""
+    count, inputs = len(matches.items), matches.inputs
+    by_outcome = {
+        key: points[None] if key.startswith("score ") else np.zeros_like(values[:1])
+        for key, values in inputs.by_outcome.items()
+    }
+    by_row = dict(covariates) | dict.fromkeys(SIDES, np.arange(count))
+    cell = replace(inputs, rows=count, by_row=by_row, outcomes=1, by_outcome=by_outcome)
+    slots = BoundSum.of(Sum(tuple(terms)), cell).slots
+    return SparseDesign.of(slots, cell.shape, matches.compiled.size).matrix
+
+
+def finite_classes(rows: Sparse, undetermined: Sparse, groups: Array) -> Array:
+    """Numbers that are equal for rows of one group whose difference is estimable."""
+    rates = clean_product(rows, undetermined)
+    mixture = np.random.default_rng(0).uniform(1, 2, rates.shape[1])
+    place, size = rates @ mixture, abs(rates) @ mixture
+    order = np.lexsort((place, groups))
+    apart = np.diff(place[order]) > CANCELLATION * size[order][1:]
+    classes = np.empty(len(place), dtype=int)
+    classes[order] = np.r_[0, np.cumsum(apart | (np.diff(groups[order]) != 0))]
+    return classes

@@ -1,0 +1,122 @@
+"""The factors that only paired comparisons have."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from loglin.engine.designs import Slot
+from loglin.formula.factors import Categorical, Factor, Inputs
+
+# Keys of `Inputs.by_row` that no column can clash with.
+FIRST, SECOND = SIDES = "\0first", "\0second"
+
+
+class ItemFactor(Factor):
+    """A factor that says how good each item is."""
+
+    is_shared = True
+
+
+@dataclass(frozen=True, eq=False)
+class Strength(ItemFactor):
+    """A parameter for each item, loaded by what the outcome gives the item's side.
+
+    Attributes:
+        score: The key of the two-sided values in `Inputs.by_outcome`.
+        sides: 0 for the first side, 1 for the second.
+    """
+
+    name: str
+    labels: list[str]
+    score: str
+    sides: tuple[int, ...] = (0, 1)
+
+    def names(self, reduced: bool) -> list[str]:
+        return self.labels
+
+    def slots(self, inputs: Inputs, reduced: bool) -> list[Slot]:
+        scores = inputs.by_outcome[self.score]
+        return [Slot(inputs.by_row[SIDES[side]], None, scores[:, [side]]) for side in self.sides]
+
+
+@dataclass(frozen=True, eq=False)
+class Trait(ItemFactor):
+    """Strength that is linear in a covariate of the items."""
+
+    key: str
+    labels: list[str]
+    score: str
+
+    def names(self, reduced: bool) -> list[str]:
+        return self.labels
+
+    def slots(self, inputs: Inputs, reduced: bool) -> list[Slot]:
+        scores = inputs.by_outcome[self.score]
+        return [
+            Slot(index, column[inputs.by_row[key]], scores[:, [side]])
+            for index, column in enumerate(inputs.by_item[self.key].T)
+            for side, key in enumerate(SIDES)
+        ]
+
+
+@dataclass(frozen=True, eq=False)
+class Attribute(Factor):
+    """Columns that depend on the outcome alone."""
+
+    key: str
+    labels: list[str]
+    is_shared: bool = False
+
+    def names(self, reduced: bool) -> list[str]:
+        return self.labels
+
+    def slots(self, inputs: Inputs, reduced: bool) -> list[Slot]:
+        columns = inputs.by_outcome[self.key].T
+        return [Slot(index, None, column[:, None]) for index, column in enumerate(columns)]
+
+
+@dataclass(frozen=True, eq=False)
+class OutcomeLevels(Factor):
+    """A factor of the outcome, such as a block's own name. Other blocks' cells have no level."""
+
+    key: str
+    levels: Categorical
+    spans_intercept = True
+
+    def names(self, reduced: bool) -> list[str]:
+        return self.levels.names(reduced)
+
+    def slots(self, inputs: Inputs, reduced: bool) -> list[Slot]:
+        columns = (inputs.by_outcome[self.key] @ self.levels.coding(reduced)[1]).T
+        return [Slot(index, None, column[:, None]) for index, column in enumerate(columns)]
+
+
+@dataclass(frozen=True, eq=False)
+class Advantage(Factor):
+    """A shift in the difference in strength, perhaps times a covariate of the match."""
+
+    labels: list[str]
+    covariate: Factor | None
+    is_shared = True
+
+    def names(self, reduced: bool) -> list[str]:
+        return self.labels
+
+    def slots(self, inputs: Inputs, reduced: bool) -> list[Slot]:
+        half_lead = inputs.by_outcome["advantage"]
+        slots = self.covariate.slots(inputs, False) if self.covariate else [Slot(0)]
+        return [slot._replace(loading=slot.loading * half_lead) for slot in slots]
+
+
+@dataclass(frozen=True, eq=False)
+class CellCovariate(Factor):
+    """An expression of both the outcome and the match, held as a column for each outcome."""
+
+    key: str
+
+    def names(self, reduced: bool) -> list[str]:
+        return [self.key]
+
+    def slots(self, inputs: Inputs, reduced: bool) -> list[Slot]:
+        columns, cells = inputs.by_row[self.key].T, inputs.by_outcome["cell"].T
+        return [Slot(0, v, c[:, None]) for v, c in zip(columns, cells, strict=True) if np.any(v)]

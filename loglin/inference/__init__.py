@@ -1,0 +1,1 @@
+"""What can be said of a fit: variances, contrasts, tests and diagnostics."""

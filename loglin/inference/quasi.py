@@ -1,0 +1,60 @@
+"""Quasi-variances (Firth and de Menezes 2004, Biometrika 91).
+
+They are numbers q such that q[i] + q[j] is close to the variance of the contrast of i and j, for
+every pair, by least squares on the log scale.
+"""
+
+import numpy as np
+from scipy import linalg
+
+from loglin.engine.arrays import Array
+
+
+def contrast_variances(covariance: Array) -> Array:
+    own = covariance.diagonal()
+    return own[:, None] + own - 2 * covariance
+
+
+def quasi_variances(covariance: Array) -> Array:
+    """From the covariance of estimates that may share any common, even inestimable, shift."""
+    count = len(covariance)
+    target = contrast_variances(covariance)
+    np.fill_diagonal(target, np.inf)
+    if count < 2 or not (target > 0).all():
+        return np.full(count, np.nan)
+    if count == 2:
+        return np.full(2, target[0, 1] / 2)
+    quasi = target.min(axis=1) / 2
+    np.fill_diagonal(target, 1)
+    errors, inverse = _log_errors(quasi, target)
+    for _ in range(200):
+        normal = inverse**2
+        np.fill_diagonal(normal, normal.sum(axis=1))
+        score = -(errors * inverse).sum(axis=1)
+        scale = normal.diagonal() ** -0.5
+        factor = linalg.cho_factor(normal * scale * scale[:, None] + 1e-14 * np.eye(count))
+        step = scale * linalg.cho_solve(factor, scale * score)
+        if step @ score < 1e-17 * count**2:
+            return quasi + step
+        loss = np.vdot(errors, errors) * (1 + 1e-12)
+        while True:
+            errors, inverse = _log_errors(quasi + step, target)
+            if np.vdot(errors, errors) <= loss:
+                break
+            step /= 2
+        quasi = quasi + step
+    return quasi
+
+
+def _log_errors(quasi: Array, target: Array) -> tuple[Array, Array]:
+    sums = quasi[:, None] + quasi
+    np.fill_diagonal(sums, 1)
+    with np.errstate(all="ignore"):
+        errors, inverse = np.log(sums / target), 1 / sums
+    np.fill_diagonal(inverse, 0)
+    return errors, inverse
+
+
+def quasi_errors(quasi: Array) -> Array:
+    """Square roots, NaN for the negative quasi-variances that a poor approximation can need."""
+    return np.sqrt(np.where(quasi >= 0, quasi, np.nan))

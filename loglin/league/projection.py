@@ -1,0 +1,134 @@
+"""Projected points per match: expected points over a home and an away match with every rival.
+
+Among many items no table of all pairs is needed. Points are a smooth function of the two
+strengths, so a grid of stand-ins takes the place of the items, by interpolation.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from loglin.comparison.fitted import Fitted
+from loglin.comparison.forecast import expected_points, forecast
+from loglin.comparison.settings import Settings, settings
+from loglin.comparison.strengths import finite_classes
+from loglin.comparison.terms import FIRST, SECOND
+from loglin.engine.arrays import Array, Sparse, unit_rows
+from loglin.errors import LimitError
+
+MOST_CELLS = 1_000_000_000
+BATCH_CELLS = 500_000
+FEW_ITEMS = 300
+# Through eight nodes a quarter of a logit apart, the error is under 1e-7 of the range of points.
+ORDER, SPACING = 8, 0.25
+
+
+class Projection(NamedTuple):
+    """Attributes:
+    points: Each item's projected points per match; NaN where a forecast is undetermined.
+    possible: The same, with each such forecast settled in one of the ways that fit best.
+    """
+
+    points: Array
+    possible: Array
+
+
+def project(fitted: Fitted, at: Mapping[str, Any] | None, members: Array) -> Projection:
+    """For the items `members`, against each other within their groups."""
+    groups, chosen = fitted.cells.groups, settings(fitted.matches, at)
+    values, stands_for = _stand_ins(fitted, members)
+    weight = stands_for.sum(axis=0)
+    players = np.unique(stands_for.indices)
+    players = players[np.argsort(groups[players], kind="stable")]
+    cells = (
+        (np.bincount(groups[players]) ** 2).sum() * len(chosen.shares) * fitted.matches.layout.size
+    )
+    if cells > MOST_CELLS:
+        raise LimitError(
+            f"Projecting needs {cells:,} cells, for every pair of {len(players):,} items under "
+            f"{len(chosen.shares):,} combinations of covariates; the limit is {MOST_CELLS:,}. "
+            "Choose one combination with at={...}, or rank by strengths(se=False)."
+        )
+    total, own, doubt = np.zeros((3, len(groups)))
+    for first, second in _pairs(players, groups, BATCH_CELLS // fitted.matches.layout.size):
+        points, undetermined = _play(fitted, chosen, values, first, second)
+        same = first == second
+        own[first[same]] = points[:, same].sum(axis=0)
+        for side, (team, rival) in enumerate(((first, second), (second, first))):
+            total += np.bincount(team, points[side] * weight[rival], len(total))
+            doubt += np.bincount(team, undetermined & ~same, len(total))
+    rivals = np.bincount(groups[members])[groups[members]] - 1
+    with np.errstate(all="ignore"):
+        possible = stands_for @ (total - own) / (2 * rivals)
+    return Projection(np.where(abs(stands_for) @ doubt > 0, np.nan, possible), possible)
+
+
+def _play(
+    fitted: Fitted, chosen: Settings, values: Array, first: Array, second: Array
+) -> tuple[Array, Array]:
+    matches = fitted.matches
+    points, undetermined = np.zeros((2, len(first))), np.zeros(len(first), dtype=bool)
+    for covariates, share in chosen.each(len(first)):
+        by_row = covariates | {FIRST: first, SECOND: second}
+        inputs = replace(matches.inputs, rows=len(first), by_row=by_row)
+        outlook = forecast(matches, fitted.estimates, inputs, values)
+        points += share * expected_points(matches, outlook.possible)
+        if outlook.undetermined.any():
+            undetermined |= np.isnan(expected_points(matches, outlook.values)).any(axis=0)
+    return points, undetermined
+
+
+def _pairs(players: Array, groups: Array, batch: int) -> Iterator[tuple[Array, Array]]:
+    """Every ordered pair within a group, self pairs included, about `batch` at a time."""
+    group = groups[players]
+    start, size = np.searchsorted(group, group), np.bincount(group)[group]
+    turn = np.cumsum(size) // batch
+    for hosts in np.split(np.arange(len(players)), np.flatnonzero(np.diff(turn)) + 1):
+        counts = size[hosts]
+        within = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+        yield players[hosts.repeat(counts)], players[start[hosts].repeat(counts) + within]
+
+
+def _stand_ins(fitted: Fitted, members: Array) -> tuple[Array, Sparse]:
+    """Parameter values in which some items sit on a grid, and each member as a mix of items."""
+    matches, estimates, count = fitted.matches, fitted.estimates, len(fitted.matches.items)
+    values, mixes = estimates.values.copy(), unit_rows(members, count)
+    one_number_each = len(matches.sets) == 1 and matches.sets[0].is_main and not matches.traits
+    if len(members) <= FEW_ITEMS or not (one_number_each and estimates.solution.problem.is_linear):
+        return values, mixes
+    parameters = matches.sets[0].parameters
+    rows = unit_rows(parameters[members], estimates.size)
+    classes = finite_classes(rows, estimates.undetermined, fitted.cells.groups[members])
+    spacing = SPACING / _steepness(fitted)
+    for crowd in np.flatnonzero(np.bincount(classes) > FEW_ITEMS):
+        inside = np.flatnonzero(classes == crowd)
+        nodes, node, weights = _lagrange(values[parameters[members[inside]]] / spacing)
+        if len(nodes) < len(inside):
+            seats = members[inside[: len(nodes)]]
+            values[parameters[seats]] = nodes * spacing
+            entries = weights.ravel(), (inside.repeat(ORDER), seats[node].ravel())
+            others = sparse.diags_array((classes != crowd) * 1.0) @ mixes
+            mixes = sparse.csr_array(others + sparse.csr_array(entries, shape=mixes.shape))
+    return values, mixes
+
+
+def _steepness(fitted: Fitted) -> float:
+    """The most that a unit of strength can change the log odds of two outcomes."""
+    matches = fitted.matches
+    scores = [abs(v) for k, v in matches.inputs.by_outcome.items() if k.startswith("score ")]
+    signed = any(
+        (v < 0).any() for k, v in matches.inputs.by_outcome.items() if k.startswith("score ")
+    )
+    return float(np.sum(scores, axis=0).max()) * (1 + signed) or 1.0
+
+
+def _lagrange(positions: Array) -> tuple[Array, Array, Array]:
+    """The whole numbers around the positions, and each position's nodes and weights."""
+    around = np.floor(positions)[:, None] + np.arange(ORDER) - (ORDER // 2 - 1)
+    gaps, steps = positions[:, None] - around, np.arange(ORDER)
+    weights = [np.prod(gaps[:, steps != k] / (k - steps[steps != k]), axis=1) for k in steps]
+    nodes, node = np.unique(around, return_inverse=True)
+    return nodes, node.reshape(around.shape), np.column_stack(weights)

@@ -1,0 +1,73 @@
+"""The league table: what each item earned, and what it would earn on a balanced schedule."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from loglin.comparison.fitted import Fitted
+from loglin.comparison.forecast import points_of
+from loglin.comparison.settings import matching_rows
+from loglin.comparison.terms import SIDES
+from loglin.engine.arrays import Array
+from loglin.league.projection import project
+
+# Projections closer than this are the same but for the accuracy of the fit.
+TIE = 1e-7
+
+
+def league_table(fitted: Fitted, at: Mapping[str, Any] | None) -> pd.DataFrame:
+    played, points, expected = _totals(fitted, matching_rows(fitted.matches, at))
+    members = np.flatnonzero(played > 0)
+    projection, groups = project(fitted, at, members), fitted.cells.groups[members]
+    per_match = points[members] / played[members]
+    order, rank = ranking(projection.possible, groups)
+    table = pd.DataFrame(
+        {
+            "rank": pd.arrays.IntegerArray(rank, np.isnan(projection.points))
+            if np.isnan(projection.points).any()
+            else rank,
+            "played": _whole_if_possible(played[members]),
+            "points": _whole_if_possible(points[members]),
+            "expected_points": expected[members],
+            "points_per_match": per_match,
+            "projected": projection.points,
+            "schedule": projection.points - per_match,
+            "group": groups + 1,
+        },
+        fitted.matches.items.names[members],
+    )
+    return table.iloc[order]
+
+
+def ranking(scores: Array, groups: Array) -> tuple[Array, Array]:
+    """The order, by group and then best first, and each one's rank; ties share the higher."""
+    order = np.lexsort((-scores, groups))
+    position, group = np.arange(len(order)), groups[order]
+    with np.errstate(invalid="ignore"):
+        tied = np.r_[False, (np.abs(np.diff(scores[order])) < TIE) & (np.diff(group) == 0)]
+    rank = np.empty(len(order), dtype=np.int64)
+    rank[order] = (
+        np.maximum.accumulate(np.where(tied, 0, position)) - np.searchsorted(group, group) + 1
+    )
+    return np.lexsort((rank, groups)), rank
+
+
+def _totals(fitted: Fitted, chosen: Array) -> Array:
+    """Matches, points and fitted points by item, over the pairings of the chosen matches."""
+    cells, matches = fitted.cells, fitted.matches
+    sizes = np.bincount(cells.pairing, matches.sizes() * chosen, cells.inputs.rows)
+    totals = np.zeros((3, len(matches.items)))
+    for batch, (part, local) in zip(cells.batches, fitted.goodness.locals(), strict=True):
+        size = sizes[batch]
+        weight = (size > 0) * (1.0 if part.weights is None else part.weights)
+        earned = [points_of(matches, amounts * weight, size) for amounts in (part.y, local.mean)]
+        for side, key in enumerate(SIDES):
+            for total, values in zip(totals, (size, earned[0][side], earned[1][side]), strict=True):
+                np.add.at(total, cells.inputs.by_row[key][batch], values)
+    return totals
+
+
+def _whole_if_possible(values: Array) -> Array:
+    return values.astype(np.int64) if (values == np.round(values)).all() else values
