@@ -1,0 +1,1 @@
+"""What users hold: models, fits and their summaries."""

@@ -1,0 +1,197 @@
+"""What every fit offers."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from loglin.api.summary import Summary
+from loglin.engine.arrays import Array
+from loglin.engine.families import Family
+from loglin.formula.compiler import Compiled
+from loglin.formula.table import listing
+from loglin.inference.estimates import Estimates
+from loglin.inference.goodness import Goodness
+from loglin.inference.wald import wald_table
+
+MOST_SHOWN = 60
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit:
+    """A fitted model. It is immutable, it pickles, and its results are labelled pandas objects.
+
+    An estimate that diverges is `inf` or `-inf`, and one that diverges in no definite direction is
+    NaN. What is not estimable has a NaN standard error.
+    """
+
+    formula: str
+    _compiled: Compiled
+    _estimates: Estimates
+    _goodness: Goodness
+    _optima: list[float]
+
+    @property
+    def _names(self) -> pd.Index:
+        return pd.Index(self._estimates.names, name="parameter")
+
+    @property
+    def params(self) -> pd.Series:
+        """The estimates. An aliased parameter shows one of the values that fit equally well."""
+        return pd.Series(self._estimates.parameters, self._names, name="estimate", copy=True)
+
+    @property
+    def bse(self) -> pd.Series:
+        """The standard errors: 0 for a fixed parameter."""
+        errors = self._estimates.standard_errors(np.arange(self._estimates.size))
+        return pd.Series(errors, self._names, name="se")
+
+    def cov_params(self) -> pd.DataFrame:
+        """The covariance matrix of the estimates."""
+        covariance = self._estimates.covariance(
+            sparse.eye_array(self._estimates.size, format="csr")
+        )
+        faded = self._estimates.solution.faded
+        covariance[faded], covariance[:, faded] = np.nan, np.nan
+        return pd.DataFrame(covariance, self._names, self._names)
+
+    def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
+        """By parameter: `estimate`, `se`, `statistic`, `p_value`, `lower` and `upper`."""
+        return self._tidy(np.arange(self._estimates.size), alpha)
+
+    def _tidy(self, chosen: Array, alpha: float = 0.05) -> pd.DataFrame:
+        estimates = self._estimates
+        values, errors = estimates.parameters[chosen], estimates.standard_errors(chosen)
+        return wald_table(values, errors, estimates.df, alpha, self._names[chosen])
+
+    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Wald intervals, `lower` and `upper`: by the t distribution if dispersion is estimated."""
+        return self.tidy(alpha)[["lower", "upper"]]
+
+    @property
+    def family(self) -> Family:
+        """The family, with its link."""
+        return self._goodness.parts[0].family
+
+    @property
+    def converged(self) -> bool:
+        """Always true: a fit that doesn't converge raises `ConvergenceError`."""
+        return True
+
+    @property
+    def iterations(self) -> int:
+        """The number of scoring steps taken."""
+        return self._estimates.solution.iterations
+
+    @property
+    def deviance(self) -> float:
+        """Twice the log-likelihood by which a saturated model would do better."""
+        return self._goodness.deviance
+
+    @property
+    def pearson_chi2(self) -> float:
+        """The sum of the squared Pearson residuals."""
+        return self._goodness.pearson_chi2
+
+    @property
+    def df_resid(self) -> float:
+        """The residual degrees of freedom, without what infinite estimates fit exactly."""
+        return self._goodness.df_resid
+
+    @property
+    def dispersion(self) -> float:
+        """The family's own, or Pearson's statistic over its degrees of freedom."""
+        return self._estimates.dispersion
+
+    @property
+    def rank(self) -> int:
+        """The number of finite parameters that the data identify."""
+        return self._estimates.solution.rank
+
+    @property
+    def nobs(self) -> float:
+        """The number of observations."""
+        raise NotImplementedError
+
+    @property
+    def llf(self) -> float:
+        """The log-likelihood; NaN for a quasi-likelihood."""
+        return self._goodness.loglik
+
+    @property
+    def aic(self) -> float:
+        """Akaike's criterion. An estimated dispersion counts as a parameter."""
+        return -2 * self.llf + 2 * self._penalised
+
+    @property
+    def bic(self) -> float:
+        """Schwarz's criterion, with `nobs` as the sample size."""
+        return -2 * self.llf + float(np.log(self.nobs)) * self._penalised
+
+    @property
+    def _penalised(self) -> int:
+        return self.rank + (self.family.dispersion is None)
+
+    @property
+    def optima(self) -> pd.DataFrame:
+        """Each `deviance` that the starts reached, lowest first, and how many `starts` reached it.
+
+        NaN counts those that did not converge.
+        """
+        reached = np.sort(self._optima)
+        same = np.isclose(reached[1:], reached[:-1], rtol=1e-7, equal_nan=True)
+        first = np.flatnonzero(np.r_[True, ~same])
+        return pd.DataFrame({"deviance": reached[first], "starts": np.diff([*first, len(reached)])})
+
+    def summary(self) -> Summary:
+        """A report of the fit."""
+        raise NotImplementedError
+
+    def predict(self, data: Any = None) -> Any:
+        """Predictions for new data."""
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} of {self.formula}: deviance {self.deviance:.6g}>"
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
+    def _fit_facts(self) -> dict[str, str]:
+        facts = {"Deviance": f"{self.deviance:.3f} on {self.df_resid:,.10g} degrees of freedom"}
+        if self.family.dispersion is None:
+            facts["Dispersion"] = f"{self.dispersion:.5g}"
+        if not np.isnan(self.llf):
+            facts["Likelihood"] = f"log {self.llf:.3f}, AIC {self.aic:.3f}, BIC {self.bic:.3f}"
+        return facts
+
+    def _parameter_table(self, chosen: Array) -> dict[str, pd.DataFrame]:
+        caption = "Parameters"
+        if len(chosen) > MOST_SHOWN:
+            caption += f" (the first {MOST_SHOWN} of {len(chosen):,}; tidy() has them all)"
+        return {caption: self._tidy(chosen[:MOST_SHOWN])} if len(chosen) else {}
+
+    def _notes(self, absorbed: str) -> list[str]:
+        """Why some numbers are missing or infinite. `absorbed` says why a column has no effect."""
+        estimates, values = self._estimates, self._estimates.parameters
+        idle = estimates.without_effect
+        reasons = [
+            (np.isinf(values), "Infinite, since the likelihood keeps rising as they diverge"),
+            (np.isnan(values) & ~idle, "Undetermined, since other estimates are infinite"),
+            (idle, f"Not estimable, since {absorbed}"),
+            (
+                estimates.aliased & np.isfinite(values),
+                "Not estimable alone, since other values fit equally well (aliased); "
+                "combinations such as contrasts may be",
+            ),
+            (~estimates.solution.problem.free, "Fixed"),
+        ]
+        notes = [
+            f"{why}: {listing(self._names[which], 6)}." for which, why in reasons if which.any()
+        ]
+        if len(self._optima) > 1:
+            found = (f"{row.deviance:.6g} ({row.starts})" for row in self.optima.itertuples())
+            notes.append(f"Deviances reached, with their numbers of starts: {', '.join(found)}.")
+        return notes

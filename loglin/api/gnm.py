@@ -1,0 +1,68 @@
+"""Generalised linear and nonlinear models."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+
+from loglin.api.regression_fit import RegressionFit
+from loglin.engine.families import Family, find_family
+from loglin.engine.links import Link
+from loglin.formula.fitting import Search, fit_formula
+from loglin.formula.regression import compile_regression
+from loglin.formula.table import Table
+from loglin.inference.goodness import Goodness
+
+
+def gnm(
+    formula: str | tuple[Any, Any],
+    data: Any = None,
+    *,
+    family: str | Family = "gaussian",
+    link: str | Link | None = None,
+    eliminate: str | Sequence[str] | None = None,
+    weights: Any = None,
+    offset: Any = None,
+    constrain: Mapping[str, float] | None = None,
+    start: Any = None,
+    seed: int = 0,
+    context: Mapping[str, Any] | None = None,
+    **search: Any,
+) -> RegressionFit:
+    """Fit a generalised linear or nonlinear model by maximum likelihood.
+
+    Args:
+        formula: Such as `"count ~ row + Mult(row, column)"`, or the pair `(y, X)` that
+            `patsy.dmatrices` returns. A formula is code: never take one from an untrusted source.
+        data: A data frame. Rows that lack a value which the model needs are left out and counted.
+        family: `gaussian`, `binomial`, `poisson`, `gamma`, `inverse_gaussian`, `quasipoisson`,
+            `quasibinomial`, `wedderburn`, or a `Family`.
+        link: A link's name or a `Link`, in place of the family's usual one.
+        eliminate: A column, or several, whose levels each get a nuisance parameter. These cost
+            almost nothing, and take the place of the intercept.
+        weights: Prior weights, as a column name or an array.
+        offset: A fixed part of the predictor, as a column name or an array.
+        constrain: Values at which to fix parameters, by name.
+        start: Starting values, by name or for all parameters in order.
+        seed: The seed of any random starts.
+        context: The user's own functions, terms and constants that the formula names.
+        **search: `starts`, the number of starts for a nonlinear model; `tolerance`, in standard
+            errors; `max_iterations`; and `solver` and `design`, to override the automatic choices.
+
+    Raises:
+        ConvergenceError: If the iterations find no estimate, finite or infinite.
+    """
+    if data is None and isinstance(formula, tuple):
+        data = pd.DataFrame(index=getattr(formula[-1], "index", range(len(formula[-1]))))
+    table, how = Table.of(data), Search.of(start=start, seed=seed, **search)
+    strata = [eliminate] if isinstance(eliminate, str) else list(eliminate or ())
+    regression = compile_regression(
+        formula, table, find_family(family, link), strata, weights, offset, context
+    )
+    compiled, parts = regression.compiled, [regression.part(how.design)]
+    solution, optima = fit_formula(compiled, [regression.inputs], parts, constrain, how)
+    goodness = Goodness(solution)
+    text = formula if isinstance(formula, str) else "y ~ design matrix"
+    offset_column = offset if isinstance(offset, str) else None
+    estimates = goodness.estimates(compiled.names)
+    return RegressionFit(text, compiled, estimates, goodness, optima, regression, offset_column)

@@ -1,0 +1,95 @@
+"""Paired-comparison models."""
+
+from collections.abc import Mapping
+from dataclasses import fields, replace
+from typing import Any, Self
+
+from loglin.api.paired_fit import PairedFit
+from loglin.api.summary import Summary
+from loglin.comparison.cells import Cells
+from loglin.comparison.declaration import Declaration
+from loglin.comparison.fitted import Fitted
+from loglin.comparison.matches import read_matches
+from loglin.errors import DataError, ModelError
+from loglin.formula.fitting import Search
+from loglin.formula.table import Table, listing
+
+
+class Model(Declaration):
+    """A paired-comparison model: a formula and an outcome table.
+
+    Args:
+        formula: The blocks of outcomes on the left, joined by `+`, and the terms on the right.
+            A formula is code: never take one from an untrusted source.
+        outcomes: A list of `Outcomes` blocks; or, for one block, a mapping from each label to its
+            points or its `Outcome`.
+        prior: The weight of a prior on the strengths, a `Prior`, or a list of them.
+        constrain: Values at which to fix parameters, by name.
+        weights: A column that says how many times each row counts.
+        items: A table of the items' covariates, for `trait`.
+        normalise: How to fix the level of the strengths: `auto`, `logistic`, `arithmetic` or
+            `geometric`.
+        family: The family of a numeric response, such as a margin, in place of `outcomes`.
+        link: Its link.
+        case_sensitive: Whether "Bath" and "bath" are two items. Otherwise they are an error.
+        context: The user's own functions, terms and constants that the formula names.
+    """
+
+    def fit(self, data: Any, columns: Mapping[str, str] | None = None, **search: Any) -> PairedFit:
+        """Fit by maximum likelihood.
+
+        Args:
+            data: A data frame with a row for each match. A match with no result is a fixture.
+            columns: The data's own name for each column that the model names differently.
+            **search: `start`, `starts`, `seed`, `tolerance` and the like, as for `gnm`.
+        """
+        how = Search.of(**search)
+        matches = read_matches(self, aliased_table(data, columns))
+        return PairedFit.of(Fitted.of(Cells.of(matches), how))
+
+    def replace(self, **changes: Any) -> Self:
+        """The same model with another formula, outcomes or options."""
+        known = [option.name for option in fields(self)]
+        if unknown := changes.keys() - known:
+            raise ModelError(f"A model has no option {unknown.pop()!r}. It has {listing(known)}.")
+        return replace(self, **changes)
+
+    def summary(self) -> Summary:
+        """The formula, the options and the outcome table: what `print(model)` shows."""
+        facts = {"Formula": self.formula}
+        if self.family is not None:
+            facts["Family"] = f"{self.distribution.name}, {self.distribution.link.name} link"
+        shown = {
+            "Prior": "; ".join(map(repr, self.priors)),
+            "Fixed": "" if self.constrain is None else str(self.constrain),
+            "Weights": self.weights if isinstance(self.weights, str) else "",
+            "Normalise": "" if self.normalise == "auto" else self.normalise,
+        }
+        blocks = self.layout.blocks
+        tables = {" ".join([f"Block {b.name}.", *b.remarks()]): b.table() for b in blocks}
+        return Summary(
+            "Paired-comparison model", facts | {k: v for k, v in shown.items() if v}, tables
+        )
+
+    def __repr__(self) -> str:
+        return repr(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
+
+def aliased_table(data: Any, columns: Mapping[str, str] | None) -> Table:
+    table = Table.of(data, columns)
+    for name in table.aliases.values():
+        if name not in table.frame.columns:
+            raise DataError(
+                f"{table.describe_absent(name)} columns= maps the model's names to the data's: "
+                "{'home': 'HomeTeam'}."
+            )
+    return table
+
+
+def paired(formula: str, data: Any, outcomes: Any = None, **options: Any) -> PairedFit:
+    """Declare a `Model` and fit it. The options are those of `Model` and of `Model.fit`."""
+    declared = {o.name: options.pop(o.name) for o in fields(Model) if o.name in options}
+    return Model(formula, outcomes, **declared).fit(data, **options)

@@ -1,0 +1,31 @@
+"""Published tables, each with its citation in `attrs["source"]`, and a simulator of seasons."""
+
+from loglin.datasets.published import (
+    back_pain,
+    barley,
+    baseball,
+    cems,
+    cems_schools,
+    football,
+    ice_hockey,
+    mental_health,
+    occupational_status,
+    voting,
+    yaish,
+)
+from loglin.datasets.simulated import simulate_season
+
+__all__ = [
+    "back_pain",
+    "barley",
+    "baseball",
+    "cems",
+    "cems_schools",
+    "football",
+    "ice_hockey",
+    "mental_health",
+    "occupational_status",
+    "simulate_season",
+    "voting",
+    "yaish",
+]

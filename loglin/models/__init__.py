@@ -1,0 +1,9 @@
+"""The catalogue. Each entry is a formula and an outcome table, which `print(model)` shows.
+
+Entries read the columns `home`, `away`, `home_score` and `away_score`, and take `Model`'s options.
+"""
+
+from loglin.models.rugby_union import rugby
+from loglin.models.wins import bradley_terry, davidson, krach, league, preference
+
+__all__ = ["bradley_terry", "davidson", "krach", "league", "preference", "rugby"]
