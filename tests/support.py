@@ -1,0 +1,60 @@
+"""Shared data, values computed with R, and small schedules written in one line."""
+
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+ROOT = Path(__file__).parents[1]
+SHARED = ROOT.parent / "shared"
+
+
+def shared(path):
+    if not SHARED.exists():
+        assert not os.environ.get("LOGLIN_REQUIRE_SHARED"), f"{SHARED} is missing"
+        pytest.skip("the shared data are not beside this checkout")
+    return SHARED / path
+
+
+def data(path):
+    return pd.read_csv(shared(f"data/{path}"))
+
+
+def classic(name, *factors):
+    """Levels come in order of first appearance, as in the references."""
+    table = data(f"classic/{name}.csv")
+    return table.assign(**{f: pd.Categorical(table[f], table[f].unique()) for f in factors})
+
+
+def league_season(file, season):
+    matches = data(f"rugby/{file}.csv")
+    return matches[(matches.season == season) & (matches.stage == "league")]
+
+
+def reference(case):
+    return json.loads(shared(f"reference/{case}.json").read_text(encoding="utf-8"))
+
+
+def close(actual, expected, atol=1e-8, rtol=0):
+    """Mappings are compared by label."""
+    if isinstance(expected, dict):
+        actual, expected = [actual[k] for k in expected], list(expected.values())
+    np.testing.assert_allclose(np.asarray(actual, dtype=float), expected, rtol=rtol, atol=atol)
+
+
+def field(records, name):
+    return {label: record[name] for label, record in records.items()}
+
+
+def games(*series, **columns):
+    """`"A-B 3-1"`: A hosts B, wins three times and loses once. A third number counts draws."""
+    rows = []
+    for text in series:
+        teams, record = text.split()
+        for count, score in zip(record.split("-"), [(1, 0), (0, 1), (1, 1)], strict=False):
+            rows += [(*teams.split("-"), *score)] * int(count)
+    frame = pd.DataFrame(rows, columns=["home", "away", "home_score", "away_score"])
+    return frame.assign(**columns)
