@@ -1,9 +1,11 @@
 """Paired-comparison and generalised nonlinear models, declared as formulas."""
 
 from loglin import datasets, models
+from loglin.api.anova import anova
 from loglin.api.fit import Fit
 from loglin.api.gnm import gnm
 from loglin.api.model import Model, paired
+from loglin.api.multinomial import MultinomialFit, expand_categorical, multinomial
 from loglin.api.paired_fit import PairedFit
 from loglin.api.regression_fit import RegressionFit
 from loglin.api.summary import Summary, to_latex
@@ -20,6 +22,8 @@ from loglin.errors import (
     ModelError,
 )
 from loglin.formula.nonlinear import Term, term
+from loglin.inference.hypotheses import Test
+from loglin.inference.quasi import QuasiVariances
 from loglin.inference.wald import Estimate
 
 __version__ = "0.1.0"
@@ -36,16 +40,22 @@ __all__ = [
     "LoglinError",
     "Model",
     "ModelError",
+    "MultinomialFit",
     "Outcome",
     "Outcomes",
     "PairedFit",
     "Prior",
+    "QuasiVariances",
     "RegressionFit",
     "Summary",
     "Term",
+    "Test",
+    "anova",
     "datasets",
+    "expand_categorical",
     "gnm",
     "models",
+    "multinomial",
     "paired",
     "term",
     "to_latex",

@@ -7,20 +7,22 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from loglin.api.inference_methods import InferenceMethods
 from loglin.api.summary import Summary
 from loglin.engine.arrays import Array
 from loglin.engine.families import Family
-from loglin.formula.compiler import Compiled
+from loglin.errors import ModelError
 from loglin.formula.table import listing
+from loglin.inference import diagnostics
 from loglin.inference.estimates import Estimates
-from loglin.inference.goodness import Goodness
+from loglin.inference.result import Result
 from loglin.inference.wald import wald_table
 
 MOST_SHOWN = 60
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit:
+class Fit(InferenceMethods):
     """A fitted model. It is immutable, it pickles, and its results are labelled pandas objects.
 
     An estimate that diverges is `inf` or `-inf`, and one that diverges in no definite direction is
@@ -28,10 +30,8 @@ class Fit:
     """
 
     formula: str
-    _compiled: Compiled
+    _result: Result
     _estimates: Estimates
-    _goodness: Goodness
-    _optima: list[float]
 
     @property
     def _names(self) -> pd.Index:
@@ -66,14 +66,21 @@ class Fit:
         values, errors = estimates.parameters[chosen], estimates.standard_errors(chosen)
         return wald_table(values, errors, estimates.df, alpha, self._names[chosen])
 
-    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Wald intervals, `lower` and `upper`: by the t distribution if dispersion is estimated."""
+    def conf_int(self, alpha: float = 0.05, method: str = "wald") -> pd.DataFrame:
+        """Intervals, `lower` and `upper`, by the "wald" or the "profile" method.
+
+        Wald intervals use the t distribution where the dispersion is estimated.
+        """
+        if method not in ("wald", "profile"):
+            raise ModelError(f"method is {method!r}. Use 'wald' or 'profile'.")
+        if method == "profile":
+            return self.profile_intervals(alpha=alpha)
         return self.tidy(alpha)[["lower", "upper"]]
 
     @property
     def family(self) -> Family:
         """The family, with its link."""
-        return self._goodness.parts[0].family
+        return self._result.family
 
     @property
     def converged(self) -> bool:
@@ -88,17 +95,17 @@ class Fit:
     @property
     def deviance(self) -> float:
         """Twice the log-likelihood by which a saturated model would do better."""
-        return self._goodness.deviance
+        return self._result.deviance
 
     @property
     def pearson_chi2(self) -> float:
         """The sum of the squared Pearson residuals."""
-        return self._goodness.pearson_chi2
+        return self._result.pearson_chi2
 
     @property
     def df_resid(self) -> float:
         """The residual degrees of freedom, without what infinite estimates fit exactly."""
-        return self._goodness.df_resid
+        return self._result.df_resid
 
     @property
     def dispersion(self) -> float:
@@ -118,7 +125,7 @@ class Fit:
     @property
     def llf(self) -> float:
         """The log-likelihood; NaN for a quasi-likelihood."""
-        return self._goodness.loglik
+        return self._result.loglik
 
     @property
     def aic(self) -> float:
@@ -140,10 +147,38 @@ class Fit:
 
         NaN counts those that did not converge.
         """
-        reached = np.sort(self._optima)
+        reached = np.sort(self._result.optima)
         same = np.isclose(reached[1:], reached[:-1], rtol=1e-7, equal_nan=True)
         first = np.flatnonzero(np.r_[True, ~same])
         return pd.DataFrame({"deviance": reached[first], "starts": np.diff([*first, len(reached)])})
+
+    @property
+    def fittedvalues(self) -> pd.Series:
+        """The fitted mean of each row of the data, or of each of a paired model's `cells`."""
+        return self._by_cell(self._result.means(), "fitted")
+
+    def residuals(self, kind: str = "deviance", standardised: bool = False) -> pd.Series:
+        """The "deviance", "pearson", "response" or "working" residuals, labelled as `fittedvalues`.
+
+        Standardising divides by the root of the dispersion times one minus the leverage.
+        """
+        return self._by_cell(diagnostics.residuals(self._result, kind, standardised), kind)
+
+    def leverage(self) -> pd.Series:
+        """The diagonal of the hat matrix, to which eliminated parameters contribute."""
+        return self._by_cell(diagnostics.leverage(self._result), "leverage")
+
+    def cooks_distance(self) -> pd.Series:
+        """About how far the estimates would move without each observation."""
+        return self._by_cell(diagnostics.cooks_distance(self._result), "cooks_distance")
+
+    def _by_cell(self, values: Array, name: str) -> pd.Series:
+        """Label an array of outcomes by rows."""
+        raise NotImplementedError
+
+    def _on_cells_of(self, other: "Fit") -> Result:
+        """This fit with the same cells as another's, so that their deviances compare."""
+        raise NotImplementedError
 
     def summary(self) -> Summary:
         """A report of the fit."""
@@ -186,12 +221,12 @@ class Fit:
                 "Not estimable alone, since other values fit equally well (aliased); "
                 "combinations such as contrasts may be",
             ),
-            (~estimates.solution.problem.free, "Fixed"),
+            (~np.isnan(self._result.task.fixed), "Fixed"),
         ]
         notes = [
             f"{why}: {listing(self._names[which], 6)}." for which, why in reasons if which.any()
         ]
-        if len(self._optima) > 1:
+        if len(self._result.optima) > 1:
             found = (f"{row.deviance:.6g} ({row.starts})" for row in self.optima.itertuples())
             notes.append(f"Deviances reached, with their numbers of starts: {', '.join(found)}.")
         return notes

@@ -5,13 +5,12 @@ from typing import Any
 
 import pandas as pd
 
-from loglin.api.regression_fit import RegressionFit
+from loglin.api.regression_fit import DESIGN_MATRIX, RegressionFit
 from loglin.engine.families import Family, find_family
 from loglin.engine.links import Link
-from loglin.formula.fitting import Search, fit_formula
+from loglin.formula.fitting import Search
 from loglin.formula.regression import compile_regression
 from loglin.formula.table import Table
-from loglin.inference.goodness import Goodness
 
 
 def gnm(
@@ -23,7 +22,7 @@ def gnm(
     eliminate: str | Sequence[str] | None = None,
     weights: Any = None,
     offset: Any = None,
-    constrain: Mapping[str, float] | None = None,
+    constrain: Mapping[str, float] | str | Sequence[str] | None = None,
     start: Any = None,
     seed: int = 0,
     context: Mapping[str, Any] | None = None,
@@ -42,7 +41,8 @@ def gnm(
             almost nothing, and take the place of the intercept.
         weights: Prior weights, as a column name or an array.
         offset: A fixed part of the predictor, as a column name or an array.
-        constrain: Values at which to fix parameters, by name.
+        constrain: Values at which to fix parameters, by name; or linear equations as text, such
+            as `"a = b, c + d = 1"`.
         start: Starting values, by name or for all parameters in order.
         seed: The seed of any random starts.
         context: The user's own functions, terms and constants that the formula names.
@@ -59,10 +59,7 @@ def gnm(
     regression = compile_regression(
         formula, table, find_family(family, link), strata, weights, offset, context
     )
-    compiled, parts = regression.compiled, [regression.part(how.design)]
-    solution, optima = fit_formula(compiled, [regression.inputs], parts, constrain, how)
-    goodness = Goodness(solution)
-    text = formula if isinstance(formula, str) else "y ~ design matrix"
-    offset_column = offset if isinstance(offset, str) else None
-    estimates = goodness.estimates(compiled.names)
-    return RegressionFit(text, compiled, estimates, goodness, optima, regression, offset_column)
+    options = search | {"family": family, "link": link, "eliminate": eliminate, "seed": seed}
+    options |= {"weights": weights, "offset": offset, "constrain": constrain, "context": context}
+    text = formula if isinstance(formula, str) else DESIGN_MATRIX
+    return RegressionFit.of(text, regression, constrain, how, (gnm, table.frame, options))

@@ -24,7 +24,7 @@ class Model(Declaration):
         outcomes: A list of `Outcomes` blocks; or, for one block, a mapping from each label to its
             points or its `Outcome`.
         prior: The weight of a prior on the strengths, a `Prior`, or a list of them.
-        constrain: Values at which to fix parameters, by name.
+        constrain: Values at which to fix parameters, by name; or linear equations as text.
         weights: A column that says how many times each row counts.
         items: A table of the items' covariates, for `trait`.
         normalise: How to fix the level of the strengths: `auto`, `logistic`, `arithmetic` or

@@ -1,7 +1,7 @@
 """The fit of a paired-comparison model."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -11,13 +11,17 @@ from loglin.api.fit import Fit
 from loglin.api.summary import Summary
 from loglin.comparison.cell_table import cell_table
 from loglin.comparison.fitted import Fitted
-from loglin.comparison.forecast import forecast
+from loglin.comparison.forecast import draw_outcomes
 from loglin.comparison.strength_table import rescaled, strength_table
 from loglin.comparison.strengths import strength_rows
-from loglin.comparison.terms import FIRST, SECOND
-from loglin.engine.arrays import clean_difference
+from loglin.engine.arrays import Array, Sparse, clean_difference
+from loglin.errors import ModelError
 from loglin.formula.table import Table, as_frame
+from loglin.formula.updating import updated_formula
+from loglin.inference.diagnostics import contributions
 from loglin.inference.estimates import with_limits
+from loglin.inference.prediction import draw_responses
+from loglin.inference.result import Result
 from loglin.inference.wald import Estimate, explained
 from loglin.league.table import league_table
 
@@ -38,9 +42,7 @@ class PairedFit(Fit):
 
     @classmethod
     def of(cls, fitted: Fitted) -> Self:
-        matches = fitted.matches
-        common = matches.compiled, fitted.estimates, fitted.goodness, fitted.optima
-        return cls(matches.model.formula, *common, fitted)
+        return cls(fitted.matches.model.formula, fitted.result, fitted.estimates, fitted)
 
     @property
     def model(self) -> Any:
@@ -56,20 +58,36 @@ class PairedFit(Fit):
     @property
     def llf(self) -> float:
         """The sum of the log probabilities of the outcomes observed. A prior has no part in it."""
-        return self._goodness.multinomial_loglik if self.model.layout.blocks else super().llf
+        return self._result.multinomial_loglik if self.model.layout.blocks else super().llf
 
     @property
     def cells(self) -> pd.DataFrame:
         """The log-linear representation: a row for each outcome of each distinct pairing."""
         return cell_table(self._fitted)
 
-    @property
-    def fittedvalues(self) -> pd.Series:
-        """The expected count of each row of `cells`; or each match's mean, if it is a number."""
-        if self.model.layout.blocks:
-            return self.cells["fitted"]
-        index = self._fitted.matches.table.frame.index
-        return pd.Series(self._fitted.expected_counts()[0], index, name="fitted")
+    def _by_cell(self, values: Array, name: str) -> pd.Series:
+        index = None if self.model.layout.blocks else self._fitted.matches.table.frame.index
+        return pd.Series(values[self._fitted.cells.observed()], index, name=name)
+
+    def _spans_groups(self, gradients: Sparse) -> Array:
+        return self._fitted.cells.spans_groups(gradients)
+
+    def _on_cells_of(self, other: Fit) -> Result:
+        if not isinstance(other, PairedFit):
+            raise ModelError("A paired fit can be compared only with another.")
+        cells = self._fitted.cells.pooled_like(other._fitted.cells)
+        return Result.of(replace(self._result.task, observations=cells), weights_are_counts=True)
+
+    def term_contributions(self) -> pd.DataFrame:
+        """A column for each term's share of the log weight, labelled as `fittedvalues`."""
+        terms = contributions(self._estimates, self._compiled.tree, self._fitted.cells.inputs)
+        return pd.DataFrame({label: self._by_cell(values, label) for label, values in terms})
+
+    def update(self, formula: str | None = None, data: Any = None, **options: Any) -> Self:
+        """Fit again with changes. In `formula`, a dot is that side as it was: `". ~ . + x"`."""
+        model = self.model.replace(formula=updated_formula(self.formula, formula or "."), **options)
+        source = self._fitted.matches.source
+        return model.fit(source.frame if data is None else data, source.aliases)
 
     def strengths(
         self,
@@ -135,19 +153,37 @@ class PairedFit(Fit):
             block: The block's name; the first by default.
             items: Covariates of new items, where strengths come from traits alone.
         """
-        matches, groups = self._fitted.matches, self._fitted.cells.groups
+        layout, (index, values) = self.model.layout, self._forecast(fixtures, items)
+        if not layout.blocks and block is None:
+            return pd.Series(values[0], index, name="estimate")
+        chosen = layout.block(block)
+        labels = pd.Index(list(chosen.outcomes), name=chosen.name)
+        return pd.DataFrame(values[layout.slices[chosen.name]].T, index, labels)
+
+    def _forecast(self, fixtures: Any, items: Any = None) -> tuple[pd.Index, Array]:
+        matches = self._fitted.matches
         table = (
             matches.table if fixtures is None else Table(as_frame(fixtures), matches.source.aliases)
         )
         inputs = matches.inputs if fixtures is None else matches.read(table, items)
-        values = forecast(matches, self._estimates, inputs).values
-        if groups.any():
-            values[:, groups[inputs.by_row[FIRST]] != groups[inputs.by_row[SECOND]]] = np.nan
-        if not matches.layout.blocks and block is None:
-            return pd.Series(values[0], table.frame.index, name="estimate")
-        chosen = matches.layout.block(block)
-        labels = pd.Index(list(chosen.outcomes), name=chosen.name)
-        return pd.DataFrame(values[matches.layout.slices[chosen.name]].T, table.frame.index, labels)
+        return table.frame.index, self._fitted.forecast(inputs)
+
+    def simulate(self, draws: int = 1, *, seed: int = 0, fixtures: Any = None) -> pd.DataFrame:
+        """Simulated outcomes: a column for each block, and a row for each draw of each fixture.
+
+        An outcome is missing where its block doesn't arise or its forecast is undetermined.
+        """
+        layout, (index, values) = self.model.layout, self._forecast(fixtures)
+        rng, values = np.random.default_rng(seed), np.tile(values, draws)
+        rows = pd.MultiIndex.from_product([range(draws), index], names=["draw", index.name])
+        if not layout.blocks:
+            spread = np.full(len(rows), self.dispersion)
+            return pd.DataFrame(
+                draw_responses(self.family, values[0], spread, 1, rng), rows, ["response"]
+            )
+        labels = np.array([*(label for _, label in layout.labels), None], dtype=object)
+        drawn = labels[draw_outcomes(self._fitted.matches, values, rng)]
+        return pd.DataFrame(drawn.T, rows, list(layout.slices))
 
     def summary(self) -> Summary:
         """What was fitted and how well, the parameters, the strongest items, and any caveats."""

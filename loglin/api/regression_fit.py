@@ -1,19 +1,29 @@
 """The fit that `gnm` returns."""
 
+from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from loglin.api.fit import Fit
 from loglin.api.summary import Summary
+from loglin.engine.arrays import Array
 from loglin.errors import ModelError
-from loglin.formula.compiler import complete_rows
-from loglin.formula.regression import Regression, read_offset
-from loglin.formula.syntax import Atom
+from loglin.formula.fitting import Search, Task
+from loglin.formula.regression import NewRows, Regression
 from loglin.formula.table import Table, as_frame, listing
-from loglin.inference.prediction import mean_of, predict_rows
+from loglin.formula.updating import updated_formula
+from loglin.inference.diagnostics import contributions
+from loglin.inference.hypotheses import sequential_models
+from loglin.inference.prediction import draw_responses, mean_of, predict_rows, stratum_levels
+from loglin.inference.result import Result
+
+DESIGN_MATRIX = "y ~ (design matrix)"
+# The function that fitted, its data and its options.
+Call = tuple[Callable[..., Any], pd.DataFrame, dict[str, Any]]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -21,17 +31,32 @@ class RegressionFit(Fit):
     """A `Fit` with one observation for each row of the data."""
 
     _regression: Regression
-    _offset_column: str | None
+    _call: Call
+
+    @classmethod
+    def of(
+        cls, formula: str, regression: Regression, constrain: Any, how: Search, call: Call
+    ) -> Self:
+        result = Result.of(Task.of(regression, constrain, how))
+        # Only what `update` needs: the rest of a context such as `globals()` would not pickle.
+        context = {k: v for k, v in (call[2]["context"] or {}).items() if k in formula}
+        options = {k: copy(v) for k, v in call[2].items()} | {"context": context}
+        return cls(formula, result, result.estimates(), regression, (*call[:2], options))
 
     @property
-    def nobs(self) -> int:
+    def nobs(self) -> float:
         """The number of rows fitted, without those of weight 0."""
-        return int(np.count_nonzero(self._goodness.parts[0].prior_weights()))
+        return int(np.count_nonzero(self._result.parts[0].prior_weights()))
 
     @property
     def rank(self) -> int:
         """The number of finite parameters that the data identify, eliminated ones included."""
-        return super().rank + self._goodness.strata
+        return super().rank + self._result.strata
+
+    @property
+    def null_deviance(self) -> float:
+        """The deviance with only the intercept or the eliminated factor, and any offsets."""
+        return next(sequential_models(self._result))[1].deviance
 
     @property
     def dropped(self) -> pd.Index:
@@ -39,11 +64,26 @@ class RegressionFit(Fit):
         return self._regression.table.frame.index[~self._regression.used]
 
     @property
+    def _cell_index(self) -> pd.Index:
+        return self._regression.index
+
+    def _by_cell(self, values: Array, name: str) -> pd.Series:
+        return pd.Series(values[0], self._cell_index, name=name)
+
+    def _on_cells_of(self, other: Fit) -> Result:
+        own, theirs = self._result.parts[0], other._result.parts[0]
+        same = np.array_equal(own.y, theirs.y) and own.family.name == theirs.family.name
+        if not (same and np.array_equal(own.prior_weights(), theirs.prior_weights())):
+            raise ModelError(
+                "The fits differ in their rows, response, weights or family, so they can't be "
+                "compared. Drop the rows with missing values first, and fit both to the rest."
+            )
+        return self._result
+
+    @property
     def fittedvalues(self) -> pd.Series:
         """The fitted mean of each row used."""
-        part, local = next(self._goodness.locals())
-        fitted = pd.Series(local.mean[0], self._regression.index, name="fitted")
-        unseen = part.prior_weights()[0] == 0
+        fitted, unseen = super().fittedvalues, self._result.parts[0].prior_weights()[0] == 0
         return fitted.where(~unseen, self.predict().to_numpy()) if unseen.any() else fitted
 
     def predict(
@@ -60,36 +100,57 @@ class RegressionFit(Fit):
         """
         if scale not in ("response", "link"):
             raise ModelError(f"scale is {scale!r}. Use 'response' or 'link'.")
-        regression, eliminated = self._regression, self._regression.eliminated
-        index, usable = regression.index, np.ones(regression.inputs.rows, dtype=bool)
-        inputs, offsets = regression.inputs, regression.offset
-        strata = eliminated.codes if eliminated else None
-        if data is not None:
-            table = Table(as_frame(data))
-            offsets = self._new_offset(table, offset)
-            columns = [*self._compiled.columns, *(eliminated.columns if eliminated else ())]
-            usable = complete_rows([Atom(name, is_column=True) for name in columns], table)
-            index, rows = table.frame.index, table.take(usable)
-            inputs, strata = (
-                self._compiled.read(rows),
-                eliminated.find(rows) if eliminated else None,
-            )
-            offsets = None if offsets is None else offsets[usable]
-        predictor = self._compiled.tree.bind(inputs, self._compiled.size, "sparse", offsets)
-        value, error = predict_rows(self._estimates, predictor, strata, se)
+        rows = self._rows(data, offset)
+        predictor = self._compiled.tree.bind(
+            rows.inputs, self._compiled.size, "sparse", rows.offset
+        )
+        value, error = predict_rows(self._estimates, predictor, rows.strata, se)
         if scale == "response":
             with np.errstate(all="ignore"):
                 error = error * np.abs(self.family.link.slope(value[: len(error)]))
             value = mean_of(self.family, value)
-        result = pd.DataFrame(np.nan, index, ["estimate", "se"][: 1 + se])
-        result.iloc[usable] = np.column_stack([value, error][: 1 + se])
-        return result if se else result["estimate"]
+        if se:
+            return rows.frame({"estimate": value, "se": error})
+        return rows.frame({"estimate": value})["estimate"]
 
-    def _new_offset(self, table: Table, given: Any) -> Any:
-        given = self._offset_column if given is None else given
-        if given is None and self._regression.offset is not None:
+    def term_contributions(self, data: Any = None, *, offset: Any = None) -> pd.DataFrame:
+        """A column for each term's share of the predictor, which aliased terms split freely."""
+        rows = self._rows(data, offset)
+        terms = contributions(self._estimates, self._compiled.tree, rows.inputs)
+        columns = {label: values[0] for label, values in terms}
+        if rows.strata is not None:
+            columns["(eliminated)"] = stratum_levels(self._estimates)[rows.strata]
+        return rows.frame(columns | ({} if rows.offset is None else {"(offset)": rows.offset}))
+
+    def _rows(self, data: Any, offset: Any) -> NewRows:
+        if data is None:
+            return self._regression.own_rows()
+        fitted_with = self._call[2].get("offset")
+        if offset is None and not isinstance(fitted_with, str | None):
             raise ModelError("The fit's offset was an array. Pass offset= for the new rows too.")
-        return None if given is None else read_offset(table, given)
+        return self._regression.read(
+            Table(as_frame(data)), fitted_with if offset is None else offset
+        )
+
+    def simulate(self, draws: int = 1, *, seed: int = 0) -> pd.DataFrame:
+        """A column for each draw, with a response simulated for each row at the fitted values.
+
+        A prior weight divides the variance, so a binomial draw is a proportion of that many trials.
+        """
+        with np.errstate(divide="ignore"):
+            spread = self.dispersion / self._result.parts[0].prior_weights()[0]
+        means, rng = self._result.means()[0], np.random.default_rng(seed)
+        return pd.DataFrame(
+            draw_responses(self.family, means, spread, draws, rng), self._cell_index
+        )
+
+    def update(self, formula: str | None = None, data: Any = None, **options: Any) -> Self:
+        """Fit again with changes. In `formula`, a dot is that side as it was: `". ~ . + x"`."""
+        if self.formula == DESIGN_MATRIX:
+            raise ModelError("This fit has no formula to update. Call gnm with the new matrices.")
+        function, own_data, own_options = self._call
+        formula = updated_formula(self.formula, formula or ".")
+        return function(formula, own_data if data is None else data, **own_options | options)
 
     def summary(self) -> Summary:
         """The fit's statistics, its parameters, and why any of them is not finite."""
@@ -97,7 +158,7 @@ class RegressionFit(Fit):
         facts = {
             "Formula": self.formula,
             "Family": f"{self.family.name}, {self.family.link.name} link",
-            "Rows": f"{self.nobs:,}",
+            "Rows": f"{self.nobs:,.10g}",
         }
         if len(dropped):
             facts["Rows"] += (

@@ -69,7 +69,8 @@ class Summary:
             )
         parts += [f"<p>{escape(note)}</p>" for note in self.notes]
         # Jupyter would typeset what lies between two dollar signs in the data.
-        return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts).replace("$", "<span>$</span>")}</div>'
+        page = "".join(parts).replace("$", "<span>$</span>")
+        return f'<div class="tex2jax_ignore mathjax_ignore">{page}</div>'
 
     def to_latex(self) -> str:
         """Its tables and notes, for a document that loads the booktabs package."""
@@ -116,7 +117,7 @@ def _format(value: Any, column: Any, digits: int) -> str:
         return str(value)
     if not isinstance(value, float | np.floating):
         return _Number(value)
-    smallest = 10.0**-digits
+    value, smallest = float(value), 10.0**-digits
     if column == "p_value" and value < smallest:
         return _Number(f"<{smallest:.{digits}f}")
     # A coefficient can be tiny because of its units; anything else that small is 0.

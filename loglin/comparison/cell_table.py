@@ -12,12 +12,8 @@ from loglin.engine.part import LinearPredictor, Part
 def cell_table(fitted: Fitted) -> pd.DataFrame:
     """A row for each outcome of each block that each pairing observed, then the priors' rows."""
     cells, matches, layout = fitted.cells, fitted.matches, fitted.matches.layout
-    seen = np.ones(cells.counts.shape, dtype=bool)
-    block_of = np.zeros(layout.size, dtype=int)
-    for position, block in enumerate(layout.slices.values()):
-        seen[block], block_of[block] = cells.counts[block].any(axis=0), position
-    pairing, outcome = np.nonzero(seen.T)
-
+    outcome, pairing = cells.observed()
+    block_of = pd.factorize(np.array([block for block, _ in layout.labels] or [""]))[0]
     stratum = pd.factorize(pairing * layout.size + block_of[outcome])[0] + 1
     columns = {"stratum": stratum} if layout.blocks else {}
     for name, labels in zip(("block", "outcome"), zip(*layout.labels, strict=True), strict=False):
@@ -32,13 +28,13 @@ def cell_table(fitted: Fitted) -> pd.DataFrame:
         names = [name] if values.ndim == 1 else [f"{side}_{name}" for side in matches.model.sides]
         columns |= dict(zip(names, np.atleast_2d(values[outcome].T), strict=True))
     columns["count" if layout.blocks else "response"] = cells.counts[outcome, pairing].astype(float)
-    columns["fitted"] = fitted.expected_counts()[outcome, pairing]
+    columns["fitted"] = fitted.result.means()[outcome, pairing]
     for name in matches.compiled.columns:
         own = f"match_{name}" if name in columns else name
         columns[own] = matches.table[name].array[cells.example[pairing]]
 
     table = pd.DataFrame(columns)
-    for part in fitted.estimates.solution.problem.parts:
+    for part in cells.parts(cells.compiled.tree, "auto"):
         if not part.is_data:
             table = pd.concat([table, _prior_rows(fitted, part, table)], ignore_index=True)
     return table
@@ -57,7 +53,7 @@ def _prior_rows(fitted: Fitted, part: Part, earlier: pd.DataFrame) -> pd.DataFra
         block="prior",
         outcome=["win", "loss"] * count,
         count=part.y.T.ravel(),
-        fitted=part.at(fitted.estimates.solution.coefficients).mean.T.ravel(),
+        fitted=part.at(fitted.result.estimates().values).mean.T.ravel(),
     )
     rows[first], rows[second] = names, names if has_opponent else None
     rows[f"{first}_points"], rows[f"{second}_points"] = (

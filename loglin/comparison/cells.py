@@ -10,11 +10,13 @@ from scipy.sparse import csgraph
 
 from loglin.comparison.matches import Matches
 from loglin.comparison.terms import FIRST, SECOND, SIDES
-from loglin.engine.arrays import Array
+from loglin.engine.arrays import Array, Sparse, clean_product, unit_rows
 from loglin.engine.part import Part
 from loglin.engine.strata import BlockStrata
-from loglin.errors import LimitError
+from loglin.errors import LimitError, ModelError
+from loglin.formula.compiler import Compiled
 from loglin.formula.factors import Inputs
+from loglin.formula.tree import Sum
 
 MOST_CELLS = 500_000_000
 # A batch of this many cells stays in the processor's cache.
@@ -40,11 +42,15 @@ class Cells:
     @classmethod
     def of(cls, matches: Matches, apart: Array | None = None) -> "Cells":
         """Matches that differ in `apart` are not pooled."""
-        inputs, layout = matches.inputs, matches.layout
+        inputs = matches.inputs
         if matches.response is not None:
             each = np.arange(inputs.rows)
             return cls(matches, each, each, inputs, matches.response[None])
-        pairing, example = _pool(inputs, len(matches.items), apart)
+        return cls._counted(matches, *_pool(inputs, len(matches.items), apart))
+
+    @classmethod
+    def _counted(cls, matches: Matches, pairing: Array, example: Array) -> "Cells":
+        inputs, layout = matches.inputs, matches.layout
         if layout.size * len(example) > MOST_CELLS:
             raise LimitError(
                 f"{len(example):,} pairings of {layout.size} outcomes make over {MOST_CELLS:,} "
@@ -57,13 +63,54 @@ class Cells:
             tally.add_to(counts[block], pairing, matches.weights)
         return cls(matches, pairing, example, inputs.take(example), counts)
 
+    def pooled_like(self, other: "Cells") -> "Cells":
+        """These matches in the pairings of a larger model of the same matches."""
+        same = len(self.pairing) == len(other.pairing) and len(self.counts) == len(other.counts)
+        cells = self
+        if same and self.matches.response is None:
+            same = np.array_equal(self.pairing[other.example][other.pairing], self.pairing)
+            cells = self._counted(self.matches, other.pairing, other.example)
+        priors = [[prior.weight for prior in c.matches.model.priors] for c in (self, other)]
+        if not (same and np.array_equal(cells.counts, other.counts) and priors[0] == priors[1]):
+            raise ModelError(
+                "The fits are not nested models of the same matches, outcomes and prior. "
+                "Compare their aic, or their forecasts."
+            )
+        return cells
+
+    def spans_groups(self, gradients: Sparse) -> Array:
+        """Which quantities move with the level of more than one group's strengths."""
+        spans = np.zeros(gradients.shape[0], dtype=bool)
+        if self.groups.any():
+            membership = unit_rows(self.groups, self.groups.max() + 1)
+            for each in self.matches.sets:
+                spans |= (
+                    np.diff(clean_product(gradients[:, each.parameters], membership).indptr) > 1
+                )
+        return spans
+
+    def observed(self) -> tuple[Array, Array]:
+        """The outcome and pairing of each cell of a block that was observed, pairing by pairing."""
+        seen = np.ones(self.counts.shape, dtype=bool)
+        for block in self.matches.layout.slices.values():
+            seen[block] = self.counts[block].any(axis=0)
+        pairing, outcome = np.nonzero(seen.T)
+        return outcome, pairing
+
     @cached_property
     def batches(self) -> list[slice]:
         # Each batch also pays for a pass over the parameters, so it must not be much shorter.
         length = max(BATCH_CELLS // len(self.counts), self.matches.compiled.size // 2, 1)
         return [slice(start, start + length) for start in range(0, self.inputs.rows, length)]
 
-    def parts(self, form: str = "auto") -> list[Part]:
+    @property
+    def compiled(self) -> Compiled:
+        return self.matches.compiled
+
+    def batch_inputs(self) -> list[Inputs]:
+        return [self.inputs.take(batch) for batch in self.batches]
+
+    def parts(self, tree: Sum, form: str) -> list[Part]:
         """One for each batch, and then one for each prior."""
         matches, parts = self.matches, []
         blocks, family = tuple(matches.layout.slices.values()), matches.model.distribution
@@ -71,8 +118,8 @@ class Cells:
             inputs = self.inputs.take(batch)
             weights = None if blocks or matches.weights is None else matches.weights[None, batch]
             strata = BlockStrata(blocks, inputs.rows) if blocks else None
-            counts = self.counts[:, batch]
-            parts.append(Part(matches.predictor(inputs, form), family, counts, weights, strata))
+            predictor = tree.bind(inputs, self.compiled.size, form, matches.layout.offsets)
+            parts.append(Part(predictor, family, self.counts[:, batch], weights, strata))
         size = matches.compiled.size
         return parts + [p.part(matches.sets, matches.items, size) for p in matches.model.priors]
 

@@ -21,7 +21,6 @@ from loglin.engine.arrays import Array
 from loglin.errors import DataError, FormulaError, ModelError
 from loglin.formula.compiler import Compiler
 from loglin.formula.factors import Categorical, Factor
-from loglin.formula.snippets import Snippet
 from loglin.formula.syntax import Atom, Call, literal
 from loglin.formula.table import Table, listing, suggest
 from loglin.formula.variables import Variable
@@ -112,11 +111,11 @@ class PairedCompiler(Compiler):
             return getattr(self, f"_{call.name}")(call)
         if atom.is_column and atom.text not in self and atom.text not in self.context:
             raise DataError(self._describe_unknown(atom.text))
-        used = [atom.text] if atom.is_column else Snippet.of(atom.text, self).columns.values()
+        used = atom.columns(self)
         if (call and call.name == "Param") or not self._own.intersection(used):
             return super().new_factor(atom)
         if self._own.issuperset(used):
-            return self._of_outcome(atom, list(used))
+            return self._of_outcome(atom, used)
         own = self._outcome_frame(self._own.intersection(used))
         variable = CellVariable(atom, self.table, self.context, own)
         self.variables[variable.name], self.values[variable.name] = (
@@ -133,7 +132,7 @@ class PairedCompiler(Compiler):
             return f"The term {name} needs its brackets. Write {name}()."
         return (
             f"{name!r} is neither an attribute of an outcome, as in Outcome(..., {name}=1), nor a "
-            f"column.{suggest(name, self._own)} {self.table.describe_absent(self.table.source(name))}"
+            f"column.{suggest(name, self._own)} {self.table.describe_absent(name)}"
         )
 
     def _outcome_frame(self, names: Iterable[str]) -> pd.DataFrame:

@@ -27,7 +27,7 @@ class Declaration:
     outcomes: Any = None
     _: KW_ONLY
     prior: Any = 0
-    constrain: Mapping[str, float] | None = None
+    constrain: Any = None
     weights: str | None = None
     items: Any = None
     normalise: str = "auto"

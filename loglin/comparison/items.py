@@ -54,7 +54,7 @@ class Items:
     def find(self, names: Sequence[Any]) -> Array:
         positions = self.positions(names)
         if (positions < 0).any():
-            name = plain(names[positions.argmin()])
+            name = plain(names[int(positions.argmin())])
             raise DataError(f"{name!r} played in none of the fitted matches.{self.nearest(name)}")
         return positions
 

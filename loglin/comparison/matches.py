@@ -64,8 +64,8 @@ class Matches:
         sizes = self.tallies[0].share_of(slice(None)) if self.tallies else np.ones(self.inputs.rows)
         return sizes if self.weights is None else sizes * self.weights
 
-    def predictor(self, inputs: Inputs, form: str = "auto") -> Predictor:
-        return self.compiled.tree.bind(inputs, self.compiled.size, form, self.layout.offsets)
+    def predictor(self, inputs: Inputs) -> Predictor:
+        return self.compiled.tree.bind(inputs, self.compiled.size, offset=self.layout.offsets)
 
     def read(self, fixtures: Table, item_table: Any = None) -> Inputs:
         """The formula's values for other matches. Only traits can describe a new item."""

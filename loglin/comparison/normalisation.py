@@ -10,7 +10,7 @@ from loglin.comparison.cells import Cells
 from loglin.comparison.matches import Matches
 from loglin.comparison.shifts import ShiftFinder, Shifts
 from loglin.comparison.strengths import finite_classes, point_rows, trait_terms
-from loglin.engine.arrays import Array, Sparse, clean_difference, ratio, unit_rows
+from loglin.engine.arrays import Array, Sparse, clean_difference, has_entries, ratio, unit_rows
 from loglin.errors import ModelError
 from loglin.inference.estimates import Chart, Estimates
 
@@ -23,19 +23,22 @@ def normalised(estimates: Estimates, cells: Cells) -> Estimates:
     values, moves, gauges = estimates.values, [], []
     for shifts in _free_shifts(estimates, cells):
         rows, owner = _levels(matches, shifts)
+        allowed = estimates.push(shifts.moves)
+        if clean_difference(rows @ allowed, rows @ shifts.moves).nnz:
+            continue
         rule = "logistic" if method == "auto" else method
         rule = rule if shifts.sets[0].is_level else "geometric"
         amounts, weights = _solve(rule, estimates, rows, owner, len(matches.sets) > 1)
         gauge = sparse.csr_array((weights, (owner, np.arange(len(owner))))) @ rows
         # A row that sums several sets rises by more than the shift.
-        move = shifts.moves / (rows @ shifts.moves).sum(axis=1).mean()
+        move = allowed / (rows @ allowed).sum(axis=1).mean()
         if estimates.solution.problem.is_linear or _changes_nothing(estimates, move):
             values = values + move @ amounts
             moves.append(move)
             gauges.append(gauge)
     if moves:
         chart = Chart(values, sparse.hstack(moves, "csr"), sparse.vstack(gauges, "csr"))
-        return replace(estimates, chart=chart)
+        return replace(estimates, chart=chart.after(estimates.chart))
     if method != "auto":
         raise ModelError(
             f"normalise={method!r} would change the fitted probabilities: this model fixes the "
@@ -49,10 +52,8 @@ def _free_shifts(estimates: Estimates, cells: Cells) -> list[Shifts]:
     problem, information = solution.problem, solution.state.information
     if matches.model.normalise != "auto":
         problem = problem.without_priors()
-    elif any(prior.name is None for prior in matches.model.priors):
-        # It fixes every level, though not the slopes.
-        if all(each.is_level for each in matches.sets):
-            return []
+    elif _has_prior_on_every_set(matches):
+        return []
     if solution.has_dropped_cells or len(problem.parts) < len(solution.problem.parts):
         information = problem.evenly_weighted().evaluate(solution.coefficients).information
     structural = problem.free.copy()
@@ -60,8 +61,15 @@ def _free_shifts(estimates: Estimates, cells: Cells) -> list[Shifts]:
         t.parameters() for t in trait_terms(matches)
     ]:
         structural[parameters] = False
-    finder = ShiftFinder(information, problem.free, np.flatnonzero(structural))
+    # A parameter that a constraint ties to others moves with them.
+    movable = problem.free | (has_entries(estimates.chart.moves) if estimates.chart else False)
+    finder = ShiftFinder(information, movable, np.flatnonzero(structural))
     return finder.all(matches.sets, cells.groups)
+
+
+def _has_prior_on_every_set(matches: Matches) -> bool:
+    on_levels = any(prior.name is None for prior in matches.model.priors)
+    return on_levels and all(each.is_level for each in matches.sets)
 
 
 def _changes_nothing(estimates: Estimates, moves: Sparse) -> bool:
@@ -91,7 +99,7 @@ def _levels(matches: Matches, shifts: Shifts) -> tuple[Sparse, Array]:
 def _solve(
     rule: str, estimates: Estimates, rows: Sparse, owner: Array, may_alias: bool
 ) -> tuple[Array, Array]:
-    """Each shift's amount, and the weights of the strengths whose mean the condition holds still."""
+    """Each shift's amount, and the weights of the mean strength that the condition holds still."""
     level, limits = rows @ estimates.values, np.zeros(len(owner))
     solution = estimates.solution
     if solution.has_dropped_cells or may_alias or solution.state.information.is_dense:

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from loglin.comparison.strength_sets import StrengthSet
-from loglin.engine.arrays import Array, Sparse, ratio, unit_rows
+from loglin.engine.arrays import Array, Sparse, as_dense, ratio, unit_rows
 from loglin.engine.information import Information
 
 MOST_STRUCTURAL = 2000
@@ -34,7 +34,7 @@ class ShiftFinder:
         self._structural = structural if len(structural) <= MOST_STRUCTURAL else structural[:0]
         self._coupling = self._times(unit_rows(self._structural, len(free)).T).T
         scale = ratio(np.ones(1), np.sqrt(information.magnitude[self._structural]))
-        block = _dense(self._coupling[:, self._structural]) * scale * scale[:, None]
+        block = as_dense(self._coupling[:, self._structural]) * scale * scale[:, None]
         self._inverse = linalg.pinvh(block, atol=1e-11) * scale * scale[:, None]
 
     def _times(self, columns: Sparse) -> Array | Sparse:
@@ -64,16 +64,12 @@ class ShiftFinder:
         owner, count = np.tile(groups, len(sets)), groups.max() + 1
         shape = len(self._free), count
         ones = sparse.csr_array((np.ones(len(members)), (members, owner)), shape=shape)
-        cross = _dense(self._coupling @ ones)
+        cross = as_dense(self._coupling @ ones)
         undo = -self._inverse @ cross
-        left = _dense(ones.multiply(self._times(ones)).sum(axis=0)) + (cross * undo).sum(axis=0)
+        left = as_dense(ones.multiply(self._times(ones)).sum(axis=0)) + (cross * undo).sum(axis=0)
         size = np.bincount(owner, self._information.magnitude[members], count)
         is_null = (left <= 1e-11 * size) & (np.bincount(owner, ~self._free[members], count) == 0)
         effect = np.abs(undo) * np.sqrt(self._information.magnitude[self._structural, None])
         rows, columns = np.nonzero(effect > 1e-9 * np.sqrt(size))
         entries = undo[rows, columns], (self._structural[rows], columns)
         return ones + sparse.csr_array(entries, shape=shape), is_null
-
-
-def _dense(matrix: Array | Sparse) -> Array:
-    return matrix.toarray() if sparse.issparse(matrix) else matrix

@@ -53,7 +53,7 @@ def strength_rows(
 
 def overall_terms(matches: Matches) -> list[Linear]:
     """The linear terms that make up overall strength, each set of parameters once."""
-    terms = {}
+    terms: dict[Any, Linear] = {}
     has_default = any(each.name == "strength" for each in matches.sets)
     for term in matches.compiled.tree.linear:
         for factor, _ in term.factors:
@@ -72,7 +72,7 @@ def trait_terms(matches: Matches) -> list[Linear]:
 def point_rows(
     matches: Matches, terms: Sequence[Linear], points: Array, covariates: Mapping[str, Array]
 ) -> Sparse:
-    """The design of an imaginary cell that gives each item `points` on the two sides, and no more."""
+    """The design of an imaginary cell that only gives each item `points` on the two sides."""
     count, inputs = len(matches.items), matches.inputs
     by_outcome = {
         key: points[None] if key.startswith("score ") else np.zeros_like(values[:1])

@@ -66,3 +66,7 @@ def distinct_directions(matrix: Sparse) -> tuple[Sparse, Array]:
         matrix = scale_rows(matrix, ratio(np.ones(1), abs(matrix).max(axis=1).toarray().ravel()))
     _, first, which = np.unique(fingerprints(matrix), return_index=True, return_inverse=True)
     return matrix[first], which
+
+
+def as_dense(matrix: Any) -> Array:
+    return matrix.toarray() if sparse.issparse(matrix) else matrix

@@ -39,7 +39,7 @@ class Cone:
         return units * (parts[:size] - parts[size:])
 
     def signs(self, rates: Sparse) -> Array:
-        """For each row r, the sign that all directions give r'u: 0, 1, -1, or NaN if they differ."""
+        """For each row r, the sign that all directions give r'u; NaN where they differ."""
         signs = np.zeros(rates.shape[0])
         moving = has_entries(rates)
         if moving.any():
@@ -97,7 +97,7 @@ class Cone:
 
 
 def _as_orderings(rows: Sparse) -> tuple[Array, Array, Array]:
-    """Read rows as `u[lower] - u[upper]`, with a last node for 0, and say which are of that form."""
+    """Read rows as `u[lower] - u[upper]`, with a last node for 0; say which have that form."""
     entries = sparse.coo_array(rows)
     count, size = rows.shape
     lower, upper = np.full(count, size), np.full(count, size)

@@ -45,7 +45,7 @@ class DenseSolver:
         self._scale = ratio(free.astype(float), np.sqrt(magnitude))
         matrix *= self._scale
         matrix *= self._scale[:, None]
-        factor, order, rank = _pivoted_cholesky(matrix)
+        factor, order, rank = _cholesky(matrix, is_definite=ridge is not None)
         self._sure, doubtful = order[:rank], order[rank:]
         self._factor = np.asfortranarray(factor[:rank, :rank])
         in_use = self._scale[doubtful] > 0
@@ -93,7 +93,13 @@ class DenseSolver:
         return null_basis(sparse.csr_array(scaled), self._scale, self._free)
 
 
-def _pivoted_cholesky(matrix: Array) -> tuple[Array, Array, int]:
+def _cholesky(matrix: Array, is_definite: bool) -> tuple[Array, Array, int]:
+    """The factor, the order of its rows, and how many of them are beyond doubt."""
+    if is_definite:
+        np.fill_diagonal(matrix, np.where(matrix.diagonal() == 0, 1, matrix.diagonal()))
+        factor, failed = lapack.dpotrf(matrix.T, lower=1, clean=0)
+        if not failed:
+            return factor, np.arange(len(matrix)), len(matrix)
     # LAPACK takes its first pivot without comparing it with the tolerance.
     if matrix.diagonal().max(initial=0) <= DOUBTFUL_PIVOT:
         return matrix, np.arange(len(matrix)), 0

@@ -38,6 +38,7 @@ class Family:
         reaches_bounds: Whether a response may equal an end of `support`.
         dispersion: Its known value, or None to estimate it from Pearson's statistic.
         loglik: The log-likelihood, given `y`, the means, the prior weights and the deviance.
+        sample: Draws responses, given a generator, the means and each one's dispersion over weight.
         symmetric: Whether nothing changes when `y` and the mean are both taken from 1.
     """
 
@@ -49,6 +50,7 @@ class Family:
     reaches_bounds: bool = True
     dispersion: float | None = None
     loglik: Callable[[Array, Array, Array, float], float] | None = None
+    sample: Callable[[np.random.Generator, Array, Array], Array] | None = None
     symmetric: bool = False
 
     def __post_init__(self) -> None:
@@ -107,12 +109,20 @@ def _gaussian_loglik(y: Array, mu: Array, w: Array, deviance: float) -> float:
     return (np.log(w).sum() - y.size * (np.log(2 * np.pi * deviance / y.size) + 1)) / 2
 
 
+def _gaussian_sample(rng: np.random.Generator, mu: Array, spread: Array) -> Array:
+    return rng.normal(mu, np.sqrt(spread))
+
+
 def _poisson_deviance(y: Array, mu: Array) -> Array:
     return 2 * (xlogy(y, y / mu) - (y - mu))
 
 
 def _poisson_loglik(y: Array, mu: Array, w: Array, deviance: float) -> float:
     return w @ (xlogy(y, y) - y - gammaln(y + 1)) - deviance / 2
+
+
+def _poisson_sample(rng: np.random.Generator, mu: Array, spread: Array) -> Array:
+    return rng.poisson(mu / spread) * spread
 
 
 def _binomial_variance(mu: Array) -> Array:
@@ -128,6 +138,13 @@ def _binomial_loglik(y: Array, mu: Array, w: Array, deviance: float) -> float:
     return ways.sum() + w @ (xlogy(y, y) + xlogy(1 - y, 1 - y)) - deviance / 2
 
 
+def _binomial_sample(rng: np.random.Generator, mu: Array, spread: Array) -> Array:
+    trials = np.round(1 / spread)
+    if not np.allclose(trials, 1 / spread):
+        raise ModelError("Simulating a binomial response needs whole numbers of trials as weights.")
+    return rng.binomial(trials.astype(np.int64), mu) / trials
+
+
 def _gamma_deviance(y: Array, mu: Array) -> Array:
     return 2 * ((y - mu) / mu - np.log(y / mu))
 
@@ -135,6 +152,10 @@ def _gamma_deviance(y: Array, mu: Array) -> Array:
 def _gamma_loglik(y: Array, mu: Array, w: Array, deviance: float) -> float:
     shape = w.sum() / np.float64(deviance)
     return w @ (shape * (np.log(shape * y / mu) - y / mu) - np.log(y) - gammaln(shape))
+
+
+def _gamma_sample(rng: np.random.Generator, mu: Array, spread: Array) -> Array:
+    return rng.gamma(1 / spread, mu * spread)
 
 
 def _cube(mu: Array) -> Array:
@@ -147,6 +168,10 @@ def _inverse_gaussian_deviance(y: Array, mu: Array) -> Array:
 
 def _inverse_gaussian_loglik(y: Array, mu: Array, w: Array, deviance: float) -> float:
     return -(w.sum() * (np.log(2 * np.pi * deviance / w.sum()) + 1) + 3 * w @ np.log(y)) / 2
+
+
+def _inverse_gaussian_sample(rng: np.random.Generator, mu: Array, spread: Array) -> Array:
+    return rng.wald(mu, 1 / spread)
 
 
 def _wedderburn_variance(mu: Array) -> Array:
@@ -163,7 +188,9 @@ def _wedderburn_kernel(y: Array, mu: Array) -> Array:
     return (2 * y - 1) * logit(mu) - y / mu - (1 - y) / (1 - mu)
 
 
-GAUSSIAN = Family("gaussian", np.ones_like, _gaussian_deviance, loglik=_gaussian_loglik)
+GAUSSIAN = Family(
+    "gaussian", np.ones_like, _gaussian_deviance, loglik=_gaussian_loglik, sample=_gaussian_sample
+)
 POISSON = Family(
     "poisson",
     np.positive,
@@ -172,6 +199,7 @@ POISSON = Family(
     POSITIVE,
     dispersion=1.0,
     loglik=_poisson_loglik,
+    sample=_poisson_sample,
 )
 BINOMIAL = Family(
     "binomial",
@@ -181,6 +209,7 @@ BINOMIAL = Family(
     UNIT,
     dispersion=1.0,
     loglik=_binomial_loglik,
+    sample=_binomial_sample,
     symmetric=True,
 )
 FAMILIES = {
@@ -197,6 +226,7 @@ FAMILIES = {
             POSITIVE,
             reaches_bounds=False,
             loglik=_gamma_loglik,
+            sample=_gamma_sample,
         ),
         Family(
             "inverse_gaussian",
@@ -206,9 +236,10 @@ FAMILIES = {
             POSITIVE,
             reaches_bounds=False,
             loglik=_inverse_gaussian_loglik,
+            sample=_inverse_gaussian_sample,
         ),
-        replace(POISSON, name="quasipoisson", dispersion=None, loglik=None),
-        replace(BINOMIAL, name="quasibinomial", dispersion=None, loglik=None),
+        replace(POISSON, name="quasipoisson", dispersion=None, loglik=None, sample=None),
+        replace(BINOMIAL, name="quasibinomial", dispersion=None, loglik=None, sample=None),
         Family(
             "wedderburn",
             _wedderburn_variance,

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from loglin.engine.arrays import Array, Sparse
+from loglin.engine.arrays import Array, Sparse, as_dense
 
 DENSE_SIZE = 500
 
@@ -39,7 +39,7 @@ class Information:
     def add_matrix(self, matrix: Array | Sparse) -> None:
         """Add a whole symmetric matrix."""
         if self._square is not None:
-            self._square += (matrix.toarray() if sparse.issparse(matrix) else matrix) / 2
+            self._square += as_dense(matrix) / 2
         else:
             upper = sparse.triu(matrix, k=1, format="coo")
             self._triplets.append((upper.row, upper.col, upper.data))
@@ -87,7 +87,7 @@ class Information:
         return 2 * self._half.diagonal()
 
     def dense(self) -> Array:
-        half = self._half.toarray() if sparse.issparse(self._half) else self._half
+        half = as_dense(self._half)
         return half + half.T
 
     def sparse(self) -> Sparse:

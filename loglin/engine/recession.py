@@ -22,22 +22,26 @@ from loglin.engine.arrays import (
     unit_rows,
 )
 from loglin.engine.cone import strict_rows
+from loglin.engine.fading import faded
 from loglin.engine.part import Part
 from loglin.engine.problem import Problem, State
 from loglin.engine.solvers import factorise_for_inference
+from loglin.engine.steps import Stepper
 
 FAINT = 1e-9
 
 
 def drop_vanishing_cells(
-    problem: Problem, state: State, step: Array, method: str
+    problem: Problem, state: State, step: Array, stepper: Stepper
 ) -> Problem | None:
     """The problem without the cells that some direction of recession removes, if there are any."""
     suspects = [_suspects(part, state.coefficients, step) for part in problem.parts]
     if not any(cells.any() for cells in suspects):
         return None
     rest = _without(problem, suspects)
-    basis = factorise_for_inference(rest, rest.evaluate(state.coefficients), method).null_space()
+    without = rest.evaluate(state.coefficients)
+    moving = replace(rest, free=rest.free & ~faded(rest, without, stepper.peak))
+    basis = factorise_for_inference(moving, without, stepper.method).null_space()
     bounds, which = distinct_directions(recession_bounds(rest, suspects, state.coefficients, basis))
     vanishing = strict_rows(bounds)[which]
     if not vanishing.any():

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from loglin.engine.arrays import EPSILON, Array
+from loglin.engine.fading import faded
 from loglin.engine.problem import Problem, State
 from loglin.engine.recession import FAINT, drop_vanishing_cells
 from loglin.engine.solution import Solution
@@ -50,11 +51,14 @@ def maximise(problem: Problem, start: Array, control: Control) -> Solution:
         converged = progress.has_reached(goal, floor)
 
         suspicious = state.faintest < FAINT if converged else progress.is_time_to_check()
-        if suspicious and (rest := drop_vanishing_cells(problem, state, step, control.solver)):
+        if suspicious and (rest := drop_vanishing_cells(problem, state, step, stepper)):
             problem, state = rest, rest.evaluate(state.coefficients)
-            stepper, progress = Stepper(problem, control.solver), Progress()
+            stepper, progress = Stepper(problem, control.solver, stepper.peak), Progress()
+        elif converged and (recalled := stepper.recall(state)):
+            state, progress = recalled, Progress()
         elif converged:
-            return Solution(problem, state, iteration, control.solver, stepper.peak)
+            lost = faded(problem, state, stepper.peak)
+            return Solution(problem, state, iteration, control.solver, lost)
         elif iteration == control.max_iterations:
             break
         elif better := stepper.advance(state, step, progress.is_creeping(floor * 1e9)):
@@ -62,9 +66,9 @@ def maximise(problem: Problem, start: Array, control: Control) -> Solution:
         else:
             break
     raise ConvergenceError(
-        f"No convergence after {iteration} iterations (deviance {state.deviance:.8g}). The estimate "
-        "may lie where a mean leaves the family's range: try another link, other values in start=, "
-        "or a larger max_iterations. This error's `params` holds the last iterate.",
+        f"No convergence after {iteration} iterations (deviance {state.deviance:.8g}). Try other "
+        "values in start=, a larger max_iterations, or another link if a mean is leaving the "
+        "family's range. This error's `params` holds the last iterate.",
         state,
     )
 
@@ -99,7 +103,7 @@ class Progress:
         return self.decrements[-1] < near and self._is_slow(1e-3)
 
     def is_time_to_check(self) -> bool:
-        """A diverging estimate shrinks the decrement by about e a step; a finite one, far faster."""
+        """Divergence shrinks the decrement by about e a step; convergence, far faster."""
         if len(self.decrements) < self._next_check or not self._is_slow(0.1):
             return False
         self._next_check = len(self.decrements) + 2 + len(self.decrements) // 4

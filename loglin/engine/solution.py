@@ -20,14 +20,14 @@ class Solution:
 
     Attributes:
         problem: The problem without the cells that infinite estimates fit exactly.
-        peak: The most information that each coefficient had on the way.
+        faded: The coefficients that ran off until a nonlinear term ignored them.
     """
 
     problem: Problem
     state: State
     iterations: int
     method: str
-    peak: Array
+    faded: Array
 
     def __getstate__(self) -> dict[str, Any]:
         # Sparse factorisations don't pickle, and can be made again.
@@ -40,14 +40,6 @@ class Solution:
     @property
     def has_dropped_cells(self) -> bool:
         return any(part.dropped is not None for part in self.problem.parts)
-
-    @cached_property
-    def faded(self) -> Array:
-        """Coefficients that ran off until a nonlinear term ignored them, as `Exp` does at -inf."""
-        if self.problem.is_linear:
-            return np.zeros(self.problem.size, dtype=bool)
-        lost = self.state.information.magnitude < 1e-18 * self.peak
-        return lost & self.problem.free & (np.abs(self.coefficients) > 15)
 
     @cached_property
     def solver(self) -> Solver:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from loglin.engine.arrays import EPSILON, Array
+from loglin.engine.fading import FAR, NEAR, faded
 from loglin.engine.problem import Problem, State
 from loglin.engine.solvers import Solver, factorise
 
@@ -18,12 +19,13 @@ class Stepper:
     one whose effect is fading cannot take over the step.
     """
 
-    def __init__(self, problem: Problem, method: str) -> None:
+    def __init__(self, problem: Problem, method: str, peak: Array | None = None) -> None:
         self.problem, self.method = problem, method
         self.solver: Solver | None = None
-        self.peak = np.zeros(problem.size)
+        self.peak = np.zeros(problem.size) if peak is None else peak
         self._damping = 1e-4
         self._accuracy = 0.0
+        self._recalled = np.zeros(problem.size, dtype=bool)
         self._recent: list[tuple[Array, Array, Array]] = []
 
     def full_step(self, state: State, accuracy: float) -> Array:
@@ -39,6 +41,8 @@ class Stepper:
     def advance(self, state: State, step: Array, is_slow: bool) -> State | None:
         """The next iterate, or None if nothing lowers the deviance."""
         self._recent = [*self._recent[1 - MEMORY :], (state.coefficients, step, state.score)]
+        if not self.problem.is_linear and (leap := self._leap(state, step)):
+            return leap
         if is_slow and len(self._recent) > 2:
             if better := self._try(state, self._extrapolated_step()):
                 return better
@@ -46,6 +50,28 @@ class Stepper:
         if better := self._try(state, step):
             return better
         return self._halve(state, step) if self.problem.is_linear else self._damp(state)
+
+    def _leap(self, state: State, step: Array) -> State | None:
+        """Send coefficients that are running off, and have all but lost their effect, far away."""
+        here, magnitude = state.coefficients, state.information.magnitude
+        running = (np.abs(here) > NEAR) & (np.abs(here) < FAR) & (here * step > 0)
+        running &= (magnitude < 1e-5 * self.peak) & ~self._recalled
+        return (
+            self._try(state, np.where(running, np.sign(here) * FAR - here, 0))
+            if running.any()
+            else None
+        )
+
+    def recall(self, state: State) -> State | None:
+        """A better iterate with a faded coefficient brought back, which its score can't ask for."""
+        here = state.coefficients
+        for index in np.flatnonzero(faded(self.problem, state, self.peak) & ~self._recalled):
+            step = np.where(np.arange(len(here)) == index, np.sign(here) * NEAR / 2 - here, 0)
+            trial = self._try(state, step)
+            if trial and trial.deviance < state.deviance - 1e-9 * abs(state.deviance):
+                self._recalled[index], self._recent = True, []
+                return trial
+        return None
 
     def _try(self, state: State, step: Array) -> State | None:
         trial = self.problem.evaluate(state.coefficients + step)

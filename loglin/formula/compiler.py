@@ -24,7 +24,6 @@ from loglin.formula.factors import (
 )
 from loglin.formula.nonlinear import TERMS, DiagonalReference, Product, Term
 from loglin.formula.patsy_terms import TensorSmooth
-from loglin.formula.snippets import Snippet
 from loglin.formula.syntax import Atom, Call, Expression, literal, parse_call, parse_terms
 from loglin.formula.table import Table
 from loglin.formula.transforms import shared_levels
@@ -83,6 +82,8 @@ class Compiler:
         self.variables: dict[str, Variable] = {}
         self.values: dict[str, Array] = {}
         self.names: list[str] = []
+        # If set, the one factor that varies within the eliminated strata.
+        self.varying: Atom | None = None
         self._factors: dict[Atom, Factor] = {}
         self._shared: dict[tuple[str, ...], range] = {}
 
@@ -91,7 +92,7 @@ class Compiler:
         tree = self._sum(expression, Place(), absorbed)
         if len(set(self.names)) < len(self.names):
             raise FormulaError(
-                f"Two parameters would both be called {Counter(self.names).most_common(1)[0][0]!r}. "
+                f"Two parameters would be called {Counter(self.names).most_common(1)[0][0]!r}. "
                 "Rename a column or a level, or tell two nonlinear terms apart with inst=2."
             )
         return Compiled(tree, self.names, self.variables), Inputs(len(self.table), self.values)
@@ -130,11 +131,13 @@ class Compiler:
             whole = next(filter(self._is_whole_term, atoms), None)
             if whole is None:
                 factors = [self.factor(atom) for atom in atoms]
+                if absorbed and self.varying in atoms:
+                    code_term([self.factor(a) for a in atoms if a != self.varying], spanned)
                 linear += [
                     self._linear(label, c, place.prefix) for c in code_term(factors, spanned)
                 ]
             elif len(atoms) > 1:
-                rest = ":".join(atom.code for atom in atoms if atom != whole)
+                rest = ":".join(atom.text for atom in atoms if atom != whole)
                 raise FormulaError(
                     f"{whole.text} can't interact with another term, as in {label}. Write "
                     f"Mult({rest}, {whole.text}), with Const(...) around what has no coefficient."
@@ -162,7 +165,7 @@ class Compiler:
             span, prefix = self._shared.setdefault(tuple(names), span), ""
         if span.start == len(self.names):
             self.names += [prefix + name for name in names] if prefix else names
-        return Linear(label, tuple(factors), span)
+        return Linear(label, tuple(factors), span, prefix)
 
     def _whole_term(self, call: Call, place: Place) -> list[Node]:
         if call.name in FIXED_TERMS:
@@ -271,12 +274,7 @@ def leaves(expression: Expression, terms: Mapping[str, Term]) -> Iterator[Atom]:
 def complete_rows(atoms: Sequence[Atom], table: Table) -> Array:
     """The rows with a value in every column that the atoms read."""
     complete = np.ones(len(table), dtype=bool)
-    names = [n for a in atoms for n in ([a.text] if a.is_column else _columns(a, table))]
-    for name in dict.fromkeys(names):
+    for name in dict.fromkeys(name for atom in atoms for name in atom.columns(table)):
         if name in table:
             complete &= table[name].notna().to_numpy()
     return complete
-
-
-def _columns(atom: Atom, table: Table) -> list[str]:
-    return list(Snippet.of(atom.text, table).columns.values())

@@ -1,5 +1,6 @@
 """Nonlinear terms: functions, cell by cell, of arguments that are predictors themselves."""
 
+import sys
 import warnings
 from collections.abc import Callable, Sequence
 from functools import reduce, update_wrapper
@@ -62,13 +63,15 @@ class Term:
 
 
 def _differentiate(function: Callable[..., Any], arguments: Sequence[Array], at: int) -> Array:
-    """By a complex step, which is exact, where that agrees with differences, which always work."""
-
-    def moved(change: Any) -> Array:
-        return function(*arguments[:at], arguments[at] + change, *arguments[at + 1 :])
-
     size = np.abs(arguments[at])
-    step = 2e-4 * np.maximum(size, 0.1 * size.mean() or 1.0)
+    return derivative(
+        lambda change: function(*arguments[:at], arguments[at] + change, *arguments[at + 1 :]),
+        2e-4 * np.maximum(size, 0.1 * size.mean() or 1.0),
+    )
+
+
+def derivative(moved: Callable[[Any], Array], step: Array) -> Array:
+    """At 0: by an exact complex step, where that agrees with differences, which always work."""
     rough = (8 * (moved(step) - moved(-step)) - (moved(2 * step) - moved(-2 * step))) / (12 * step)
     try:
         with warnings.catch_warnings(action="error", category=np.exceptions.ComplexWarning):
@@ -87,8 +90,6 @@ class _FunctionTerm(Term):
         self.value, self.derivatives, self.start = value, derivatives, start
 
     def __reduce__(self) -> Any:
-        import sys
-
         # As a decorator it has taken the function's name, so pickle must find it by that name.
         if getattr(sys.modules.get(self.__module__), self.__qualname__, None) is self:
             return self.__qualname__

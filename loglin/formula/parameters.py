@@ -1,13 +1,17 @@
-"""Finding parameters by name, and reading the values that users give them."""
+"""Finding parameters by name, and reading the values and constraints that users give them."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from loglin.engine.arrays import Array
+from loglin.engine.constraints import Constraints
 from loglin.errors import ModelError
+from loglin.formula.quantities import parse_equations, parse_quantity
 from loglin.formula.table import listing, suggest
 
 
@@ -39,3 +43,28 @@ def given_values(names: Sequence[str], given: Any, what: str) -> Array:
             f"{what} must map parameter names to numbers, or list all {len(names)} of them."
         ) from None
     return values
+
+
+def read_constraints(names: Sequence[str], constrain: Any) -> tuple[Array, Constraints | None]:
+    """The value of each fixed parameter, NaN for the rest; and constraints that tie several."""
+    fixed = np.full(len(names), np.nan)
+    if constrain is None:
+        return fixed, None
+    if isinstance(constrain, Mapping | pd.Series):
+        given, known = dict(constrain), set(names)
+        for name, value in given.items():
+            if not isinstance(value, Real) or not np.isfinite(float(value)):
+                raise ModelError(f"constrain must fix {name} at a finite number, not {value!r}.")
+        if known.issuperset(given):
+            return given_values(names, given, "constrain"), None
+        forms = [(parse_quantity(text, names).linear(), value) for text, value in given.items()]
+    else:
+        forms = [(equation.linear(), 0.0) for equation in parse_equations(constrain, names)]
+    if not forms:
+        return fixed, None
+    rows = sparse.vstack([row for (row, _), _ in forms], "csr")
+    solved = Constraints.of(rows, np.array([value - constant for (_, constant), value in forms]))
+    alone = np.diff(solved.rows.indptr) == 1
+    fixed[solved.pivots[alone]] = solved.values[alone]
+    tied = Constraints(solved.pivots[~alone], solved.rows[~alone], solved.values[~alone])
+    return fixed, None if alone.all() else tied

@@ -12,7 +12,7 @@ from loglin.engine.families import Family
 from loglin.engine.part import Part
 from loglin.engine.strata import FactorStrata
 from loglin.errors import DataError, FormulaError
-from loglin.formula.compiler import Compiled, Compiler, complete_rows, leaves
+from loglin.formula.compiler import Compiled, Compiler, complete_rows, leaves, nonlinear_terms
 from loglin.formula.factors import Covariate, Inputs
 from loglin.formula.patsy_terms import PatsyMatrix
 from loglin.formula.syntax import Atom, parse_response, parse_terms, sides
@@ -50,6 +50,24 @@ def _labels(table: Table, columns: Sequence[str]) -> pd.Index:
 
 
 @dataclass(frozen=True, eq=False)
+class NewRows:
+    """Rows to predict, of which those that are `usable` have been read."""
+
+    index: pd.Index
+    usable: Array
+    inputs: Inputs
+    offset: Array | None
+    strata: Array | None
+
+    def frame(self, columns: Mapping[str, Array]) -> pd.DataFrame:
+        values = np.full((len(columns), len(self.index)), np.nan)
+        values[:, self.usable] = np.reshape(
+            list(columns.values()), (len(columns), self.inputs.rows)
+        )
+        return pd.DataFrame(values.T, self.index, list(columns))
+
+
+@dataclass(frozen=True, eq=False)
 class Regression:
     """The complete rows of some data, ready to fit.
 
@@ -71,12 +89,27 @@ class Regression:
     def index(self) -> pd.Index:
         return self.table.frame.index[self.used]
 
-    def part(self, form: str) -> Part:
-        predictor = self.compiled.tree.bind(
-            self.inputs, self.compiled.size, form, _row(self.offset)
+    def own_rows(self) -> NewRows:
+        strata = self.eliminated.codes if self.eliminated else None
+        return NewRows(self.index, np.ones(len(self.y), bool), self.inputs, self.offset, strata)
+
+    def read(self, table: Table, offset: Any) -> NewRows:
+        columns = [*self.compiled.columns, *(self.eliminated.columns if self.eliminated else ())]
+        usable = complete_rows([Atom(name, is_column=True) for name in columns], table)
+        rows, offsets = (
+            table.take(usable),
+            None if offset is None else read_offset(table, offset)[usable],
         )
+        strata = self.eliminated.find(rows) if self.eliminated else None
+        return NewRows(table.frame.index, usable, self.compiled.read(rows), offsets, strata)
+
+    def batch_inputs(self) -> list[Inputs]:
+        return [self.inputs]
+
+    def parts(self, tree: Sum, form: str) -> list[Part]:
+        predictor = tree.bind(self.inputs, self.compiled.size, form, _row(self.offset))
         strata = FactorStrata(self.eliminated.codes[None]) if self.eliminated else None
-        return Part(predictor, self.family, self.y[None], _row(self.weights), strata)
+        return [Part(predictor, self.family, self.y[None], _row(self.weights), strata)]
 
 
 def _row(values: Array | None) -> Array | None:
@@ -91,15 +124,20 @@ def compile_regression(
     weights: Any,
     offset: Any,
     context: Mapping[str, Any] | None,
+    varying: Atom | None = None,
 ) -> Regression:
+    """`varying` is the one factor that varies within the eliminated strata, if there is one."""
     weights = None if weights is None else table.weights(weights)
     offset = None if offset is None else read_offset(table, offset)
     used = np.ones(len(table), dtype=bool)
     for missing in (*(table[name].isna() for name in eliminate), weights, offset):
         if missing is not None:
             used &= ~(np.isnan(missing) if missing.dtype == float else missing.to_numpy())
-    build = _from_matrices if isinstance(formula, tuple) else _from_formula
-    used, compiled, inputs, name, response = build(formula, table, used, bool(eliminate), context)
+    used, compiled, inputs, name, response = (
+        _from_matrices(formula, table, used)
+        if isinstance(formula, tuple)
+        else _from_formula(formula, table, used, bool(eliminate), context, varying)
+    )
     rows = table.take(used)
     weights, offset = (None if given is None else given[used] for given in (weights, offset))
     y, weights = checked_response(name, response, weights, family, rows)
@@ -114,19 +152,20 @@ def read_offset(table: Table, given: Any) -> Array:
 
 
 def _from_formula(
-    formula: str, table: Table, used: Array, absorbed: bool, context: Mapping[str, Any] | None
+    formula: str, table: Table, used: Array, absorbed: bool, context: Any, varying: Atom | None
 ) -> tuple[Array, Compiled, Inputs, str, Array]:
     left, right = sides(formula)
     response, expression = parse_response(left), parse_terms(right, True)
-    atoms = [response, *leaves(expression, Compiler(table, context).terms)]
+    atoms = [response, *leaves(expression, nonlinear_terms(context or {}))]
     used = _require_rows(used & complete_rows(atoms, table))
     compiler = Compiler(table.take(used), context)
+    compiler.varying = varying
     y = read_response(response, compiler.table, compiler.context)
     return used, *compiler.compile(expression, absorbed), left, y
 
 
 def _from_matrices(
-    pair: tuple[Any, ...], table: Table, used: Array, absorbed: bool, context: Any
+    pair: tuple[Any, ...], table: Table, used: Array
 ) -> tuple[Array, Compiled, Inputs, str, Array]:
     if len(pair) != 2 or len(pair[0]) != len(pair[1]):
         raise DataError("In place of a formula, pass (y, X) with as many rows in each.")
@@ -170,7 +209,7 @@ def checked_response(
     """The response and prior weights; successes and failures become proportions of their sum."""
     y = response[:, 0]
     if response.shape[1] == 2 and family.support == (0, 1):
-        table.forbid((response < 0).any(axis=1), f"{name} has a negative count", "Correct it.")
+        table.forbid(response.min(axis=1) < 0, f"{name} has a negative count", "Correct it.")
         trials = response.sum(axis=1)
         y, weights = ratio(y, trials), trials if weights is None else trials * weights
     elif response.shape[1] != 1:
@@ -179,7 +218,8 @@ def checked_response(
         raise DataError("Every row has weight 0, so there is nothing to fit.")
     if not (admitted := family.admits(y)).all():
         low, high = family.support
-        cure = f"The {family.name} family needs values {'from' if family.reaches_bounds else 'above'} {low:g}"
+        start = "from" if family.reaches_bounds else "above"
+        cure = f"The {family.name} family needs values {start} {low:g}"
         cure += f" to {high:g}: for counts, write cbind(successes, failures)." if high == 1 else "."
         table.refuse(~admitted, f"{name} is {y[admitted.argmin()]:g}", cure)
     return y, weights

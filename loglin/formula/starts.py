@@ -5,7 +5,7 @@ are fitted, and each product leaves its saddle point at zero along the leading s
 of the residuals.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -27,17 +27,18 @@ ROUGHLY = Control(tolerance=0.3, max_iterations=6)
 
 
 class Starter:
-    """Starts for one problem, whose first parts are the rows of `batches`.
+    """Starts for one problem, whose first parts are the rows that `batches()` gives.
 
     Args:
         given: The values that the user gave or fixed, with NaN for the rest.
     """
 
     def __init__(
-        self, tree: Sum, batches: Sequence[Inputs], problem: Problem, given: Array
+        self, tree: Sum, batches: Callable[[], Sequence[Inputs]], problem: Problem, given: Array
     ) -> None:
-        self._tree, self._batches, self._problem = tree, batches, problem
-        self._given, self._open = np.nan_to_num(given), np.isnan(given)
+        self._tree, self._problem = tree, problem
+        self._batches = batches() if tree.nonlinear else ()
+        self._given, self._open = np.nan_to_num(given), np.isnan(given) & problem.free
 
     def start(self, rng: np.random.Generator, at_random: bool = False) -> Array:
         coefficients = self._given.copy()
@@ -51,7 +52,7 @@ class Starter:
                     linear |= self._mask(Sum(tuple(vanishing.linear)))
             self._check_own_terms(coefficients, rng)
             if at_random:
-                self._scatter(self._open & ~linear, self._tree, 1.0, coefficients, rng)
+                self._scatter(self._open & ~linear, self._tree, rng.lognormal(), coefficients, rng)
             coefficients = self._fit(linear, coefficients)
             for term in self._tree.nonlinear:
                 if not at_random and (pair := self._saddle(term)):
@@ -167,7 +168,7 @@ class Starter:
         left, right = (
             self._evaluate(a, coefficients)[1][:, m] for a, m in zip(pair, masks, strict=True)
         )
-        homogeneous = np.array_equal(*masks)
+        homogeneous = np.array_equal(masks[0], masks[1])
         scales = [_inverse_norms(rows, weight * others**2) for rows in (left, right)]
         if homogeneous:
             scales = [_inverse_norms(left + right, weight * others**2)] * 2

@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -12,6 +12,7 @@ from formulaic.parser import DefaultFormulaParser
 from formulaic.parser.types import ASTNode, Factor
 
 from loglin.errors import FormulaError, LimitError
+from loglin.formula.snippets import Snippet
 from loglin.formula.text import code_spans, depths, split
 
 MOST_TERMS = 5000
@@ -54,6 +55,12 @@ class Atom:
     @property
     def code(self) -> str:
         return f"`{self.text}`" if self.is_column else self.text
+
+    def columns(self, known: Container[str]) -> list[str]:
+        """The columns that it reads."""
+        return (
+            [self.text] if self.is_column else list(Snippet.of(self.text, known).columns.values())
+        )
 
     @property
     def call(self) -> Call | None:
@@ -129,7 +136,7 @@ def parse_terms(text: str, intercept: bool) -> Expression:
             return Atom(restore(factor.expr))
         return Atom(factor.expr, is_column=True)
 
-    parser = DefaultFormulaParser(include_intercept=intercept, feature_flags=set())  # type: ignore[arg-type]
+    parser = DefaultFormulaParser(include_intercept=intercept, feature_flags=set())
     try:
         tree = parser.get_ast(algebra)
         _count_terms(tree)

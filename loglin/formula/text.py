@@ -37,16 +37,16 @@ def split(text: str, separator: str) -> list[str]:
 
 
 def code_spans(text: str) -> Iterator[tuple[int, int]]:
-    """Where the outermost calls, subscripts and braces lie: the parts that are not model algebra."""
+    """Where the outermost calls, subscripts and braces lie: all that is not model algebra."""
     start, level = None, 0
     for at, token, depth in depths(text):
         if start is None and token in CLOSERS:
             name = re.search(r"[^\W\d][\w.]*\s*$", text[max(0, at - 200) : at])
             if name or token == "{":
                 start, level = at - len(name.group() if name and token != "{" else ""), depth
-        elif start is not None and depth == level and token in CLOSERS.values():
-            if not re.match(r"[(\[]|\.[^\W\d]", text[at + 1 : at + 3]):
-                yield start, at + 1
-                start = None
+        closes = depth == level and token in CLOSERS.values()
+        if start is not None and closes and not re.match(r"[(\[]|\.[^\W\d]", text[at + 1 : at + 3]):
+            yield start, at + 1
+            start = None
     if start is not None:
         yield start, len(text)

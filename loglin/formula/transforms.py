@@ -9,6 +9,9 @@ from formulaic.transforms import TRANSFORMS, stateful_transform
 
 from loglin.engine.arrays import Array
 from loglin.errors import DataError, FormulaError
+from loglin.formula.table import listing
+
+OFF_DIAGONAL = "(off the diagonal)"
 
 
 @dataclass(frozen=True)
@@ -22,7 +25,7 @@ class Categories:
     values: Any
     contrasts: Any = None
     levels: Any = None
-    omitted: str | None = None
+    omitted: Any = None
 
 
 def factorise(values: Any) -> tuple[Array, pd.Index]:
@@ -57,9 +60,19 @@ def Diag(*factors: Any, binary: bool = False) -> Any:
     agree = np.all(np.equal(codes, codes[0]), axis=0)
     if binary:
         return agree.astype(float)
-    off = "(off the diagonal)"
-    values = pd.Categorical.from_codes(np.where(agree, codes[0] + 1, 0), [off, *levels])
-    return Categories(values, omitted=off)
+    values = pd.Categorical.from_codes(np.where(agree, codes[0] + 1, 0), [OFF_DIAGONAL, *levels])
+    return Categories(values, omitted=OFF_DIAGONAL)
+
+
+@stateful_transform
+def Relative(factor: Any, reference: Any = None, _state: Any = None) -> Categories:
+    """A factor whose first level, or `reference`, has effect 0 even where there is no intercept."""
+    if "reference" not in _state:
+        levels = factorise(_values(factor))[1]
+        if reference is not None and reference not in levels:
+            raise FormulaError(f"Relative has no level {reference!r}. It has {listing(levels)}.")
+        _state["reference"] = levels[0] if reference is None else reference
+    return Categories(_values(factor), omitted=_state["reference"])
 
 
 @stateful_transform
@@ -114,8 +127,8 @@ def cbind(*columns: Any) -> Array:
 FUNCTIONS: dict[str, Any] = {
     **TRANSFORMS,
     **{name: getattr(np, name) for name in ("sqrt", "sign", "log1p", "minimum", "maximum")},
-    **{"C": C, "Diag": Diag, "Symm": Symm, "Topo": Topo, "cbind": cbind},
+    **{"C": C, "Diag": Diag, "Symm": Symm, "Topo": Topo, "Relative": Relative, "cbind": cbind},
     **{"TRUE": True, "FALSE": False},
 }
 # These take whole numbers as labels, so that a year is not named 1988.0.
-LABEL_FUNCTIONS = ("C(", "Diag(", "Symm(", "Topo(")
+LABEL_FUNCTIONS = ("C(", "Diag(", "Symm(", "Topo(", "Relative(")

@@ -19,6 +19,7 @@ class Linear:
     label: str
     factors: tuple[Coded, ...]
     span: range
+    prefix: str = ""
 
     @property
     def is_shared(self) -> bool:

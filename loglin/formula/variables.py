@@ -12,6 +12,7 @@ from formulaic.utils.stateful_transforms import stateful_eval
 
 from loglin.engine.arrays import Array
 from loglin.errors import DataError, FormulaError, LoglinError
+from loglin.formula.nonlinear import TERMS
 from loglin.formula.snippets import Snippet, normalise
 from loglin.formula.syntax import Atom
 from loglin.formula.table import Table, listing, plain, suggest
@@ -32,7 +33,7 @@ class Variable:
         self.levels: pd.Index | None = None
         self.labels: list[str] = []
         self.contrasts: Any = None
-        self.omitted: str | None = None
+        self.omitted: Any = None
         self._state: dict[str, Any] = {}
         self._snippet: Snippet | None = None
         self._context: dict[str, Any] = {}
@@ -83,7 +84,15 @@ class Variable:
         if name in self._snippet.unknown:
             return DataError(f"In {self.name}: {table.describe_absent(str(name))}")
         if name:
-            known = [*FUNCTIONS, *self._context, *dir(builtins)]
+            known = [
+                *FUNCTIONS,
+                *self._context,
+                *dir(builtins),
+                *TERMS,
+                "MultHomog",
+                "Dref",
+                "Const",
+            ]
             hint = " Write C(x) for a factor." if name == "factor" else suggest(name, known, 0.8)
             return FormulaError(
                 f"{self.name} calls {name}, which is not a function here.{hint} A model term such "

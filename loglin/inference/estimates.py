@@ -33,6 +33,14 @@ class Chart(NamedTuple):
     moves: Sparse
     gauges: Sparse
 
+    def after(self, earlier: "Chart | None") -> "Chart":
+        """This chart applied to the values of an earlier one."""
+        if earlier is None:
+            return self
+        gauges = self.gauges - (self.gauges @ earlier.moves) @ earlier.gauges
+        moves = sparse.hstack([self.moves, earlier.moves], "csr")
+        return Chart(self.values, moves, sparse.vstack([gauges, earlier.gauges], "csr"))
+
 
 @dataclass(frozen=True, eq=False)
 class Estimates:
@@ -62,13 +70,14 @@ class Estimates:
         """Finite coefficients that give the fitted values of every cell that was not dropped."""
         return self.chart.values if self.chart else self.solution.coefficients
 
-    def _push(self, directions: Sparse) -> Sparse:
+    def push(self, directions: Sparse) -> Sparse:
+        """Columns of changes in the fitted parameters, as changes in the reported ones."""
         if self.chart is None:
             return directions
         moves, along = self.chart.moves, clean_product(self.chart.gauges, directions)
         return without_noise(directions - moves @ along, abs(directions) + abs(moves) @ abs(along))
 
-    def _pull(self, gradients: Sparse) -> Array:
+    def pull(self, gradients: Sparse) -> Array:
         """Dense columns of gradients in the fitted parameters."""
         columns = gradients.T.toarray()
         return (
@@ -80,7 +89,7 @@ class Estimates:
     @cached_property
     def undetermined(self) -> Sparse:
         """The directions that the data leave free, in the coordinates of the solution's cone."""
-        basis = self._push(self.solution.null_space).copy()
+        basis = self.push(self.solution.null_space).copy()
         basis.resize((self.size, self.solution.cone.bounds.shape[1]))
         return basis
 
@@ -91,7 +100,7 @@ class Estimates:
     @cached_property
     def aliased(self) -> Array:
         """Which parameters no response, whatever it was, could have determined."""
-        return has_entries(self._push(self.solution.aliases))
+        return has_entries(self.push(self.solution.aliases))
 
     @cached_property
     def without_effect(self) -> Array:
@@ -133,7 +142,7 @@ class Estimates:
         for start in range(0, count, step):
             rows = gradients[start : start + step]
             if whole is None:
-                columns = self._pull(rows)
+                columns = self.pull(rows)
                 batch = self.dispersion * np.einsum("ij,ij->j", columns, solver.solve(columns))
             else:
                 batch = rows.multiply(rows @ whole).sum(axis=1)
@@ -150,7 +159,7 @@ class Estimates:
         return covariance
 
     def _covariance(self, gradients: Sparse, solver: Solver) -> Array:
-        columns = self._pull(gradients)
+        columns = self.pull(gradients)
         product = self.dispersion * (columns.T @ solver.solve(columns))
         return (product + product.T) / 2
 

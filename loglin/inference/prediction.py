@@ -1,13 +1,17 @@
-"""A regression's predictor on new rows, with its limits and standard errors."""
+"""Predictions for new rows, in the limit where estimates are infinite."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
+from scipy.special import softmax
 
 from loglin.engine.arrays import Array, Sparse, clean_difference, ratio, scale_rows
+from loglin.engine.designs import Design
 from loglin.engine.families import Family
 from loglin.engine.part import Predictor
+from loglin.errors import ModelError
 from loglin.inference.estimates import Estimates, with_limits
 
 
@@ -40,6 +44,14 @@ def predict_rows(
     return Prediction(with_limits(value, limits), errors)
 
 
+def stratum_levels(estimates: Estimates) -> Array:
+    """The eliminated parameters; one that diverges with the other estimates is not finite."""
+    level, centre, _, escape = _stratum_summaries(estimates)
+    if estimates.solution.has_dropped_cells:
+        escape = np.where(escape == 0, -estimates.limits(centre), escape)
+    return with_limits(level, escape)
+
+
 def _stratum_summaries(estimates: Estimates) -> tuple[Array, Sparse, Array, Array]:
     """Each stratum's parameter, mean design row, information, and limit.
 
@@ -62,3 +74,70 @@ def mean_of(family: Family, eta: Array) -> Array:
     low, high = family.predictor_range
     with np.errstate(all="ignore"):
         return np.where((low <= eta) & (eta <= high), family.link.inverse(eta), np.nan)
+
+
+class Forecast(NamedTuple):
+    """Outcomes by rows: probabilities within each block, or the mean of a numeric response.
+
+    Attributes:
+        possible: The values along one way of reaching the supremum of the likelihood.
+        undetermined: Where other ways give other values.
+    """
+
+    possible: Array
+    undetermined: Array
+
+    @property
+    def values(self) -> Array:
+        return np.where(self.undetermined, np.nan, self.possible)
+
+
+def drift(estimates: Estimates, design: Design) -> Array:
+    """How each cell moves in one arbitrary free direction. What stays still there always does."""
+    basis = estimates.undetermined
+    return design.apply(basis @ np.random.default_rng(0).uniform(1, 2, basis.shape[1]))
+
+
+def block_probabilities(
+    estimates: Estimates, eta: Array, design: Design, blocks: Iterable[slice]
+) -> Forecast:
+    """The softmax of each block, in the limit where estimates are infinite. It overwrites `eta`."""
+    moves, undetermined = drift(estimates, design), np.zeros(eta.shape, dtype=bool)
+    for block in blocks:
+        unequal = np.ptp(moves[block], axis=0) > 1e-9 * np.abs(moves[block]).max(axis=0)
+        if len(moving := np.flatnonzero(unequal)):
+            limits = _limits_against_leader(estimates, design, block, moving, eta.shape[1])
+            eta[block, moving] = np.where(limits == 0, eta[block, moving], -np.inf)
+            undetermined[block, moving] = np.isnan(limits).any(axis=0) & (limits != -1)
+        eta[block] = softmax(eta[block], axis=0)
+    return Forecast(eta, undetermined)
+
+
+def _limits_against_leader(
+    estimates: Estimates, design: Design, block: slice, rows: Array, count: int
+) -> Array:
+    """Each outcome's log odds in the limit, against the one that rises fastest."""
+    trend = design.apply(estimates.undetermined @ estimates.solution.cone.interior)
+    leader = block.start + trend[block, rows].argmax(axis=0)
+    cells = np.arange(block.start, block.stop)[:, None] * count + rows
+    leaders = np.broadcast_to(leader * count + rows, cells.shape)
+    odds = clean_difference(design.rows(cells.ravel()), design.rows(leaders.ravel()))
+    return estimates.limits(odds).reshape(cells.shape)
+
+
+def draw_categories(probabilities: Array, rng: np.random.Generator) -> Array:
+    """One row number for each column."""
+    cumulative = probabilities.cumsum(axis=0)
+    return (cumulative[:-1] <= rng.random(cumulative.shape[1:]) * cumulative[-1]).sum(axis=0)
+
+
+def draw_responses(
+    family: Family, means: Array, spread: Array, draws: int, rng: np.random.Generator
+) -> Array:
+    """Rows by draws; NaN where a row has no mean or no weight."""
+    if family.sample is None:
+        raise ModelError(f"The {family.name} family has no distribution to simulate from.")
+    known = np.isfinite(means) & np.isfinite(spread)
+    values = np.full((len(means), draws), np.nan)
+    values[known] = family.sample(rng, np.tile(means[known, None], draws), spread[known, None])
+    return values

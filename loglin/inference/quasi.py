@@ -4,10 +4,14 @@ They are numbers q such that q[i] + q[j] is close to the variance of the contras
 every pair, by least squares on the log scale.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
+import pandas as pd
 from scipy import linalg
 
 from loglin.engine.arrays import Array
+from loglin.errors import ModelError
 
 
 def contrast_variances(covariance: Array) -> Array:
@@ -58,3 +62,49 @@ def _log_errors(quasi: Array, target: Array) -> tuple[Array, Array]:
 def quasi_errors(quasi: Array) -> Array:
     """Square roots, NaN for the negative quasi-variances that a poor approximation can need."""
     return np.sqrt(np.where(quasi >= 0, quasi, np.nan))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class QuasiVariances:
+    """Quasi-variances, and how far the standard errors that they give can be from the true ones.
+
+    Attributes:
+        table: By level: `estimate` and `se` against the first level, `quasi_se` and `quasi_var`.
+        simple_errors: The lowest and highest relative error among differences of two levels.
+        worst_errors: The same among all contrasts.
+    """
+
+    table: pd.DataFrame
+    simple_errors: tuple[float, float]
+    worst_errors: tuple[float, float]
+
+    @classmethod
+    def of(cls, effects: pd.Series, covariance: Array) -> "QuasiVariances":
+        quasi, count = quasi_variances(covariance), len(effects)
+        table = effects.to_frame("estimate").assign(
+            se=np.sqrt(covariance.diagonal()), quasi_se=quasi_errors(quasi), quasi_var=quasi
+        )
+        if np.isnan(quasi).any():
+            raise ModelError(
+                "Quasi-variances need two or more levels whose differences are all estimable. "
+                "List the parameters of those that are; a score's scale must be fixed first."
+            )
+        pairs = np.triu_indices(count, 1)
+        simple = (
+            np.sqrt((quasi[:, None] + quasi)[pairs] / contrast_variances(covariance)[pairs]) - 1
+        )
+        basis = linalg.helmert(count)
+        ratios = linalg.eigvalsh(basis * quasi @ basis.T, basis @ covariance @ basis.T)
+        worst = np.sqrt(ratios.clip(0)) - 1
+        return cls(table, _extremes(simple), _extremes(worst))
+
+    def __repr__(self) -> str:
+        return (
+            f"{self.table}\nErrors in the standard errors of differences: "
+            f"{self.simple_errors[0]:+.1%} to {self.simple_errors[1]:+.1%}; "
+            f"of all contrasts: {self.worst_errors[0]:+.1%} to {self.worst_errors[1]:+.1%}"
+        )
+
+
+def _extremes(values: Array) -> tuple[float, float]:
+    return float(values.min()), float(values.max())

@@ -59,7 +59,7 @@ def _totals(fitted: Fitted, chosen: Array) -> Array:
     cells, matches = fitted.cells, fitted.matches
     sizes = np.bincount(cells.pairing, matches.sizes() * chosen, cells.inputs.rows)
     totals = np.zeros((3, len(matches.items)))
-    for batch, (part, local) in zip(cells.batches, fitted.goodness.locals(), strict=True):
+    for batch, (part, local) in zip(cells.batches, fitted.result.locals(), strict=True):
         size = sizes[batch]
         weight = (size > 0) * (1.0 if part.weights is None else part.weights)
         earned = [points_of(matches, amounts * weight, size) for amounts in (part.y, local.mean)]

@@ -3,7 +3,18 @@
 Entries read the columns `home`, `away`, `home_score` and `away_score`, and take `Model`'s options.
 """
 
+from loglin.models.nonlinear import generalised_davidson, judge_discrimination, rao_kupper
 from loglin.models.rugby_union import rugby
 from loglin.models.wins import bradley_terry, davidson, krach, league, preference
 
-__all__ = ["bradley_terry", "davidson", "krach", "league", "preference", "rugby"]
+__all__ = [
+    "bradley_terry",
+    "davidson",
+    "generalised_davidson",
+    "judge_discrimination",
+    "krach",
+    "league",
+    "preference",
+    "rao_kupper",
+    "rugby",
+]

@@ -1,4 +1,4 @@
-"""How well a solution fits its data: deviance, degrees of freedom and likelihood."""
+"""A solved task, and how well it fits: deviance, degrees of freedom and likelihood."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -6,29 +6,46 @@ from functools import cached_property
 
 import numpy as np
 
-from loglin.engine.arrays import ratio
+from loglin.engine.arrays import Array, ratio
+from loglin.engine.families import Family
 from loglin.engine.part import Local, Part
 from loglin.engine.solution import Solution
-from loglin.inference.estimates import Estimates
+from loglin.formula.fitting import Task
+from loglin.inference.estimates import Chart, Estimates
 
 
 @dataclass(frozen=True, eq=False)
-class Goodness:
+class Result:
     """Priors never count here, and nor do the cells that infinite estimates fit exactly.
 
     Attributes:
+        optima: The deviance that each start reached.
         weights_are_counts: Whether a row of weight 3 is three observations, or one more precise.
     """
 
+    task: Task
     solution: Solution
+    optima: list[float]
     weights_are_counts: bool = False
+
+    @classmethod
+    def of(cls, task: Task, weights_are_counts: bool = False) -> "Result":
+        return cls(task, *task.solve(), weights_are_counts)
 
     @property
     def parts(self) -> tuple[Part, ...]:
         return self.solution.problem.without_priors().parts
 
+    @property
+    def family(self) -> Family:
+        return self.parts[0].family
+
     def locals(self) -> Iterator[tuple[Part, Local]]:
         return ((part, part.at(self.solution.coefficients)) for part in self.parts)
+
+    def means(self) -> Array:
+        """The fitted value of each cell, as outcomes by rows."""
+        return np.hstack([local.mean for _, local in self.locals()])
 
     @property
     def deviance(self) -> float:
@@ -54,29 +71,35 @@ class Goodness:
         df = float(cells) - self.strata - solution.rank
         return int(df) if df.is_integer() else df
 
+    @property
+    def dispersion(self) -> float:
+        if self.family.dispersion is not None:
+            return self.family.dispersion
+        return self.pearson_chi2 / self.df_resid if self.df_resid > 0 else np.nan
+
     @cached_property
     def loglik(self) -> float:
         """By R's conventions; NaN for a quasi-likelihood."""
-        loglik = self.parts[0].family.loglik
-        if loglik is None:
+        if self.family.loglik is None:
             return np.nan
-        columns = [(p.y, local.mean, p.prior_weights()) for p, local in self.locals()]
-        y, mean, weights = (np.hstack(column).ravel() for column in zip(*columns, strict=True))
+        y = np.hstack([part.y for part in self.parts])
+        weights = np.hstack([part.prior_weights() for part in self.parts])
         counted = weights > 0
         with np.errstate(all="ignore"):
-            if self.weights_are_counts and self.parts[0].family.name == "gaussian":
+            if self.weights_are_counts and self.family.name == "gaussian":
                 size = weights.sum()
                 return float(-size * (np.log(2 * np.pi * self.deviance / size) + 1) / 2)
-            return float(loglik(y[counted], mean[counted], weights[counted], self.deviance))
+            means = self.means()[counted]
+            return float(self.family.loglik(y[counted], means, weights[counted], self.deviance))
 
     @property
     def multinomial_loglik(self) -> float:
         """The sum of the log probabilities of the outcomes observed."""
         return sum(part.saturated for part in self.parts) - self.deviance / 2
 
-    def estimates(self, names: list[str]) -> Estimates:
-        known = self.parts[0].family.dispersion
-        if known is not None:
-            return Estimates(self.solution, names, known)
-        dispersion = self.pearson_chi2 / self.df_resid if self.df_resid > 0 else np.nan
-        return Estimates(self.solution, names, dispersion, self.df_resid)
+    def estimates(self) -> Estimates:
+        tied, chart = self.task.tied, None
+        if tied:
+            chart = Chart(tied.impose(self.solution.coefficients), tied.selector, tied.rows)
+        df = self.df_resid if self.family.dispersion is None else np.inf
+        return Estimates(self.solution, self.task.names, self.dispersion, df, chart)

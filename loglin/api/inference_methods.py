@@ -1,0 +1,162 @@
+"""The methods of `Fit` that estimate, compare and test."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from loglin.engine.arrays import Array, Sparse, unit_rows
+from loglin.errors import ModelError
+from loglin.formula.compiler import Compiled
+from loglin.formula.quantities import parse_equations, parse_quantity
+from loglin.inference import delta
+from loglin.inference.contrasts import level_rows, scaled_contrasts, term_sets
+from loglin.inference.estimates import Estimates
+from loglin.inference.hypotheses import Test, wald_test
+from loglin.inference.profiles import Profile
+from loglin.inference.quasi import QuasiVariances
+from loglin.inference.result import Result
+from loglin.inference.wald import Estimate, critical_value, explained, wald_table
+
+ACROSS_GROUPS = "it compares items of different groups, which no chain of matches links"
+
+
+class InferenceMethods:
+    _result: Result
+    _estimates: Estimates
+
+    @property
+    def _compiled(self) -> Compiled:
+        return self._result.task.observations.compiled
+
+    def _spans_groups(self, gradients: Sparse) -> Array:
+        """Which quantities compare what the design of the study never did."""
+        return np.zeros(gradients.shape[0], dtype=bool)
+
+    def _require_likelihood(self, what: str, cure: str) -> None:
+        """Refuse what would rest on a likelihood that this fit doesn't take at its word."""
+
+    def estimate(self, expression: str | Mapping[str, float] | Callable[[pd.Series], Any]) -> Any:
+        """A function of the parameters, with its standard error by the delta method.
+
+        What the data don't determine is NaN, even though its parameters have values.
+
+        Args:
+            expression: Text such as `"exp(x - z)"`; a weight for each of some parameters; or a
+                function of the parameters as a Series.
+
+        Returns:
+            An `Estimate`; or a table like `tidy()` for a function that returns several numbers.
+        """
+        estimates, returned = self._estimates, 0.0
+        name = expression if isinstance(expression, str) else "estimate"
+        if isinstance(expression, Mapping | pd.Series):
+            gradient = delta.weighted_sum(estimates, dict(expression))
+            value, error = estimates.evaluate(gradient)
+        elif callable(expression):
+            value, error, gradient, returned = delta.of_function(estimates, expression)
+        else:
+            value, error, gradient = delta.of_quantity(
+                estimates, parse_quantity(expression, estimates.names)
+            )
+        if np.ndim(returned):
+            return self._table(value, error, gradient, pd.Series(returned).index)
+        if self._spans_groups(gradient)[0]:
+            return Estimate(name, np.nan, np.nan, note=ACROSS_GROUPS)
+        return explained(name, value[0], error[0], estimates.df)
+
+    def _table(self, value: Array, error: Array, gradient: Sparse, index: pd.Index) -> pd.DataFrame:
+        value, error = np.where(self._spans_groups(gradient), np.nan, [value, error])
+        return wald_table(value, error, self._estimates.df, 0.05, index)
+
+    def contrasts(
+        self,
+        term: str | Sequence[str],
+        reference: Any = "first",
+        scale: Any = None,
+        weights: Any = None,
+    ) -> pd.DataFrame:
+        """A term's levels against a reference, as a table like `tidy()`.
+
+        Args:
+            term: What its parameters' names begin with, such as `"Mult(., MHS).SES"`; or a list of
+                parameters.
+            reference: "first", "last", "mean" or a level.
+            scale: What is to be 1, which the scores of a product need: "unit", the sum of squares;
+                "sd", the mean square; or the contrast of "first", "last" or a level.
+            weights: Each level's weight in "mean" and "sd".
+        """
+        rows, labels = level_rows(self._compiled, term)
+        values, gradient = scaled_contrasts(
+            self._estimates, rows, labels, reference, scale, weights
+        )
+        value, error = self._estimates.evaluate(gradient, values)
+        runaway = gradient @ np.where(self._result.solution.faded, self._estimates.parameters, 0)
+        return self._table(value + runaway, np.where(runaway == 0, error, np.nan), gradient, labels)
+
+    def quasi_variances(self, term: str | Sequence[str]) -> QuasiVariances:
+        """Quasi-variances, with their worst errors, for a term given as to `contrasts`."""
+        rows, labels = level_rows(self._compiled, term)
+        values, gradient = scaled_contrasts(self._estimates, rows, labels, labels[0], None, None)
+        covariance = self._estimates.covariance(gradient)
+        covariance[self._spans_groups(gradient)] = np.nan
+        return QuasiVariances.of(pd.Series(values, labels), covariance)
+
+    def wald_test(self, hypothesis: str | Sequence[str]) -> Test:
+        """Test equations such as `"a = b, c = 0"`, or that the term of a given name has no effect.
+
+        It is an F test if the dispersion is estimated, and otherwise chi-squared.
+        """
+        estimates, sets = self._estimates, term_sets(self._compiled)
+        if isinstance(hypothesis, str) and hypothesis in sets and hypothesis not in estimates.names:
+            members = np.concatenate([term.parameters() for term in sets[hypothesis]])
+            gradients = unit_rows(members, estimates.size)
+            values = estimates.values[members]
+        else:
+            equations = parse_equations(hypothesis, estimates.names)
+            found = [equation.at(estimates.values) for equation in equations]
+            rows = [
+                equation.row(at.gradient) for equation, at in zip(equations, found, strict=True)
+            ]
+            gradients, values = sparse.vstack(rows, "csr"), np.array([at.value for at in found])
+        if self._spans_groups(gradients).any():
+            raise ModelError(f"The hypothesis can't be tested: {ACROSS_GROUPS}.")
+        return wald_test(estimates, gradients, values)
+
+    def _profile(self, expression: str) -> Profile:
+        self._require_likelihood("A profile", "Use Wald intervals, or the bootstrap.")
+        row, constant = parse_quantity(expression, self._estimates.names).linear()
+        if self._spans_groups(row)[0]:
+            raise ModelError(f"{expression!r} has no profile: {ACROSS_GROUPS}.")
+        return Profile(self._result, self._estimates, row, constant)
+
+    def profile_intervals(
+        self, expressions: str | Sequence[str] | None = None, alpha: float = 0.05
+    ) -> pd.DataFrame:
+        """Profile-likelihood intervals, `lower` and `upper`. An infinite estimate gets one end.
+
+        Args:
+            expressions: Parameters, or linear functions of them as text; all parameters by default.
+        """
+        given = self._estimates.names if expressions is None else expressions
+        index = pd.Index([given] if isinstance(given, str) else given, name="parameter")
+        critical = critical_value(alpha, np.inf)
+        bounds = [self._profile(expression).interval(critical) for expression in index]
+        return pd.DataFrame(bounds, index, ["lower", "upper"])
+
+    def profile(self, expression: str, values: Sequence[float] | None = None) -> pd.DataFrame:
+        """The signed root `z` of the likelihood-ratio statistic at each `value` of a parameter.
+
+        Args:
+            expression: A parameter, or a linear function of parameters.
+            values: By default, a grid that reaches three standard errors each way.
+        """
+        profile = self._profile(expression)
+        if values is None and not profile.se > 0:
+            raise ModelError(f"{expression} has no standard error to set a grid by. Pass values=.")
+        grid = profile.centre + profile.se * np.linspace(-3, 3, 25) if values is None else values
+        return pd.DataFrame(
+            {"value": grid, "z": profile.signed_roots(np.asarray(grid, dtype=float))}
+        )

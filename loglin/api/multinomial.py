@@ -1,0 +1,155 @@
+"""Categorical responses, as Poisson counts with each case eliminated."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from loglin.api.regression_fit import RegressionFit
+from loglin.engine.designs import SparseDesign
+from loglin.engine.families import POISSON
+from loglin.errors import DataError, FormulaError
+from loglin.formula.compiler import complete_rows, leaves, nonlinear_terms
+from loglin.formula.fitting import Search
+from loglin.formula.regression import compile_regression
+from loglin.formula.syntax import Atom, parse_response, parse_terms, sides
+from loglin.formula.table import Table, as_frame
+from loglin.formula.transforms import factorise
+from loglin.inference.prediction import block_probabilities, draw_categories
+
+CASE, COUNT = "(case)", "(count)"
+
+
+def expand_categorical(
+    data: Any, response: str, *, weights: Any = None, case: str = "id", count: str = "count"
+) -> pd.DataFrame:
+    """A row for each category of each case, to be fitted as Poisson counts with `case` eliminated.
+
+    Args:
+        response: The column of categories. In the result it holds each row's own category.
+        weights: How many times each case counts, as a column name or an array.
+        case: The name of the new column that numbers the cases.
+        count: The name of the new column that marks the category observed.
+    """
+    table = Table(as_frame(data))
+    for name in (case, count):
+        if name in table and not (isinstance(weights, str) and name == weights):
+            raise DataError(f"The data already have a column {name!r}. Pass another name for it.")
+    codes, levels = factorise(table[response])
+    if len(levels) < 2:
+        raise DataError(f"Column {response!r} needs two or more categories.")
+    amounts = np.where(codes < 0, np.nan, 1 if weights is None else table.weights(weights))
+    observed = (codes[:, None] == np.arange(len(levels))) * amounts[:, None]
+    numbers = np.arange(len(table)).repeat(len(levels)) + 1
+    return _crossed(table.frame, response, levels).assign(
+        **{case: numbers, count: observed.ravel()}
+    )
+
+
+def _crossed(frame: pd.DataFrame, response: str, levels: pd.Index) -> pd.DataFrame:
+    own = pd.Categorical.from_codes(np.tile(np.arange(len(levels)), len(frame)), list(levels))
+    return frame.iloc[np.arange(len(frame)).repeat(len(levels))].assign(**{response: own})
+
+
+def multinomial(
+    formula: str,
+    data: Any,
+    *,
+    weights: Any = None,
+    constrain: Any = None,
+    context: Mapping[str, Any] | None = None,
+    **search: Any,
+) -> "MultinomialFit":
+    """Fit a multinomial logit or stereotype model.
+
+    On the right, the response's name means each category in turn, so a stereotype model is
+    `"pain ~ pain + Mult(pain, x1 + x2)"`. A right side without it, as in `"pain ~ x1 + x2"`, gives
+    each category but the first its own intercept and slopes.
+
+    Args:
+        weights: How many times each row counts, as a column name or an array.
+        constrain: As for `gnm`, like `context` and the options of the search.
+    """
+    left, right = sides(formula)
+    response = parse_response(left)
+    if not response.is_column:
+        raise FormulaError(f"The response {left} must be a column of categories. Make it one.")
+    expression = parse_terms(right, True)
+    used = leaves(expression, nonlinear_terms(context or {}))
+    if not any(response.text in atom.columns({response.text}) for atom in used):
+        terms = [":".join(atom.code for atom in (response, *term)) for term in expression.terms]
+        right = " + ".join(terms)
+    long = Table(expand_categorical(data, response.text, weights=weights, case=CASE, count=COUNT))
+    regression = compile_regression(
+        f"`{COUNT}` ~ {right}", long, POISSON, [CASE], None, None, context, varying=response
+    )
+    options = {"weights": weights, "constrain": constrain, "context": context, **search}
+    call = (multinomial, Table.of(data).frame, options)
+    return MultinomialFit.of(formula, regression, constrain, Search.of(**search), call)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class MultinomialFit(RegressionFit):
+    """A `Fit` whose predictions are probabilities, and whose likelihood is the multinomial one.
+
+    Its residuals and fitted values have a row for each category of each case.
+    """
+
+    @property
+    def _response(self) -> str:
+        return parse_response(sides(self.formula)[0]).text
+
+    @property
+    def _categories(self) -> pd.Index:
+        return self._regression.table[self._response].cat.categories.rename(self._response)
+
+    @property
+    def _cell_index(self) -> pd.Index:
+        rows = self._regression.table.take(self._regression.used)
+        return pd.MultiIndex.from_arrays([rows.frame.index, rows[self._response]])
+
+    @property
+    def nobs(self) -> float:
+        """The number of cases, counting their weights."""
+        return float(self._regression.y.sum())
+
+    @property
+    def rank(self) -> int:
+        """The number of finite parameters that the data identify, without the eliminated ones."""
+        return self._result.solution.rank
+
+    @property
+    def llf(self) -> float:
+        """The sum of the log probabilities of the categories observed."""
+        return self._result.multinomial_loglik
+
+    @property
+    def dropped(self) -> pd.Index:
+        """The labels of the cases that were left out for a missing value."""
+        return super().dropped[:: len(self._categories)]
+
+    def predict(self, data: Any = None) -> pd.DataFrame:  # type: ignore[override]
+        """A row for each case, with the probability of each category."""
+        frame, levels = self._call[1] if data is None else as_frame(data), self._categories
+        columns = [Atom(name, True) for name in self._compiled.columns if name != self._response]
+        usable = complete_rows(columns, Table(frame))
+        long = _crossed(frame[usable], self._response, levels)
+        # Categories by cases, as the engine lays out outcomes.
+        order = np.arange(len(long)).reshape(-1, len(levels)).T
+        inputs = self._compiled.read(Table(long)).take(order.ravel())
+        predictor = self._compiled.tree.bind(inputs, self._compiled.size, "sparse")
+        with np.errstate(all="ignore"):
+            eta, design = predictor.at(self._estimates.values)
+        design, whole = SparseDesign(design.rows(), order.shape), [slice(0, len(levels))]
+        result = pd.DataFrame(np.nan, frame.index, levels)
+        outlook = block_probabilities(self._estimates, eta.reshape(order.shape), design, whole)
+        result.iloc[usable] = outlook.values.T
+        return result
+
+    def simulate(self, draws: int = 1, *, seed: int = 0) -> pd.DataFrame:
+        """A column for each draw, with a simulated category for each case that has predictions."""
+        probabilities, rng = self.predict().dropna(), np.random.default_rng(seed)
+        chosen = [draw_categories(probabilities.to_numpy().T, rng) for _ in range(draws)]
+        return pd.DataFrame(self._categories.to_numpy()[np.transpose(chosen)], probabilities.index)

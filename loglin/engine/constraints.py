@@ -1,0 +1,98 @@
+"""Linear constraints, met by making some coefficients functions of the others."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy import linalg, sparse
+
+from loglin.engine.arrays import Array, Sparse, unit_rows
+from loglin.engine.designs import Design
+from loglin.engine.information import Information
+from loglin.engine.part import Predictor
+from loglin.engine.problem import Problem
+from loglin.engine.strata import Strata
+from loglin.errors import ModelError
+
+
+@dataclass(frozen=True, eq=False)
+class Constraints:
+    """`rows @ b = values`, where `rows` is the identity in the columns `pivots`."""
+
+    pivots: Array
+    rows: Sparse
+    values: Array
+
+    @classmethod
+    def of(cls, rows: Sparse, values: Array) -> "Constraints":
+        used = np.unique(rows.indices)
+        matrix = rows[:, used].toarray()
+        lengths = np.abs(matrix).max(axis=1)
+        matrix, values = matrix / lengths[:, None], values / lengths
+        turn, triangle, order = linalg.qr(matrix, pivoting=True)
+        rank = int((np.abs(triangle.diagonal()) > 1e-12).sum())
+        turned = turn.T @ values
+        if (np.abs(turned[rank:]) > 1e-10 * np.abs(values).max()).any():
+            raise ModelError("The constraints contradict each other. Remove one.")
+        solved = linalg.solve_triangular(triangle[:rank, :rank], np.c_[triangle, turned][:rank])
+        solved[np.abs(solved) < 1e-14 * np.abs(solved).max(axis=0).clip(max=1)] = 0
+        reduced = sparse.csr_array(solved[:, :-1]) @ unit_rows(used[order], rows.shape[1])
+        return cls(used[order[:rank]], reduced, solved[:, -1])
+
+    @cached_property
+    def selector(self) -> Sparse:
+        """A column for each pivot."""
+        return sparse.csr_array(unit_rows(self.pivots, self.rows.shape[1]).T)
+
+    @cached_property
+    def jacobian(self) -> Sparse:
+        return sparse.csr_array(sparse.eye_array(self.rows.shape[1]) - self.selector @ self.rows)
+
+    def impose(self, coefficients: Array) -> Array:
+        return self.jacobian @ coefficients + self.selector @ self.values
+
+    def restrict(self, problem: Problem) -> Problem:
+        """The pivots are no longer free, and whatever values they hold are ignored."""
+        free = problem.free.copy()
+        free[self.pivots] = False
+        parts = (replace(p, predictor=Constrained(p.predictor, self)) for p in problem.parts)
+        return replace(problem, parts=tuple(parts), free=free)
+
+
+@dataclass(frozen=True, eq=False)
+class Constrained:
+    predictor: Predictor
+    constraints: Constraints
+
+    @property
+    def is_linear(self) -> bool:
+        return self.predictor.is_linear
+
+    def at(self, coefficients: Array) -> tuple[Array, Design]:
+        value, design = self.predictor.at(self.constraints.impose(coefficients))
+        return value, MappedDesign(design, self.constraints.jacobian)
+
+
+@dataclass(frozen=True, eq=False)
+class MappedDesign:
+    """The product of a design and a sparse matrix, which is never formed."""
+
+    design: Design
+    matrix: Sparse
+
+    def apply(self, coefficients: Array) -> Array:
+        return self.design.apply(self.matrix @ coefficients)
+
+    def transpose_apply(self, cells: Array) -> Array:
+        return self.matrix.T @ self.design.transpose_apply(cells)
+
+    def inform(self, information: Information, weight: Array, strata: Strata | None) -> None:
+        own = Information(information.size)
+        self.design.inform(own, weight, strata)
+        information.magnitude += self.matrix.power(2).T @ own.magnitude
+        information.add_matrix(
+            self.matrix.T @ (own.dense() if own.is_dense else own.sparse()) @ self.matrix
+        )
+
+    def rows(self, cells: Array | None = None) -> Sparse:
+        return self.design.rows(cells) @ self.matrix

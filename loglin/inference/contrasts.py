@@ -1,0 +1,103 @@
+"""A term's parameters against a reference, and on a chosen scale."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from loglin.engine.arrays import Array, Sparse, clean_product, unit_rows
+from loglin.errors import LimitError, ModelError
+from loglin.formula.compiler import Compiled
+from loglin.formula.factors import Categorical
+from loglin.formula.parameters import positions
+from loglin.formula.table import listing, suggest
+from loglin.formula.transforms import OFF_DIAGONAL
+from loglin.formula.tree import Linear
+from loglin.inference.estimates import Estimates
+
+MOST_LEVELS = 3000
+
+
+def term_sets(compiled: Compiled) -> dict[str, list[Linear]]:
+    """The linear terms at any depth, by the name that their parameters begin with."""
+    sets: dict[str, dict[range, Linear]] = {}
+    for term in compiled.tree.walk():
+        if isinstance(term, Linear):
+            first = compiled.names[term.span.start]
+            shared = term.is_shared and len(term.factors) == 1
+            name = first.split("[")[0] if shared else term.prefix + term.label
+            sets.setdefault(name, {})[term.span] = term
+    return {name: list(terms.values()) for name, terms in sets.items()}
+
+
+def level_rows(compiled: Compiled, term: str | Sequence[str]) -> tuple[Sparse, pd.Index]:
+    """The effect of each level of a term, its baseline included; or some parameters by name."""
+    if not isinstance(term, str):
+        return unit_rows(positions(compiled.names, term, "The set"), compiled.size), pd.Index(term)
+    sets = term_sets(compiled)
+    if term not in sets:
+        raise ModelError(
+            f"There is no term {term!r}.{suggest(term, sets)} The terms are {listing(sets)}."
+        )
+    members = np.concatenate([each.parameters() for each in sets[term]])
+    rows, factors = unit_rows(members, compiled.size), sets[term][0].factors
+    if len(factors) == 1 and isinstance(factor := factors[0][0], Categorical):
+        levels = pd.Index(list(factor.variable.levels), name=term)  # type: ignore[arg-type]
+        shown = np.array([level != OFF_DIAGONAL for level in levels])
+        return (factor.coding(factors[0][1])[1] @ rows)[shown], levels[shown]
+    names = [compiled.names[position] for position in members]
+    if all(name.startswith(f"{term}[") for name in names):
+        names = [name[len(term) + 1 : -1] for name in names]
+    return rows, pd.Index(names, name=term)
+
+
+def scaled_contrasts(
+    estimates: Estimates, rows: Sparse, labels: pd.Index, reference: Any, scale: Any, weights: Any
+) -> tuple[Array, Sparse]:
+    """The values of (effect - reference) / scale, and their gradients."""
+    count = len(labels)
+    if count > MOST_LEVELS:
+        raise LimitError(f"The term has {count:,} levels; the limit is {MOST_LEVELS:,}. List some.")
+    shares = _shares(labels, weights)
+    centring = np.eye(count) - (shares if _is(reference, "mean") else _level(labels, reference))
+    effects = centring @ (rows @ estimates.values)
+    if scale is None:
+        return effects, clean_product(sparse.csr_array(centring), rows)
+    if _is(scale, "unit") or _is(scale, "sd"):
+        shares = shares if _is(scale, "sd") else np.ones(count)
+        size = np.sqrt(shares @ effects**2)
+        slope = shares * effects / size
+    else:
+        slope = _level(labels, scale)
+        size = slope @ effects
+    if not size:
+        raise ModelError(f"The contrast of {scale!r} is 0, so it can't set the scale.")
+    turning = (np.eye(count) - np.outer(effects / size, slope)) / size
+    return effects / size, clean_product(
+        clean_product(sparse.csr_array(turning), sparse.csr_array(centring)), rows
+    )
+
+
+def _is(given: Any, word: str) -> bool:
+    return isinstance(given, str) and given == word
+
+
+def _level(labels: pd.Index, level: Any) -> Array:
+    chosen = np.array([str(label) == str(level) for label in labels], dtype=float)
+    if not chosen.any():
+        if not (_is(level, "first") or _is(level, "last")):
+            raise ModelError(f"There is no level {level!r}. The levels are {listing(labels)}.")
+        chosen[0 if level == "first" else -1] = 1
+    return chosen
+
+
+def _shares(labels: pd.Index, weights: Any) -> Array:
+    if isinstance(weights, pd.Series | dict):
+        by_text = {str(level): weight for level, weight in weights.items()}
+        weights = [by_text.get(str(label), np.nan) for label in labels]
+    shares = np.ones(len(labels)) if weights is None else np.asarray(weights, dtype=float)
+    if shares.shape != (len(labels),) or not (shares >= 0).all() or not shares.any():
+        raise ModelError(f"weights must give a number from 0 up for each of {listing(labels)}.")
+    return shares / shares.sum()

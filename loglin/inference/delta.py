@@ -1,0 +1,87 @@
+"""Functions of the parameters, with standard errors by the delta method."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from loglin.engine.arrays import Array, Sparse, unit_rows
+from loglin.errors import LimitError, ModelError
+from loglin.formula.nonlinear import derivative
+from loglin.formula.parameters import positions
+from loglin.formula.quantities import Quantity, Value
+from loglin.inference.estimates import Estimates, with_limits
+
+MOST_DIFFERENTIATED = 5000
+
+
+def weighted_sum(estimates: Estimates, weights: Mapping[str, float]) -> Sparse:
+    chosen = unit_rows(positions(estimates.names, weights, "The estimate"), estimates.size)
+    return sparse.csr_array(np.array([list(weights.values())], dtype=float)) @ chosen
+
+
+def of_quantity(estimates: Estimates, quantity: Quantity) -> tuple[Array, Array, Sparse]:
+    """Its estimate, standard error and gradient. Infinite parts go to their limits."""
+
+    def limit(linear: Value) -> Any:
+        row = quantity.row(linear.gradient)
+        runaway = (row @ np.where(estimates.solution.faded, estimates.parameters, 0))[0]
+        return with_limits(linear.value, estimates.limits(row))[0] + runaway
+
+    local = quantity.at(estimates.values)
+    gradient = quantity.row(_without_noise(local.gradient, estimates.values[quantity.used]))
+    value, error = estimates.evaluate(gradient, np.array([local.value]))
+    if np.isnan(error[0]) or estimates.solution.faded[quantity.used].any():
+        settled = quantity.at(estimates.values, limit).value
+        if not np.isfinite(value[0]) or estimates.solution.faded[quantity.used].any():
+            value, error = np.array([settled]), np.array([np.nan])
+    return value, error, gradient
+
+
+def of_function(
+    estimates: Estimates, function: Callable[[pd.Series], Any]
+) -> tuple[Array, Array, Sparse, Any]:
+    """As `of_quantity`, for a function of the labelled parameters; also what it returned."""
+    if estimates.size > MOST_DIFFERENTIATED:
+        raise LimitError(
+            f"A function can be differentiated in up to {MOST_DIFFERENTIATED:,} parameters, and "
+            f"there are {estimates.size:,}. Write the expression as text."
+        )
+    index, point = pd.Index(estimates.names), estimates.values
+
+    def call(values: Array) -> Array:
+        return np.ravel(function(pd.Series(values, index)))
+
+    with np.errstate(all="ignore"):
+        returned = function(pd.Series(point, index, copy=True))
+        if np.ndim(returned) > 1:
+            raise ModelError("The function must return a number, or one row of numbers.")
+        value = np.ravel(returned).astype(float)
+        steps = 2e-4 * np.maximum(np.abs(point), 0.01 * np.abs(point).mean() or 1.0)
+        columns = [
+            derivative(lambda t, at=at: call(point + t * (np.arange(len(point)) == at)), step)  # type: ignore[misc]
+            for at, step in enumerate(steps)
+        ]
+        gradient = sparse.csr_array(_without_noise(np.column_stack(columns), point, value))
+        shown, error = estimates.evaluate(gradient, value)
+        # A bounded function of an infinite estimate has a finite limit.
+        diverges = np.isinf(shown) | (abs(gradient) @ estimates.solution.faded > 0)
+        if diverges.any():
+            shown, error = (
+                np.where(diverges, call(estimates.parameters.copy()), shown),
+                np.where(diverges, np.nan, error),
+            )
+    return shown, error, gradient, returned
+
+
+def _without_noise(gradient: Array, point: Array, value: Array | None = None) -> Array:
+    """Rounding error in a derivative that is really 0 would make a quantity look inestimable."""
+    effect = np.abs(gradient) * np.maximum(
+        np.abs(point), 1e-3 * np.abs(point).mean(where=point != 0) if point.any() else 1
+    )
+    size = effect.max(axis=-1, keepdims=True, initial=0) + (
+        0 if value is None else np.abs(value)[:, None]
+    )
+    return np.where(effect < 1e-13 * size, 0, gradient)

@@ -1,0 +1,122 @@
+"""Wald, likelihood-ratio, F and score tests."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import linalg, special
+
+from loglin.engine.arrays import Array, Sparse, ratio
+from loglin.engine.information import Information
+from loglin.engine.problem import State
+from loglin.engine.solvers import factorise_for_inference
+from loglin.errors import ModelError
+from loglin.formula.tree import Fixed, Linear, Node, Sum
+from loglin.inference.diagnostics import by_label
+from loglin.inference.estimates import Estimates
+from loglin.inference.result import Result
+
+
+@dataclass(frozen=True)
+class Test:
+    """A chi-squared test, or an F test where `df_resid` is finite."""
+
+    __test__ = False
+    statistic: float
+    df: int
+    df_resid: float = np.inf
+
+    @property
+    def p_value(self) -> float:
+        if not (self.df > 0 and self.statistic >= 0):
+            return np.nan
+        if np.isinf(self.df_resid):
+            return float(special.chdtrc(self.df, self.statistic))
+        return float(special.fdtrc(self.df, self.df_resid, self.statistic))
+
+    def __repr__(self) -> str:
+        law = f"chi2({self.df})" if np.isinf(self.df_resid) else f"F({self.df}, {self.df_resid:g})"
+        return f"{law} = {self.statistic:.4g}, p = {self.p_value:.4g}"
+
+
+def wald_test(estimates: Estimates, gradients: Sparse, values: Array) -> Test:
+    """That some quantities are all 0. Redundant ones cost no degree of freedom."""
+    covariance = estimates.covariance(gradients)
+    if np.isnan(covariance).any() or (abs(gradients) @ estimates.solution.faded).any():
+        raise ModelError(
+            "The hypothesis involves something infinite or not estimable, which has no Wald test. "
+            "Write it with contrasts, or compare two fits with ll.anova."
+        )
+    scale = ratio(np.ones(1), np.sqrt(covariance.diagonal()))
+    inverse, rank = linalg.pinvh(covariance * scale * scale[:, None], rtol=1e-10, return_rank=True)
+    statistic = float((scale * values) @ inverse @ (scale * values))
+    return Test(
+        statistic / (1 if np.isinf(estimates.df) else max(rank, 1)), int(rank), estimates.df
+    )
+
+
+def model_rank(result: Result) -> int:
+    """The number of identifiable parameters, infinite ones included but not eliminated ones."""
+    solution = result.solution
+    return int(solution.problem.free.sum()) - solution.aliases.shape[1]
+
+
+def score_statistic(small: Result, large: Result) -> float:
+    """The larger model's score at the smaller one's fit, whose cells must be the same."""
+    problem = large.task.problem
+    is_restriction = small.task.names == large.task.names and len(small.task.tree.nonlinear) == len(
+        large.task.tree.nonlinear
+    )
+    if not (problem.is_linear or is_restriction):
+        raise ModelError(
+            "A nonlinear term that the smaller model lacks has no score. Use test='lr'."
+        )
+    point = small.estimates().values if is_restriction else np.zeros(problem.size)
+    information, score, parts = Information(problem.size), np.zeros(problem.size), []
+    for own, other in zip(small.solution.problem.parts, problem.parts, strict=True):
+        local, design = own.at(small.solution.coefficients), other.predictor.at(point)[1]
+        score += design.transpose_apply(
+            other.centre(ratio(local.score, local.weight), local.weight) * local.weight
+        )
+        design.inform(information, local.weight, other.strata)
+        parts.append(replace(other, dropped=own.dropped))
+    state = State(point, np.zeros(1), score * problem.free, information, np.inf)
+    solver = factorise_for_inference(
+        replace(problem, parts=tuple(parts)).evenly_weighted(), state, "auto"
+    )
+    return float(state.score @ solver.solve(state.score))
+
+
+def sequential_models(result: Result) -> Iterator[tuple[str, Result]]:
+    """The intercept and offsets alone, and then each term added in turn."""
+    terms = by_label(result.task.tree)
+    present = [term for own in terms.values() for term in own if _is_always_kept(term)]
+    added = [label for label, own in terms.items() if not _is_always_kept(own[0])]
+    for label in ["(null)", *added]:
+        present += terms.get(label, [])
+        is_last = label == ["(null)", *added][-1]
+        yield label, result if is_last else _refit(result, present)
+
+
+def models_without_each_term(result: Result) -> Iterator[tuple[str, Result]]:
+    """Only terms that no interaction contains can go."""
+    terms = by_label(result.task.tree)
+    factors = {
+        label: {factor for term in own if isinstance(term, Linear) for factor, _ in term.factors}
+        for label, own in terms.items()
+    }
+    for label, own in terms.items():
+        is_marginal = factors[label] and any(factors[label] < other for other in factors.values())
+        if not (_is_always_kept(own[0]) or is_marginal):
+            yield (
+                label,
+                _refit(result, [term for term in result.task.tree.terms if term not in own]),
+            )
+
+
+def _is_always_kept(term: Node) -> bool:
+    return isinstance(term, Fixed) or (isinstance(term, Linear) and not term.factors)
+
+
+def _refit(result: Result, terms: list[Node]) -> Result:
+    return Result.of(result.task.with_terms(Sum(tuple(terms))), result.weights_are_counts)

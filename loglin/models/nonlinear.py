@@ -1,0 +1,63 @@
+"""Models that are not log-linear in the strengths."""
+
+from typing import Any
+
+from loglin.api.model import Model
+from loglin.comparison.outcomes import Outcome
+from loglin.models.wins import AWAY_WIN, DRAW, HOME_WIN, WIN_OR_LOSS
+
+RESULT = {
+    "H": Outcome(HOME_WIN, points=(1, 0), win=1, side=1),
+    "D": Outcome(DRAW, points=(0.5, 0.5), draw=1),
+    "A": Outcome(AWAY_WIN, points=(0, 1), loss=1, side=-1),
+}
+
+
+def _lead(advantage: bool | str) -> str:
+    if isinstance(advantage, str):
+        return f"difference(home, away) + Mult(Const({advantage}), Param(advantage))"
+    return "difference(home, away)" + " + Param(advantage)" * advantage
+
+
+def generalised_davidson(
+    advantage: bool | str = False, scaled: bool = True, shifted: bool = True, **options: Any
+) -> Model:
+    """Davidson's model with free exponents in the draw, as in BradleyTerry2's `GenDavidson`.
+
+    With p the chance that the first side wins a decided match, the odds of a draw are
+    exp(`draw`) (p/m)^(sm) ((1-p)/(1-m))^(s(1-m)), for s = exp(`tie_scale`), m = expit(`tie_mode`).
+
+    Args:
+        scaled: Whether to estimate how fast draws become rare between unequal sides, or take s = 1.
+        shifted: Whether to estimate the p at which draws are likeliest, or take m = 1/2.
+    """
+    p, m = (f"Expit({x})" for x in (_lead(advantage), "Param(tie_mode)" if shifted else "Const(0)"))
+    q, n = (chance.replace("Expit(", "Expit(Mult(Const(-1), ") + ")" for chance in (p, m))
+    s = "Exp(Param(tie_scale))" if scaled else "Const(1)"
+    closeness = f"Mult({m}, Log(Mult({p}, Inv({m})))) + Mult({n}, Log(Mult({q}, Inv({n}))))"
+    decided = f"Mult(Const(win), Log({p})) + Mult(Const(loss), Log({q}))"
+    return Model(
+        f"result ~ {decided} + draw + Mult(Const(draw), {s}, {closeness})", RESULT, **options
+    )
+
+
+def rao_kupper(advantage: bool | str = False, **options: Any) -> Model:
+    """A draw is a difference in performance within a threshold (Rao and Kupper 1967).
+
+    The first side wins with probability 1 / (1 + theta exp(-lead)); `draw` is log(theta^2 - 1).
+    """
+    log_theta = "Mult(Const(0.5), Log(Const(1) + Exp(Param(draw))))"
+    decided = f"Log(Const(1) + Exp({log_theta} + Mult(Const(side), {_lead(advantage)})))"
+    formula = f"result ~ Mult(Const(1 - draw), {decided}) + Mult(Const(draw), Param(draw))"
+    return Model(formula, RESULT, **options)
+
+
+def judge_discrimination(judge: str = "judge", **options: Any) -> Model:
+    """Bradley-Terry in which each judge multiplies the differences in strength by their own factor.
+
+    Strengths are on the first judge's scale, and the others' factors are logs relative to it.
+    """
+    formula = f"result ~ Mult(Exp(Relative(`{judge}`)), strength(home, away))"
+    return Model(
+        formula.replace("`", "") if judge.isidentifier() else formula, WIN_OR_LOSS, **options
+    )
