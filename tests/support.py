@@ -58,3 +58,8 @@ def games(*series, **columns):
             rows += [(*teams.split("-"), *score)] * int(count)
     frame = pd.DataFrame(rows, columns=["home", "away", "home_score", "away_score"])
     return frame.assign(**columns)
+
+
+def own_reference(name):
+    """Values that a script in tests/references computed with R."""
+    return json.loads((ROOT / "tests" / "references" / f"{name}.json").read_text())
