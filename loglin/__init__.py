@@ -1,12 +1,18 @@
 """Paired-comparison and generalised nonlinear models, declared as formulas."""
 
+from importlib import import_module
+from types import ModuleType
+
 from loglin import datasets, models
 from loglin.api.anova import anova
+from loglin.api.competition import *  # noqa: F403
 from loglin.api.fit import Fit
 from loglin.api.gnm import gnm
 from loglin.api.model import Model, paired
 from loglin.api.multinomial import MultinomialFit, expand_categorical, multinomial
 from loglin.api.paired_fit import PairedFit
+from loglin.api.ratings import *  # noqa: F403
+from loglin.api.reading import *  # noqa: F403
 from loglin.api.regression_fit import RegressionFit
 from loglin.api.summary import Summary, to_latex
 from loglin.comparison.outcomes import Outcome, Outcomes
@@ -60,3 +66,10 @@ __all__ = [
     "term",
     "to_latex",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    # Loaded on first use, since matplotlib is optional and slow to import.
+    if name == "plot":
+        return import_module("loglin.plot")
+    raise AttributeError(f"module 'loglin' has no attribute {name!r}")

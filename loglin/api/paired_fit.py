@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from loglin.api.competition_methods import CompetitionMethods
 from loglin.api.fit import Fit
 from loglin.api.summary import Summary
 from loglin.comparison.cell_table import cell_table
@@ -30,7 +31,7 @@ BEST_ITEMS_SHOWN = 10
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class PairedFit(Fit):
+class PairedFit(Fit, CompetitionMethods):
     """A `Fit` with strengths, a league table and forecasts.
 
     Where a method takes `at`, it gives values to the matches' covariates. Factors that it leaves

@@ -4,7 +4,8 @@ Entries read the columns `home`, `away`, `home_score` and `away_score`, and take
 """
 
 from loglin.models.nonlinear import generalised_davidson, judge_discrimination, rao_kupper
-from loglin.models.rugby_union import rugby
+from loglin.models.ratings import *  # noqa: F403
+from loglin.models.rugby_union import *  # noqa: F403
 from loglin.models.wins import bradley_terry, davidson, krach, league, preference
 
 __all__ = [
@@ -16,5 +17,4 @@ __all__ = [
     "league",
     "preference",
     "rao_kupper",
-    "rugby",
 ]

@@ -6,6 +6,8 @@ from loglin.api.model import Model
 from loglin.comparison.outcomes import Outcome, Outcomes
 from loglin.errors import ModelError
 
+__all__ = ["rugby"]
+
 RESULT = Outcomes(
     "result",
     {

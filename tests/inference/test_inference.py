@@ -203,7 +203,9 @@ def test_update(old, change, new):
 def test_simulated_responses_have_the_fitted_moments(family):
     fit = PLAIN.update(data=VOTING[VOTING.y > 0], family=family, link="log")
     draws = fit.simulate(4000, seed=1)
-    spread = np.sqrt(fit.dispersion * fit.family.variance(fit.fittedvalues) / VOTING.total[VOTING.y > 0])
+    spread = np.sqrt(
+        fit.dispersion * fit.family.variance(fit.fittedvalues) / VOTING.total[VOTING.y > 0]
+    )
     close((draws.mean(axis=1) - fit.fittedvalues) / spread, 0, 4 / np.sqrt(4000))
     close(draws.std(axis=1) / spread, 1, 0.1)
     assert draws.equals(fit.simulate(4000, seed=1))
