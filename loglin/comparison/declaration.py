@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
+from math import inf
+from numbers import Real
 from typing import Any
 
 from loglin.comparison.compiler import find_sides
@@ -33,12 +35,15 @@ class Declaration:
     normalise: str = "auto"
     family: str | Family | None = None
     link: Any = None
+    grand_slam: float = 0
     case_sensitive: bool = False
     context: Mapping[str, Any] | None = None
 
     def __post_init__(self) -> None:
         if self.normalise not in NORMALISATIONS:
             raise ModelError(f"normalise is {self.normalise!r}. Use {listing(NORMALISATIONS)}.")
+        if not isinstance(self.grand_slam, Real) or not 0 <= self.grand_slam < inf:
+            raise ModelError(f"grand_slam is {self.grand_slam!r}, but must be points, from 0 up.")
         _ = self.layout, self.sides
         if self.priors and self.distribution.dispersion is None:
             raise ModelError(
