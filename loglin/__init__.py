@@ -28,6 +28,7 @@ from loglin.errors import (
     ModelError,
 )
 from loglin.formula.nonlinear import Term, term
+from loglin.inference.bootstrap import Bootstrap
 from loglin.inference.hypotheses import Test
 from loglin.inference.quasi import QuasiVariances
 from loglin.inference.wald import Estimate
@@ -35,6 +36,7 @@ from loglin.inference.wald import Estimate
 __version__ = "0.1.0"
 
 __all__ = [
+    "Bootstrap",
     "ConvergenceError",
     "DataError",
     "Estimate",

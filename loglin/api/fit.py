@@ -1,6 +1,8 @@
 """What every fit offers."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,11 +16,13 @@ from loglin.engine.families import Family
 from loglin.errors import ModelError
 from loglin.formula.table import listing
 from loglin.inference import diagnostics
+from loglin.inference.bootstrap import Bootstrap, replicate
 from loglin.inference.estimates import Estimates
 from loglin.inference.result import Result
-from loglin.inference.wald import wald_table
+from loglin.inference.wald import Estimate, wald_table
 
 MOST_SHOWN = 60
+RESAMPLING = ("matches", "rows", "clusters", "parametric")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -113,9 +117,16 @@ class Fit(InferenceMethods):
         return self._estimates.dispersion
 
     @property
-    def rank(self) -> int:
-        """The number of finite parameters that the data identify."""
-        return self._estimates.solution.rank
+    def rank(self) -> float:
+        """The number of finite parameters that the data identify; for random effects, in effect."""
+        return self._result.rank
+
+    @property
+    def random_sd(self) -> pd.Series:
+        """The standard deviation of each set of random effects."""
+        return pd.Series(self._result.standard_deviations(), name="sd", dtype=float).rename_axis(
+            "term"
+        )
 
     @property
     def nobs(self) -> float:
@@ -138,7 +149,7 @@ class Fit(InferenceMethods):
         return -2 * self.llf + float(np.log(self.nobs)) * self._penalised
 
     @property
-    def _penalised(self) -> int:
+    def _penalised(self) -> float:
         return self.rank + (self.family.dispersion is None)
 
     @property
@@ -172,6 +183,52 @@ class Fit(InferenceMethods):
         """About how far the estimates would move without each observation."""
         return self._by_cell(diagnostics.cooks_distance(self._result), "cooks_distance")
 
+    def bootstrap(
+        self,
+        resamples: int = 999,
+        kind: str | None = None,
+        *,
+        statistic: Callable[[Any], Any] | None = None,
+        cluster: Any = None,
+        seed: int = 0,
+        executor: Any = None,
+    ) -> Bootstrap:
+        """Refit to resamples, reusing the compiled design.
+
+        Args:
+            kind: What to draw with replacement: "matches" or "rows" (whole strata, if a factor is
+                eliminated), or "clusters"; or "parametric", to simulate from the fit. The default
+                is clusters if there are any.
+            statistic: A function of a fit that gives a number or a Series; the parameters by
+                default.
+            cluster: The clusters, if they are not the fit's own.
+            executor: A `concurrent.futures` executor or a Dask client. It changes no result.
+        """
+        cluster = self._result.task.search.cluster if cluster is None else cluster
+        kind = kind or ("rows" if cluster is None else "clusters")
+        if kind not in RESAMPLING or (kind == "clusters" and cluster is None):
+            raise ModelError(f"kind must be one of {listing(RESAMPLING)}; clusters need cluster=.")
+        clusters = self._clusters(cluster) if kind == "clusters" else None
+        found = _statistic_of(self, statistic)
+        one = partial(_replicate, self, kind, clusters, statistic)
+        return Bootstrap(
+            kind, found, replicate(one, found.index, resamples, seed, executor, "Bootstrap")
+        )
+
+    def _clusters(self, cluster: Any) -> Array:
+        raise NotImplementedError
+
+    def _refitted(self, kind: str, clusters: Array | None, rng: np.random.Generator) -> "Fit":
+        raise NotImplementedError
+
+    def _require_likelihood(self, what: str, cure: str) -> None:
+        task = self._result.task
+        if task.search.is_robust or task.search.method != "ml" or task.penalties:
+            raise ModelError(
+                f"{what} rests on the ordinary likelihood, which robust errors, bias reduction "
+                f"and random effects set aside. {cure}"
+            )
+
     def _by_cell(self, values: Array, name: str) -> pd.Series:
         """Label an array of outcomes by rows."""
         raise NotImplementedError
@@ -195,15 +252,26 @@ class Fit(InferenceMethods):
         return self.summary()._repr_html_()
 
     def _fit_facts(self) -> dict[str, str]:
-        facts = {"Deviance": f"{self.deviance:.3f} on {self.df_resid:,.10g} degrees of freedom"}
+        facts = {
+            "Deviance": f"{self.deviance:.3f} on {round(self.df_resid, 1):,.10g} degrees of freedom"
+        }
         if self.family.dispersion is None:
             facts["Dispersion"] = f"{self.dispersion:.5g}"
         if not np.isnan(self.llf):
             facts["Likelihood"] = f"log {self.llf:.3f}, AIC {self.aic:.3f}, BIC {self.bic:.3f}"
+        if self._result.task.search.method == "firth":
+            facts["Method"] = "mean bias reduction (Firth)"
+        if sandwich := self._estimates.sandwich:
+            clusters = sandwich.clusters
+            facts["Errors"] = f"robust, with {clusters:,} clusters" if clusters else "robust"
+        if self._result.task.penalties:
+            facts["Random SD"] = "; ".join(f"{k}: {v:.4g}" for k, v in self.random_sd.items())
         return facts
 
     def _parameter_table(self, chosen: Array) -> dict[str, pd.DataFrame]:
-        caption = "Parameters"
+        caption, tree = "Parameters", self._compiled.tree
+        random = [term.parameters() for term in tree.linear if term.components]
+        chosen = np.setdiff1d(chosen, np.concatenate([chosen[:0], *random]))
         if len(chosen) > MOST_SHOWN:
             caption += f" (the first {MOST_SHOWN} of {len(chosen):,}; tidy() has them all)"
         return {caption: self._tidy(chosen[:MOST_SHOWN])} if len(chosen) else {}
@@ -230,3 +298,18 @@ class Fit(InferenceMethods):
             found = (f"{row.deviance:.6g} ({row.starts})" for row in self.optima.itertuples())
             notes.append(f"Deviances reached, with their numbers of starts: {', '.join(found)}.")
         return notes
+
+
+def _statistic_of(fit: Fit, statistic: Callable[[Any], Any] | None) -> pd.Series:
+    if statistic is None:
+        return fit.params.mask(fit._estimates.aliased)
+    value = statistic(fit)
+    if np.ndim(value) > 1:
+        raise ModelError("statistic must give a number or a Series, such as one column of a table.")
+    return pd.Series(value.estimate if isinstance(value, Estimate) else value).astype(float)
+
+
+def _replicate(
+    fit: Fit, kind: str, clusters: Array | None, statistic: Any, rng: np.random.Generator
+) -> pd.Series:
+    return _statistic_of(fit._refitted(kind, clusters, rng), statistic)

@@ -8,8 +8,8 @@ import pandas as pd
 from loglin.api.regression_fit import DESIGN_MATRIX, RegressionFit
 from loglin.engine.families import Family, find_family
 from loglin.engine.links import Link
-from loglin.formula.fitting import Search
 from loglin.formula.regression import compile_regression
+from loglin.formula.search import Search
 from loglin.formula.table import Table
 
 
@@ -23,6 +23,9 @@ def gnm(
     weights: Any = None,
     offset: Any = None,
     constrain: Mapping[str, float] | str | Sequence[str] | None = None,
+    method: str = "ml",
+    cov: str | None = None,
+    cluster: Any = None,
     start: Any = None,
     seed: int = 0,
     context: Mapping[str, Any] | None = None,
@@ -43,6 +46,9 @@ def gnm(
         offset: A fixed part of the predictor, as a column name or an array.
         constrain: Values at which to fix parameters, by name; or linear equations as text, such
             as `"a = b, c + d = 1"`.
+        method: "ml" for maximum likelihood, or "firth" for mean bias reduction.
+        cov: "robust" for sandwich standard errors; "hc0" for those with no small-sample factor.
+        cluster: A column that groups dependent rows. Standard errors are then robust to that.
         start: Starting values, by name or for all parameters in order.
         seed: The seed of any random starts.
         context: The user's own functions, terms and constants that the formula names.
@@ -54,12 +60,13 @@ def gnm(
     """
     if data is None and isinstance(formula, tuple):
         data = pd.DataFrame(index=getattr(formula[-1], "index", range(len(formula[-1]))))
-    table, how = Table.of(data), Search.of(start=start, seed=seed, **search)
+    search |= {"method": method, "cov": cov, "cluster": cluster, "seed": seed}
+    table, how = Table.of(data), Search.of(start=start, **search)
     strata = [eliminate] if isinstance(eliminate, str) else list(eliminate or ())
     regression = compile_regression(
         formula, table, find_family(family, link), strata, weights, offset, context
     )
-    options = search | {"family": family, "link": link, "eliminate": eliminate, "seed": seed}
+    options = search | {"family": family, "link": link, "eliminate": eliminate}
     options |= {"weights": weights, "offset": offset, "constrain": constrain, "context": context}
     text = formula if isinstance(formula, str) else DESIGN_MATRIX
     return RegressionFit.of(text, regression, constrain, how, (gnm, table.frame, options))

@@ -11,7 +11,7 @@ from loglin.comparison.declaration import Declaration
 from loglin.comparison.fitted import Fitted
 from loglin.comparison.matches import read_matches
 from loglin.errors import DataError, ModelError
-from loglin.formula.fitting import Search
+from loglin.formula.search import Search
 from loglin.formula.table import Table, listing
 
 
@@ -31,6 +31,7 @@ class Model(Declaration):
             `geometric`.
         family: The family of a numeric response, such as a margin, in place of `outcomes`.
         link: Its link.
+        grand_slam: Table points for winning every match, having met every other item.
         case_sensitive: Whether "Bath" and "bath" are two items. Otherwise they are an error.
         context: The user's own functions, terms and constants that the formula names.
     """
@@ -63,6 +64,7 @@ class Model(Declaration):
             "Prior": "; ".join(map(repr, self.priors)),
             "Fixed": "" if self.constrain is None else str(self.constrain),
             "Weights": self.weights if isinstance(self.weights, str) else "",
+            "Grand slam": f"{self.grand_slam:g} table points" if self.grand_slam else "",
             "Normalise": "" if self.normalise == "auto" else self.normalise,
         }
         blocks = self.layout.blocks

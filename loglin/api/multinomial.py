@@ -1,23 +1,28 @@
 """Categorical responses, as Poisson counts with each case eliminated."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from loglin.api.regression_fit import RegressionFit
+from loglin.engine.arrays import Array, ratio
 from loglin.engine.designs import SparseDesign
 from loglin.engine.families import POISSON
 from loglin.errors import DataError, FormulaError
 from loglin.formula.compiler import complete_rows, leaves, nonlinear_terms
-from loglin.formula.fitting import Search
-from loglin.formula.regression import compile_regression
+from loglin.formula.regression import Regression, compile_regression
+from loglin.formula.search import Search
 from loglin.formula.syntax import Atom, parse_response, parse_terms, sides
 from loglin.formula.table import Table, as_frame
 from loglin.formula.transforms import factorise
+from loglin.inference.bootstrap import redistributed
+from loglin.inference.estimates import Estimates
 from loglin.inference.prediction import block_probabilities, draw_categories
+from loglin.inference.result import Result
+from loglin.inference.sandwich import regression_sandwich
 
 CASE, COUNT = "(case)", "(count)"
 
@@ -85,9 +90,10 @@ def multinomial(
     regression = compile_regression(
         f"`{COUNT}` ~ {right}", long, POISSON, [CASE], None, None, context, varying=response
     )
+    how = Search.of(**search)
     options = {"weights": weights, "constrain": constrain, "context": context, **search}
     call = (multinomial, Table.of(data).frame, options)
-    return MultinomialFit.of(formula, regression, constrain, Search.of(**search), call)
+    return MultinomialFit.of(formula, regression, constrain, how, call)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -110,15 +116,35 @@ class MultinomialFit(RegressionFit):
         rows = self._regression.table.take(self._regression.used)
         return pd.MultiIndex.from_arrays([rows.frame.index, rows[self._response]])
 
+    @classmethod
+    def _with_errors(cls, result: Result, regression: Regression) -> Estimates:
+        if result.task.search.cluster is not None:
+            return super()._with_errors(result, regression)
+        # A row stands for as many separate cases as it counts.
+        assert regression.eliminated
+        cases = regression.eliminated.codes
+        return regression_sandwich(result, cases, False, np.bincount(cases, regression.y))
+
+    def _resampled(self, kind: str, clusters: Array | None, rng: np.random.Generator) -> Regression:
+        regression = self._regression
+        if kind == "clusters":
+            return super()._resampled(kind, clusters, rng)
+        if kind != "parametric":
+            return replace(regression, y=redistributed(regression.y, rng))
+        means = self._result.means().reshape(-1, len(self._categories))
+        sizes = means.sum(axis=1)
+        counts = rng.multinomial(np.round(sizes).astype(np.int64), ratio(means, sizes[:, None]))
+        return replace(regression, y=counts.ravel().astype(float))
+
     @property
     def nobs(self) -> float:
         """The number of cases, counting their weights."""
         return float(self._regression.y.sum())
 
     @property
-    def rank(self) -> int:
+    def rank(self) -> float:
         """The number of finite parameters that the data identify, without the eliminated ones."""
-        return self._result.solution.rank
+        return self._result.rank
 
     @property
     def llf(self) -> float:
@@ -133,7 +159,9 @@ class MultinomialFit(RegressionFit):
     def predict(self, data: Any = None) -> pd.DataFrame:  # type: ignore[override]
         """A row for each case, with the probability of each category."""
         frame, levels = self._call[1] if data is None else as_frame(data), self._categories
-        columns = [Atom(name, True) for name in self._compiled.columns if name != self._response]
+        columns = [
+            Atom(name, True) for name in self._compiled.required_columns if name != self._response
+        ]
         usable = complete_rows(columns, Table(frame))
         long = _crossed(frame[usable], self._response, levels)
         # Categories by cases, as the engine lays out outcomes.

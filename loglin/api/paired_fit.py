@@ -1,18 +1,20 @@
 """The fit of a paired-comparison model."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
+from loglin.api.checking_methods import CheckingMethods
 from loglin.api.competition_methods import CompetitionMethods
 from loglin.api.fit import Fit
 from loglin.api.summary import Summary
 from loglin.comparison.cell_table import cell_table
 from loglin.comparison.fitted import Fitted
 from loglin.comparison.forecast import draw_outcomes
+from loglin.comparison.resampling import resampled
 from loglin.comparison.strength_table import rescaled, strength_table
 from loglin.comparison.strengths import strength_rows
 from loglin.engine.arrays import Array, Sparse, clean_difference
@@ -23,6 +25,7 @@ from loglin.inference.diagnostics import contributions
 from loglin.inference.estimates import with_limits
 from loglin.inference.prediction import draw_responses
 from loglin.inference.result import Result
+from loglin.inference.sandwich import read_clusters
 from loglin.inference.wald import Estimate, explained
 from loglin.league.table import league_table
 
@@ -31,7 +34,7 @@ BEST_ITEMS_SHOWN = 10
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class PairedFit(Fit, CompetitionMethods):
+class PairedFit(Fit, CompetitionMethods, CheckingMethods):
     """A `Fit` with strengths, a league table and forecasts.
 
     Where a method takes `at`, it gives values to the matches' covariates. Factors that it leaves
@@ -70,6 +73,12 @@ class PairedFit(Fit, CompetitionMethods):
         index = None if self.model.layout.blocks else self._fitted.matches.table.frame.index
         return pd.Series(values[self._fitted.cells.observed()], index, name=name)
 
+    def _clusters(self, cluster: Any) -> Array:
+        return read_clusters(self._fitted.matches.source, self._fitted.matches.played, cluster)
+
+    def _refitted(self, kind: str, clusters: Array | None, rng: np.random.Generator) -> Self:
+        return self.of(self._fitted.refit(resampled(self._fitted, kind, clusters, rng)))
+
     def _spans_groups(self, gradients: Sparse) -> Array:
         return self._fitted.cells.spans_groups(gradients)
 
@@ -86,9 +95,17 @@ class PairedFit(Fit, CompetitionMethods):
 
     def update(self, formula: str | None = None, data: Any = None, **options: Any) -> Self:
         """Fit again with changes. In `formula`, a dot is that side as it was: `". ~ . + x"`."""
-        model = self.model.replace(formula=updated_formula(self.formula, formula or "."), **options)
-        source = self._fitted.matches.source
-        return model.fit(source.frame if data is None else data, source.aliases)
+        search, source = self._result.task.search, self._fitted.matches.source
+        declared = {o.name: options.pop(o.name) for o in fields(self.model) if o.name in options}
+        model = self.model.replace(
+            formula=updated_formula(self.formula, formula or "."), **declared
+        )
+        kept = {
+            name: getattr(search, name) for name in ("method", "cov", "cluster", "starts", "seed")
+        }
+        return model.fit(
+            source.frame if data is None else data, **{"columns": source.aliases} | kept | options
+        )
 
     def strengths(
         self,

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -12,14 +12,18 @@ from loglin.api.fit import Fit
 from loglin.api.summary import Summary
 from loglin.engine.arrays import Array
 from loglin.errors import ModelError
-from loglin.formula.fitting import Search, Task
+from loglin.formula.fitting import Task
 from loglin.formula.regression import NewRows, Regression
+from loglin.formula.search import Search
 from loglin.formula.table import Table, as_frame, listing
 from loglin.formula.updating import updated_formula
+from loglin.inference.bootstrap import cluster_multiplicities
 from loglin.inference.diagnostics import contributions
+from loglin.inference.estimates import Estimates
 from loglin.inference.hypotheses import sequential_models
 from loglin.inference.prediction import draw_responses, mean_of, predict_rows, stratum_levels
 from loglin.inference.result import Result
+from loglin.inference.sandwich import read_clusters, regression_sandwich
 
 DESIGN_MATRIX = "y ~ (design matrix)"
 # The function that fitted, its data and its options.
@@ -41,7 +45,34 @@ class RegressionFit(Fit):
         # Only what `update` needs: the rest of a context such as `globals()` would not pickle.
         context = {k: v for k, v in (call[2]["context"] or {}).items() if k in formula}
         options = {k: copy(v) for k, v in call[2].items()} | {"context": context}
-        return cls(formula, result, result.estimates(), regression, (*call[:2], options))
+        estimates = cls._with_errors(result, regression) if how.is_robust else result.estimates()
+        return cls(formula, result, estimates, regression, (*call[:2], options))
+
+    @classmethod
+    def _with_errors(cls, result: Result, regression: Regression) -> Estimates:
+        cluster = result.task.search.cluster
+        units = (
+            None if cluster is None else read_clusters(regression.table, regression.used, cluster)
+        )
+        return regression_sandwich(result, units, cluster is not None)
+
+    def _clusters(self, cluster: Any) -> Array:
+        return read_clusters(self._regression.table, self._regression.used, cluster)
+
+    def _resampled(self, kind: str, clusters: Array | None, rng: np.random.Generator) -> Regression:
+        regression, weights = self._regression, self._result.parts[0].prior_weights()[0]
+        if kind == "parametric":
+            drawn = self.simulate(seed=int(rng.integers(2**63)))[0].to_numpy()
+            return replace(regression, y=np.where(np.isnan(drawn), regression.y, drawn))
+        if clusters is None:
+            strata = regression.eliminated
+            clusters = strata.codes if strata else np.arange(len(weights))
+        return replace(regression, weights=weights * cluster_multiplicities(clusters, rng))
+
+    def _refitted(self, kind: str, clusters: Array | None, rng: np.random.Generator) -> Self:
+        regression = self._resampled(kind, clusters, rng)
+        result = Result.of(self._result.warm_task(regression))
+        return replace(self, _result=result, _estimates=result.estimates(), _regression=regression)
 
     @property
     def nobs(self) -> float:
@@ -49,7 +80,7 @@ class RegressionFit(Fit):
         return int(np.count_nonzero(self._result.parts[0].prior_weights()))
 
     @property
-    def rank(self) -> int:
+    def rank(self) -> float:
         """The number of finite parameters that the data identify, eliminated ones included."""
         return super().rank + self._result.strata
 

@@ -63,6 +63,14 @@ class Cells:
             tally.add_to(counts[block], pairing, matches.weights)
         return cls(matches, pairing, example, inputs.take(example), counts)
 
+    def recounted(self, matches: Matches) -> "Cells":
+        """The same pairings, for the same matches with other outcomes or weights."""
+        return (
+            self._counted(matches, self.pairing, self.example)
+            if matches.tallies
+            else self.of(matches)
+        )
+
     def pooled_like(self, other: "Cells") -> "Cells":
         """These matches in the pairings of a larger model of the same matches."""
         same = len(self.pairing) == len(other.pairing) and len(self.counts) == len(other.counts)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from loglin.comparison.by_match import match_scores
 from loglin.comparison.cells import Cells
 from loglin.comparison.forecast import forecast
 from loglin.comparison.matches import Matches
@@ -11,9 +12,11 @@ from loglin.comparison.normalisation import normalised
 from loglin.comparison.terms import FIRST, SECOND
 from loglin.engine.arrays import Array
 from loglin.formula.factors import Inputs
-from loglin.formula.fitting import Search, Task
+from loglin.formula.fitting import Task
+from loglin.formula.search import Search
 from loglin.inference.estimates import Estimates
 from loglin.inference.result import Result
+from loglin.inference.sandwich import read_clusters, with_sandwich
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,8 +29,21 @@ class Fitted:
 
     @classmethod
     def of(cls, cells: Cells, search: Search) -> "Fitted":
-        result = Result.of(Task.of(cells, cells.matches.model.constrain, search), True)
-        return cls(cells, result, normalised(result.estimates(), cells))
+        matches, clusters = cells.matches, None
+        if search.cluster is not None:
+            clusters = read_clusters(matches.source, matches.played, search.cluster)
+        result = Result.of(Task.of(cells, matches.model.constrain, search), True)
+        estimates = normalised(result.estimates(), cells)
+        if search.is_robust:
+            scores = match_scores(cells, result, clusters)
+            estimates = with_sandwich(result, estimates, scores, clusters is not None)
+        return cls(cells, result, estimates)
+
+    def refit(self, matches: Matches) -> "Fitted":
+        """For the same matches with other outcomes or weights, from a warm start."""
+        cells = self.cells.recounted(matches)
+        result = Result.of(self.result.warm_task(cells), True)
+        return Fitted(cells, result, normalised(result.estimates(), cells))
 
     @property
     def matches(self) -> Matches:
@@ -37,5 +53,9 @@ class Fitted:
         """Outcomes by fixtures; NaN where the data don't determine it, as between groups."""
         values, groups = forecast(self.matches, self.estimates, inputs).values, self.cells.groups
         if groups.any():
-            values[:, groups[inputs.by_row[FIRST]] != groups[inputs.by_row[SECOND]]] = np.nan
+            # A new item, known only by its traits, can meet anyone.
+            first, second = (
+                np.r_[groups, np.nan].take(inputs.by_row[k], mode="clip") for k in (FIRST, SECOND)
+            )
+            values[:, np.abs(first - second) > 0] = np.nan
         return values

@@ -11,9 +11,10 @@ from loglin.comparison.compiler import ItemCovariate, PairedCompiler
 from loglin.comparison.declaration import Declaration
 from loglin.comparison.items import Items, side_names
 from loglin.comparison.layout import Layout
+from loglin.comparison.partial_results import refuse_partial_results
 from loglin.comparison.strength_sets import StrengthSet, strength_sets
 from loglin.comparison.tallies import Tally, observe
-from loglin.comparison.terms import FIRST, SECOND, SIDES
+from loglin.comparison.terms import FIRST, NEWCOMERS, SECOND, SIDES, Strength
 from loglin.engine.arrays import Array
 from loglin.engine.part import Predictor
 from loglin.errors import DataError
@@ -21,6 +22,7 @@ from loglin.formula.compiler import Compiled, complete_rows
 from loglin.formula.factors import Inputs
 from loglin.formula.regression import checked_response, read_response
 from loglin.formula.table import Table
+from loglin.formula.tree import Linear
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,18 +75,31 @@ class Matches:
         items, by_item = self.items, self.inputs.by_item
         names = list(dict.fromkeys(name for _, own in coded for name in own))
         if new := [n for n, at in zip(names, items.positions(names), strict=True) if at < 0]:
-            if self.sets:
+            if not self.knows_newcomers:
                 self._refuse_unseen(fixtures, coded, new[0])
-            newcomers = Items(pd.Index(new))
-            rows = newcomers.rows_of(self.model.items if item_table is None else item_table)
-            by_item = {
-                k: np.vstack([by_item[k], trait.read(rows)]) for k, trait in self.traits.items()
-            }
-            items = Items(items.names.append(newcomers.names))
+            items, by_item = self.with_newcomers(new, item_table)
         codes = [items.positions(own).astype(np.int32)[which] for which, own in coded]
         _refuse_self_matches(fixtures, items, codes)
         by_row = self.compiled.read(fixtures).by_row | dict(zip(SIDES, codes, strict=True))
         return replace(self.inputs, rows=len(fixtures), by_row=by_row, by_item=by_item)
+
+    @property
+    def knows_newcomers(self) -> bool:
+        """Whether strength comes from traits, and at most a random effect of the item's own."""
+        terms = (term for term in self.compiled.tree.walk() if isinstance(term, Linear))
+        own = (t for t in terms if any(isinstance(factor, Strength) for factor, _ in t.factors))
+        return bool(self.traits) and all(term.components for term in own)
+
+    def with_newcomers(self, names: list[Any], item_table: Any) -> tuple[Items, dict[str, Array]]:
+        """The items with some more at the end, and all their traits."""
+        newcomers, known = Items(pd.Index(names)), self.inputs.by_item
+        rows = newcomers.rows_of(self.model.items if item_table is None else item_table)
+        traits = {
+            key: np.vstack([known[key], trait.read(rows)]) for key, trait in self.traits.items()
+        }
+        return Items(self.items.names.append(newcomers.names)), traits | {
+            NEWCOMERS: np.array(names)
+        }
 
     def _refuse_unseen(
         self, fixtures: Table, coded: list[tuple[Array, list[Any]]], name: Any
@@ -99,6 +114,8 @@ def read_matches(model: Declaration, source: Table) -> Matches:
     tallies = observe(layout, source)
     to_come = tallies[0].incomplete if tallies else ~complete_rows([model.response], source)
     played = tallies[0].pattern >= 0 if tallies else ~to_come
+    if tallies:
+        refuse_partial_results(layout.blocks[0], source, to_come)
     weights = None if model.weights is None else source.weights(model.weights)
     if weights is not None:
         source.forbid(played & np.isnan(weights), "The weight is missing", "Fill it in; 0 omits.")

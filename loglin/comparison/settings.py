@@ -12,6 +12,7 @@ from loglin.comparison.terms import Advantage
 from loglin.engine.arrays import Array
 from loglin.errors import ModelError
 from loglin.formula.factors import Covariate, Inputs
+from loglin.formula.random_terms import Periods
 from loglin.formula.table import Table, listing
 from loglin.formula.tree import Linear
 
@@ -35,13 +36,18 @@ def settings(
     """The values in `at`; other factors as they occur, and other numbers at their mean.
 
     An indicator of home ground, as in `advantage(at_home)`, is 1 unless `at` says otherwise.
+    A random walk is at its latest period, and a random factor at the population's mean.
     """
     compiled, table = matches.compiled, matches.table
     given = _by_model_name(matches, at)
     if variables is not None:
         compiled = replace(compiled, variables={k: compiled.variables[k] for k in variables})
-    factors = factor_columns(matches)
-    varying = [name for name in compiled.columns if name in factors and name not in given]
+    factors, needed = factor_columns(matches), compiled.required_columns
+    for variable in compiled.variables.values():
+        if isinstance(variable, Periods):
+            latest = int(matches.inputs.by_row[variable.key].argmax())
+            given = {name: table[name].iloc[latest] for name in variable.columns} | given
+    varying = [name for name in needed if name in factors and name not in given]
     frame, shares = pd.DataFrame(index=[0]), np.ones(1)
     if varying:
         values = pd.DataFrame({name: table[name].array for name in varying})
@@ -52,7 +58,7 @@ def settings(
     for name in compiled.columns:
         if name in given:
             frame[name] = given[name]
-        elif name not in varying:
+        elif name in needed and name not in varying:
             frame[name] = np.average(table.numbers(name), weights=matches.sizes())
     inputs = compiled.read(Table(frame))
     for name in _venue_indicators(matches) & inputs.by_row.keys():
@@ -98,7 +104,7 @@ def _venue_indicators(matches: Matches) -> set[str]:
     for term in matches.compiled.tree.walk():
         for factor, _ in term.factors if isinstance(term, Linear) else ():
             if isinstance(factor, Advantage) and isinstance(factor.covariate, Covariate):
-                name = factor.covariate.variable.name
+                name = factor.covariate.variable.key
                 if np.isin(matches.inputs.by_row[name], (-1, 0, 1)).all():
                     names.add(name)
     return names

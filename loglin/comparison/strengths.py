@@ -35,7 +35,7 @@ def strength_rows(
         if at or not main:
             raise ModelError("at= needs strengths that enter linearly, and can't go with name=.")
         return unit_rows(main[name or next(iter(main))].parameters, matches.compiled.size)
-    used = {f.variable.name for t in terms for f, _ in t.factors if hasattr(f, "variable")}
+    used = {f.variable.key for t in terms for f, _ in t.factors if hasattr(f, "variable")}
     chosen, count = (
         settings(matches, at, used & matches.compiled.variables.keys()),
         len(matches.items),

@@ -9,6 +9,8 @@ from loglin.formula.factors import Categorical, Factor, Inputs
 
 # Keys of `Inputs.by_row` that no column can clash with.
 FIRST, SECOND = SIDES = "\0first", "\0second"
+# In `Inputs.by_item` if some items are new, and so have random effects of 0.
+NEWCOMERS = "\0newcomers"
 
 
 class ItemFactor(Factor):
@@ -36,7 +38,14 @@ class Strength(ItemFactor):
 
     def slots(self, inputs: Inputs, reduced: bool) -> list[Slot]:
         scores = inputs.by_outcome[self.score]
-        return [Slot(inputs.by_row[SIDES[side]], None, scores[:, [side]]) for side in self.sides]
+        slots = [Slot(inputs.by_row[SIDES[side]], None, scores[:, [side]]) for side in self.sides]
+        if NEWCOMERS in inputs.by_item:
+            last = len(self.labels) - 1
+            slots = [
+                Slot(np.minimum(s.index, last), np.less_equal(s.index, last) * 1.0, s.loading)
+                for s in slots
+            ]
+        return slots
 
 
 @dataclass(frozen=True, eq=False)

@@ -70,3 +70,20 @@ def distinct_directions(matrix: Sparse) -> tuple[Sparse, Array]:
 
 def as_dense(matrix: Any) -> Array:
     return matrix.toarray() if sparse.issparse(matrix) else matrix
+
+
+def quadratic_forms(rows: Sparse, matrix: Array) -> Array:
+    """r'Mr for each row r, at a cost that follows the rows' entries and not their length."""
+    lengths = np.diff(rows.indptr)
+    width = int(lengths.max(initial=0))
+    if width**2 > 10 * len(matrix):
+        step = max(1, 4_000_000 // len(matrix))
+        batches = (rows[start : start + step] for start in range(0, len(lengths), step))
+        return np.concatenate([batch.multiply(batch @ matrix).sum(axis=1) for batch in batches])
+    filled = np.arange(width) < lengths[:, None]
+    index, value = np.zeros(filled.shape, dtype=np.intp), np.zeros(filled.shape)
+    index[filled], value[filled] = rows.indices, rows.data
+    total = np.zeros(len(lengths))
+    for k in range(width):
+        total += value[:, k] * (matrix[index[:, [k]], index] * value).sum(axis=1)
+    return total

@@ -88,6 +88,13 @@ class DenseSolver:
             solution[self._sure] += scale * inner
         return solution
 
+    def log_determinant(self) -> float:
+        """Of the information of the free coefficients, which must have no aliases."""
+        scale = self._scale[self._sure]
+        if np.count_nonzero(scale) < self._free.sum():
+            return -np.inf
+        return 2 * float(np.log(self._factor.diagonal()).sum() - np.log(scale[scale > 0]).sum())
+
     def null_space(self) -> Sparse:
         scaled = self._doubtful_directions if self._aliases is None else self._aliases
         return null_basis(sparse.csr_array(scaled), self._scale, self._free)

@@ -24,6 +24,7 @@ class Link:
         slope: The derivative of `inverse`.
         means: The open interval of means that it can give.
         complement: `1 - inverse(eta)` without cancellation, for links of probabilities.
+        bend: The derivative of the log of `slope`, which bias reduction needs.
     """
 
     name: str
@@ -32,6 +33,7 @@ class Link:
     slope: Curve
     means: tuple[float, float] = (-np.inf, np.inf)
     complement: Curve | None = None
+    bend: Curve | None = None
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         # The built-in links hold lambdas, so they travel by name.
@@ -46,16 +48,23 @@ UNIT = (0.0, 1.0)
 LINKS = {
     link.name: link
     for link in (
-        Link("identity", np.positive, np.positive, np.ones_like),
-        Link("log", np.log, np.exp, np.exp, POSITIVE),
-        Link("sqrt", np.sqrt, np.square, lambda eta: 2 * eta, POSITIVE),
-        Link("inverse", lambda mu: 1 / mu, lambda eta: 1 / eta, lambda eta: -1 / eta**2),
+        Link("identity", np.positive, np.positive, np.ones_like, bend=np.zeros_like),
+        Link("log", np.log, np.exp, np.exp, POSITIVE, bend=np.ones_like),
+        Link("sqrt", np.sqrt, np.square, lambda eta: 2 * eta, POSITIVE, bend=np.reciprocal),
+        Link(
+            "inverse",
+            lambda mu: 1 / mu,
+            lambda eta: 1 / eta,
+            lambda eta: -1 / eta**2,
+            bend=lambda eta: -2 / eta,
+        ),
         Link(
             "inverse_squared",
             lambda mu: mu**-2.0,
             lambda eta: eta**-0.5,
             lambda eta: -0.5 * eta**-1.5,
             POSITIVE,
+            bend=lambda eta: -1.5 / eta,
         ),
         Link(
             "logit",
@@ -64,6 +73,7 @@ LINKS = {
             lambda eta: special.expit(eta) * special.expit(-eta),
             UNIT,
             lambda eta: special.expit(-eta),
+            lambda eta: -np.tanh(eta / 2),
         ),
         Link(
             "probit",
@@ -72,6 +82,7 @@ LINKS = {
             lambda eta: np.exp(-(eta**2) / 2) / np.sqrt(2 * np.pi),
             UNIT,
             lambda eta: special.ndtr(-eta),
+            np.negative,
         ),
         Link(
             "cloglog",
@@ -80,6 +91,7 @@ LINKS = {
             lambda eta: np.exp(eta - np.exp(eta)),
             UNIT,
             lambda eta: np.exp(-np.exp(eta)),
+            lambda eta: -np.expm1(eta),
         ),
         Link(
             "cauchit",
@@ -88,6 +100,7 @@ LINKS = {
             lambda eta: 1 / (np.pi * (1 + eta**2)),
             UNIT,
             lambda eta: np.arctan2(1, eta) / np.pi,
+            lambda eta: -2 * eta / (1 + eta**2),
         ),
     )
 }

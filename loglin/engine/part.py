@@ -5,9 +5,10 @@ from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import numpy as np
+from scipy import sparse
 from scipy.special import xlogy
 
-from loglin.engine.arrays import EPSILON, Array, ratio
+from loglin.engine.arrays import EPSILON, Array, Sparse, ratio, scale_rows
 from loglin.engine.designs import Design
 from loglin.engine.families import Family, is_log_linear
 from loglin.engine.strata import Strata
@@ -199,6 +200,15 @@ class Part:
             trial = np.where((low < trial) & (trial < high), trial, (low + high) / 2)
             level = np.where(moving, trial, level)
         return level
+
+    def centred_rows(self, local: Local) -> Sparse:
+        """The design, less each stratum's weighted mean row."""
+        rows = local.design.rows()
+        if not self.strata:
+            return rows
+        sums = sparse.csr_array(self.strata.indicator(local.weight) @ rows)
+        means = scale_rows(sums, ratio(np.ones(1), self.strata.sum(local.weight)))
+        return rows - means[self.strata.codes()]
 
     def centre(self, cells: Array, weight: Array) -> Array:
         """What is left of a change in the predictor once the strata have adjusted."""

@@ -1,6 +1,6 @@
 """A likelihood to maximise: parts that share coefficients, some of which may be held fixed."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -12,13 +12,18 @@ from loglin.engine.part import EvenPart, Part
 
 @dataclass(frozen=True, eq=False)
 class State:
-    """One iterate. It holds nothing as long as the data."""
+    """One iterate. It holds nothing as long as the data.
+
+    Attributes:
+        merit: What a step must lower, where that is not the deviance.
+    """
 
     coefficients: Array
     deviances: Array
     score: Array
     information: Information
     faintest: float
+    merit: float | None = None
 
     @property
     def deviance(self) -> float:
@@ -40,6 +45,7 @@ class Problem:
 
     parts: tuple[Part, ...]
     free: Array
+    may_diverge = True
 
     @property
     def size(self) -> int:
@@ -82,7 +88,7 @@ class Problem:
     def evenly_weighted(self) -> "Problem":
         """A problem whose information shows the aliases of the whole design, and only them."""
         parts = (EvenPart(p.predictor, p.family, p.y, p.weights, p.strata) for p in self.parts)
-        return replace(self, parts=tuple(parts))
+        return Problem(tuple(parts), self.free)
 
     def without_priors(self) -> "Problem":
-        return replace(self, parts=tuple(part for part in self.parts if part.is_data))
+        return Problem(tuple(part for part in self.parts if part.is_data), self.free)

@@ -35,6 +35,8 @@ def drop_vanishing_cells(
     problem: Problem, state: State, step: Array, stepper: Stepper
 ) -> Problem | None:
     """The problem without the cells that some direction of recession removes, if there are any."""
+    if not problem.may_diverge:
+        return None
     suspects = [_suspects(part, state.coefficients, step) for part in problem.parts]
     if not any(cells.any() for cells in suspects):
         return None

@@ -2,7 +2,10 @@
 
 from functools import partial
 
-from loglin.engine.arrays import Array
+import numpy as np
+from scipy import linalg
+
+from loglin.engine.arrays import Array, Sparse, has_entries
 from loglin.engine.dense_solver import DenseSolver
 from loglin.engine.problem import Problem, State
 from loglin.engine.sparse_solver import SparseSolver
@@ -37,3 +40,13 @@ def factorise_for_inference(problem: Problem, state: State, method: str) -> Solv
     if method == "auto" and problem.size <= DENSE_INFERENCE_SIZE:
         method = "dense"
     return factorise(problem, state, method)
+
+
+def identified(free: Array, aliases: Sparse) -> Array:
+    """The free coefficients, less one for each alias, so that their information is invertible."""
+    free = free.copy()
+    if aliases.shape[1]:
+        involved = np.flatnonzero(has_entries(aliases))
+        order = linalg.qr(aliases[involved].T.toarray(), mode="r", pivoting=True)[1]
+        free[involved[order[: aliases.shape[1]]]] = False
+    return free

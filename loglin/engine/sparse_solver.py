@@ -1,17 +1,17 @@
 """Solving with a large information matrix: conjugate gradients, or sparse LU where they stall."""
 
-from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
-from scipy.sparse.linalg import LinearOperator, cg, splu
+from scipy.sparse.linalg import LinearOperator, cg
 
 from loglin.engine.arrays import Array, Sparse, ratio
 from loglin.engine.dense_solver import echelon, null_basis
 from loglin.engine.information import Information
-from loglin.errors import ConvergenceError
+from loglin.engine.sparse_factor import SparseFactor, factorisation_cost
+from loglin.errors import ConvergenceError, LimitError
 
 # Keeps a singular matrix invertible; refinement or the next scoring step removes its effect.
 RIDGE = 1e-13
@@ -53,8 +53,8 @@ class SparseSolver:
 
     def _solve_scaled(self, right: Array, tolerance: float) -> Array:
         if self.method == "direct":
-            solution = self._factor(right)
-            return solution + self._factor(right - self._times(solution))
+            solution = self._factor.solve(right)
+            return solution + self._factor.solve(right - self._times(solution))
         size = len(right)
         operator = LinearOperator((size, size), lambda x: self._times(x) + RIDGE * x, dtype=float)
         limit = PATIENCE if self.method == "auto" else 20 * size
@@ -66,7 +66,7 @@ class SparseSolver:
                 "Conjugate gradients did not converge. Centre covariates that lie far from zero, "
                 "or pass solver='dense'."
             )
-        self.method = "direct" if self._ordering[1] < AFFORDABLE_FLOPS else "cg"
+        self.method = "direct" if factorisation_cost(self._matrix) < AFFORDABLE_FLOPS else "cg"
         return self._solve_scaled(right, tolerance)
 
     @cached_property
@@ -76,24 +76,18 @@ class SparseSolver:
         return sparse.csr_array(scaled + sparse.diags_array(self._ridge))
 
     @cached_property
-    def _ordering(self) -> tuple[Array, float]:
-        """A banded order with the few full rows last, and a bound on the cost of factorising."""
-        degree = np.diff(self._matrix.indptr)
-        hubs = degree > max(50, 10 * np.median(degree))
-        rest = np.flatnonzero(~hubs)
-        rest = rest[csgraph.reverse_cuthill_mckee(self._matrix[rest][:, rest], symmetric_mode=True)]
-        band = sparse.coo_array(self._matrix[rest][:, rest])
-        width = np.zeros(len(rest))
-        np.maximum.at(width, band.row, (band.row - band.col).astype(float))
-        return np.r_[rest, np.flatnonzero(hubs)], float(np.sum((width + hubs.sum()) ** 2))
+    def _factor(self) -> SparseFactor:
+        return SparseFactor(self._matrix + RIDGE * sparse.eye_array(len(self._free)))
 
-    @cached_property
-    def _factor(self) -> Callable[[Array], Array]:
-        order = self._ordering[0]
-        matrix = self._matrix[order][:, order] + RIDGE * sparse.eye_array(len(order))
-        factor = splu(matrix.tocsc(), "NATURAL", diag_pivot_thresh=0, options={"SymmetricMode": 1})
-        back = np.argsort(order)
-        return lambda right: factor.solve(right[order])[back]
+    def log_determinant(self) -> float:
+        """Of the information of the free coefficients, which must have no aliases."""
+        if (cost := factorisation_cost(self._matrix)) > 10 * AFFORDABLE_FLOPS:
+            raise LimitError(
+                f"Estimating a variance among these {len(self._free):,} parameters needs "
+                f"factorisations of up to {cost:.0e} operations; the limit is "
+                f"{10 * AFFORDABLE_FLOPS:.0e}. Give the variance, as in Random(..., sd=0.5)."
+            )
+        return self._factor.log_determinant() - 2 * np.log(self._scale[self._scale > 0]).sum()
 
     def null_space(self) -> Sparse:
         """Project random vectors onto the null space until they bring no new direction."""

@@ -75,6 +75,10 @@ class Stepper:
 
     def _try(self, state: State, step: Array) -> State | None:
         trial = self.problem.evaluate(state.coefficients + step)
+        if state.merit is not None and trial.merit is not None:
+            # Asking for a real fall stops full steps from swinging to and fro.
+            wanted = state.merit - 0.3 * abs(step @ state.score)
+            return trial if trial.merit <= wanted + 1e-13 * abs(state.merit) + 1e-20 else None
         rounding = 64 * EPSILON * abs(state.deviance) + self._rounding(state)
         return trial if trial.is_valid and trial.deviance <= state.deviance + rounding else None
 

@@ -24,6 +24,7 @@ from loglin.formula.factors import (
 )
 from loglin.formula.nonlinear import TERMS, DiagonalReference, Product, Term
 from loglin.formula.patsy_terms import TensorSmooth
+from loglin.formula.random_terms import Component, Periods, RandomFactor, RandomLevels
 from loglin.formula.syntax import Atom, Call, Expression, literal, parse_call, parse_terms
 from loglin.formula.table import Table
 from loglin.formula.transforms import shared_levels
@@ -33,6 +34,7 @@ from loglin.formula.variables import Variable
 MOST_PARAMETERS = 2_000_000
 MOST_INSTANCES = 100
 FIXED_TERMS = ("Const", "offset")
+RANDOM_TERMS = ("Random", "RandomWalk")
 SHARED_LEVEL_TERMS = ("MultHomog", "Dref")
 
 
@@ -51,6 +53,11 @@ class Compiled:
     @property
     def columns(self) -> list[str]:
         return list(dict.fromkeys(c for v in self.variables.values() for c in v.columns))
+
+    @property
+    def required_columns(self) -> list[str]:
+        required = (v for v in self.variables.values() if not v.is_optional)
+        return list(dict.fromkeys(c for v in required for c in v.columns))
 
     def read(self, table: Table) -> Inputs:
         return Inputs(len(table), {name: v.read(table) for name, v in self.variables.items()})
@@ -95,15 +102,21 @@ class Compiler:
                 f"Two parameters would be called {Counter(self.names).most_common(1)[0][0]!r}. "
                 "Rename a column or a level, or tell two nonlinear terms apart with inst=2."
             )
+        spans = [term.span for term in tree.walk() if isinstance(term, Linear)]
+        for term in tree.walk():
+            if isinstance(term, Linear) and term.components and spans.count(term.span) > 1:
+                raise FormulaError(
+                    f"{term.label} has the parameters of another term. Drop that one."
+                )
         return Compiled(tree, self.names, self.variables), Inputs(len(self.table), self.values)
 
-    def variable(self, atom: Atom) -> Variable:
-        kind = TensorSmooth if atom.call and atom.call.name == "te" else Variable
+    def variable(self, atom: Atom, kind: type[Variable] = Variable) -> Variable:
+        kind = TensorSmooth if atom.call and atom.call.name == "te" else kind
         variable = kind(atom, self.table, self.context)
-        if variable.name not in self.variables:
-            self.values[variable.name] = variable.read(self.table)
-            self.variables[variable.name] = variable
-        return self.variables[variable.name]
+        if variable.key not in self.variables:
+            self.values[variable.key] = variable.read(self.table)
+            self.variables[variable.key] = variable
+        return self.variables[variable.key]
 
     def factor(self, atom: Atom) -> Factor:
         if atom not in self._factors:
@@ -119,7 +132,7 @@ class Compiler:
         return Covariate(variable) if variable.levels is None else Categorical(variable)
 
     def _is_whole_term(self, atom: Atom) -> bool:
-        whole = (*self.terms, *FIXED_TERMS, *SHARED_LEVEL_TERMS, "instances")
+        whole = (*self.terms, *FIXED_TERMS, *SHARED_LEVEL_TERMS, *RANDOM_TERMS, "instances")
         return atom.call is not None and atom.call.name in whole
 
     def _sum(self, expression: Expression, place: Place, absorbed: bool = False) -> Sum:
@@ -170,6 +183,8 @@ class Compiler:
     def _whole_term(self, call: Call, place: Place) -> list[Node]:
         if call.name in FIXED_TERMS:
             return [self._fixed(call)]
+        if call.name in RANDOM_TERMS:
+            return [self._random(call, place)]
         if call.name == "instances":
             return [
                 node for each in self._instances(call) for node in self._whole_term(each, place)
@@ -200,6 +215,47 @@ class Compiler:
                 f"{call} needs a number or one numeric column, as in {call.name}(1)."
             )
         return Fixed(str(call), factor)
+
+    def _random(self, call: Call, place: Place) -> Linear:
+        walks = call.name == "RandomWalk"
+        sd = {
+            k: _positive(call, v) for k, v in call.checked_options("sd", *["start"] * walks).items()
+        }
+        terms = parse_terms(call.arguments[0], False).terms if call.arguments else ()
+        if (
+            len(call.arguments) != 1 + walks
+            or len(terms) != 1
+            or any(map(self._is_whole_term, terms[0]))
+        ):
+            example = "RandomWalk(strength(home, away), year)" if walks else "Random(judge)"
+            raise FormulaError(f"{call} takes one linear term, as in {example}.")
+        factors = [self._random_factor(atom, len(terms[0]) == 1 and not walks) for atom in terms[0]]
+        periods = self.variable(Atom.of(call.arguments[1]), Periods) if walks else None
+        factors += [Categorical(periods)] if periods else []
+        label = str(replace(call, options=()))
+        term = self._linear(label, [(factor, False) for factor in factors], place.prefix)
+        if periods is None:
+            return replace(
+                term, components=(Component.independent(label, term.parameters(), sd.get("sd")),)
+            )
+        times = np.asarray(periods.levels, dtype=float)
+        grid = term.parameters().reshape(len(times), -1)
+        first = Component.independent(f"{label} start", grid[0], sd.get("start"))
+        steps = Component.steps(f"{label} step", grid, times, sd.get("sd"))
+        return replace(term, components=(first, steps)[: len(times)])
+
+    def _random_factor(self, atom: Atom, is_alone: bool) -> Factor:
+        """A column that stands alone is a grouping even if it holds numbers, as ids often do."""
+        known = set(self.variables)
+        factor = self.factor(atom)
+        if not (
+            isinstance(factor, Categorical)
+            or (is_alone and isinstance(factor, Covariate) and atom.is_column)
+        ):
+            return factor
+        for key in self.variables.keys() - known:
+            del self.variables[key], self.values[key], self._factors[atom]
+        return RandomLevels(self.variable(atom, RandomFactor))
 
     def _instances(self, call: Call) -> list[Call]:
         given = [*call.arguments, *call.checked_options("instances").values()]
@@ -242,6 +298,13 @@ def _only_argument(call: Call, example: str) -> str:
     return call.arguments[0]
 
 
+def _positive(call: Call, text: str) -> float:
+    value = literal(text)
+    if not isinstance(value, int | float) or not 0 < value < np.inf:
+        raise FormulaError(f"In {call}, a standard deviation must be a positive number.")
+    return float(value)
+
+
 def _delta_text(call: Call) -> str:
     return str(literal(dict(call.options).get("delta", "1").lstrip("~ "))).lstrip("~ ")
 
@@ -264,6 +327,9 @@ def leaves(expression: Expression, terms: Mapping[str, Term]) -> Iterator[Atom]:
         if call and call.name in (*terms, "instances"):
             for text in call.arguments[: 1 if call.name == "instances" else None]:
                 yield from leaves(parse_terms(text, False), terms)
+        elif call and call.name in RANDOM_TERMS and call.arguments:
+            yield from leaves(parse_terms(call.arguments[0], False), terms)
+            yield from map(Atom.of, call.arguments[1:])
         elif call and call.name in (*FIXED_TERMS, *SHARED_LEVEL_TERMS):
             yield from map(Atom.of, call.arguments)
             yield from leaves(parse_terms(_delta_text(call), True), terms)

@@ -56,7 +56,7 @@ class Covariate(Factor):
         return self.variable.labels
 
     def slots(self, inputs: Inputs, reduced: bool) -> list[Slot]:
-        return [Slot(*column) for column in enumerate(inputs.by_row[self.variable.name].T)]
+        return [Slot(*column) for column in enumerate(inputs.by_row[self.variable.key].T)]
 
 
 class Categorical(Factor):
@@ -88,7 +88,7 @@ class Categorical(Factor):
         return self.coding(reduced)[0]
 
     def slots(self, inputs: Inputs, reduced: bool) -> list[Slot]:
-        codes, coding = inputs.by_row[self.variable.name], self.coding(reduced)[1]
+        codes, coding = inputs.by_row[self.variable.key], self.coding(reduced)[1]
         entries = np.diff(coding.indptr)
         if coding.shape[1] <= 1 or entries.max() > 1:
             return [Slot(at, column[codes]) for at, column in enumerate(coding.T.toarray())]
@@ -126,7 +126,7 @@ class SharedLevels(Factor):
         return self.labels
 
     def slots(self, inputs: Inputs, reduced: bool) -> list[Slot]:
-        return [Slot(self.positions[inputs.by_row[self.variable.name]])]
+        return [Slot(self.positions[inputs.by_row[self.variable.key]])]
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,7 @@
 """Fitting a compiled formula: constraints, starts, and the best of several optima."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -9,55 +9,22 @@ import numpy as np
 import pandas as pd
 
 from loglin.engine.arrays import Array
+from loglin.engine.bias_reduction import BiasReduced
 from loglin.engine.constraints import Constraints
-from loglin.engine.designs import FORMS
 from loglin.engine.part import Part
 from loglin.engine.problem import Problem
-from loglin.engine.scoring import Control, maximise
+from loglin.engine.scoring import maximise
 from loglin.engine.solution import Solution
+from loglin.engine.variances import Laplace
 from loglin.errors import ConvergenceError, ModelError
 from loglin.formula.compiler import Compiled
 from loglin.formula.factors import Inputs
 from loglin.formula.parameters import given_values, read_constraints
+from loglin.formula.search import Search
 from loglin.formula.starts import Starter
 from loglin.formula.tree import Sum
 
 SPARE_STARTS = 4
-
-
-@dataclass(frozen=True, eq=False)
-class Search:
-    """How to look for the estimate.
-
-    Attributes:
-        start: Starting values by name, or for all parameters in order.
-        starts: How many starts a nonlinear model gets. All but the first are random.
-        seed: The seed of the random ones.
-        design: "auto", or "dense", "sparse" or "factored" to force one form.
-    """
-
-    start: Any = None
-    starts: int = 1
-    seed: int = 0
-    design: str = "auto"
-    control: Control = field(default_factory=Control)
-
-    @classmethod
-    def of(cls, **options: Any) -> "Search":
-        controls = [option.name for option in fields(Control)]
-        known = ["start", "starts", "seed", "design", *controls]
-        if unknown := [name for name in options if name not in known]:
-            raise ModelError(
-                f"Unknown option {unknown[0]!r}. The iterations take {', '.join(known)}."
-            )
-        control = {name: options.pop(name) for name in controls if name in options}
-        return cls(**options, control=Control(**control))
-
-    def __post_init__(self) -> None:
-        if self.design not in ("auto", *FORMS):
-            raise ModelError(f"Unknown design {self.design!r}. Use auto, {', '.join(FORMS)}.")
-        if not isinstance(self.starts, int) or self.starts < 1:
-            raise ModelError("starts is a count, at least 1. Starting values go in start=.")
 
 
 class Observations(Protocol):
@@ -78,6 +45,7 @@ class Task:
 
     Attributes:
         fixed: The value of each fixed parameter, and NaN for the others.
+        penalties: The weight of each variance component's penalty, once it is known.
     """
 
     observations: Observations
@@ -85,6 +53,7 @@ class Task:
     fixed: Array
     tied: Constraints | None
     search: Search
+    penalties: tuple[float, ...] = ()
 
     @classmethod
     def of(cls, observations: Observations, constrain: Any, search: Search) -> "Task":
@@ -100,8 +69,41 @@ class Task:
     @cached_property
     def problem(self) -> Problem:
         parts = self.observations.parts(self.tree, self.search.design)
-        problem = Problem(tuple(parts), np.isnan(self.fixed))
-        return self.tied.restrict(problem) if self.tied else problem
+        components = zip(self.tree.components, self.penalties, strict=False)
+        penalties = [component.part(len(self.fixed), weight) for component, weight in components]
+        problem = Problem((*parts, *penalties), np.isnan(self.fixed))
+        problem = self.tied.restrict(problem) if self.tied else problem
+        return BiasReduced.of(problem) if self.search.method == "firth" else problem
+
+    def with_variances(self) -> "Task":
+        """The task with its random effects' variances estimated, and a start at their mode."""
+        components = self.tree.components
+        if not components:
+            return self
+        given = np.array([np.nan if each.sd is None else each.sd for each in components])
+        known = self.problem.parts[0].family.dispersion
+        if self.search.method != "ml" or (known is None and np.isfinite(given).any()):
+            raise ModelError(
+                "Random effects can't go with method='firth', nor a given sd with a family whose "
+                "dispersion is estimated. Drop one of the two."
+            )
+        if np.isfinite(given).all():
+            return replace(self, penalties=tuple((known or 1) / given**2))
+
+        def penalised(weights: Array) -> "Task":
+            return replace(self, penalties=tuple(weights))
+
+        rough = penalised(np.ones(len(given)))
+        held = self.problem.evaluate(rough.start(rough.problem)).information.diagonal
+        typical = [held[each.members].mean() or 1.0 for each in components]
+        first = penalised(np.array(typical)).solve()[0]
+        laplace = Laplace(
+            lambda weights: penalised(weights).problem, first, given, self.search.control
+        )
+        return penalised(laplace.best_weights()).starting_at(laplace.coefficients)
+
+    def starting_at(self, coefficients: Array) -> "Task":
+        return replace(self, search=replace(self.search, start=coefficients))
 
     def with_terms(self, tree: Sum) -> "Task":
         """The same task for some of the terms; the others' parameters are 0."""

@@ -37,6 +37,7 @@ class PatsyMatrix(Variable):
 
     def __init__(self, matrix: Any) -> None:
         self.name, self.columns, self.levels = "design matrix", [], None
+        self.key = self.name
         self._design = getattr(matrix, "design_info", None)
         names = self._design.column_names if self._design else getattr(matrix, "columns", None)
         if np.ndim(matrix) != 2 or names is None:

@@ -31,11 +31,11 @@ class Eliminated:
 
     @classmethod
     def of(cls, table: Table, columns: Sequence[str]) -> "Eliminated":
-        codes, levels = _labels(table, columns).factorize()
+        codes, levels = joint_labels(table, columns).factorize()
         return cls(tuple(columns), levels.set_names(list(columns)), codes)
 
     def find(self, table: Table) -> Array:
-        labels = _labels(table, self.columns)
+        labels = joint_labels(table, self.columns)
         codes = self.levels.get_indexer(labels)
         if (codes < 0).any():
             problem = f"The fit has no stratum {plain(labels[codes.argmin()])!r}, as"
@@ -44,7 +44,7 @@ class Eliminated:
         return codes
 
 
-def _labels(table: Table, columns: Sequence[str]) -> pd.Index:
+def joint_labels(table: Table, columns: Sequence[str]) -> pd.Index:
     values = [table[name] for name in columns]
     return pd.MultiIndex.from_arrays(values) if values[1:] else pd.Index(values[0])
 
@@ -94,7 +94,10 @@ class Regression:
         return NewRows(self.index, np.ones(len(self.y), bool), self.inputs, self.offset, strata)
 
     def read(self, table: Table, offset: Any) -> NewRows:
-        columns = [*self.compiled.columns, *(self.eliminated.columns if self.eliminated else ())]
+        columns = [
+            *self.compiled.required_columns,
+            *(self.eliminated.columns if self.eliminated else ()),
+        ]
         usable = complete_rows([Atom(name, is_column=True) for name in columns], table)
         rows, offsets = (
             table.take(usable),

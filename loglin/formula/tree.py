@@ -10,6 +10,7 @@ from loglin.engine.designs import Design, Slot, build_design
 from loglin.engine.part import LinearPredictor, Predictor
 from loglin.formula.factors import Coded, Factor, Inputs, product_slots
 from loglin.formula.nonlinear import Term
+from loglin.formula.random_terms import Component
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +21,7 @@ class Linear:
     factors: tuple[Coded, ...]
     span: range
     prefix: str = ""
+    components: tuple[Component, ...] = ()
 
     @property
     def is_shared(self) -> bool:
@@ -68,6 +70,11 @@ class Sum:
 
     def parameters(self) -> Array:
         return np.unique(np.concatenate([np.arange(0), *(t.parameters() for t in self.terms)]))
+
+    @property
+    def components(self) -> list[Component]:
+        """The variance components of its random terms."""
+        return [c for term in self.walk() if isinstance(term, Linear) for c in term.components]
 
     def walk(self) -> Iterator[Node]:
         """Every term, at any depth."""

@@ -26,10 +26,15 @@ class Variable:
         columns: The columns of the data that it reads.
         levels: A factor's levels, or None if it is numeric.
         labels: A numeric variable's column names.
+        key: Where `Inputs` holds its values.
+        is_optional: Whether new data may lack its columns.
     """
+
+    is_optional = False
 
     def __init__(self, atom: Atom, table: Table, context: Mapping[str, Any]) -> None:
         self.name = atom.text if atom.is_column else normalise(atom.text)
+        self.key = self.name
         self.levels: pd.Index | None = None
         self.labels: list[str] = []
         self.contrasts: Any = None

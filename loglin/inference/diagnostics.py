@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import sparse
 
-from loglin.engine.arrays import Array, Sparse, clean_product, ratio, scale_rows
+from loglin.engine.arrays import Array, clean_product, ratio, scale_rows
 from loglin.engine.part import Local, Part
 from loglin.errors import ModelError
 from loglin.formula.factors import Inputs
@@ -41,21 +41,11 @@ def _residuals(part: Part, local: Local, kind: str) -> Array:
         return np.where(local.weight > 0, np.sign(gap) * np.sqrt(deviance.clip(0)), 0)
 
 
-def centred_rows(part: Part, local: Local) -> Sparse:
-    """The design, less each stratum's weighted mean row."""
-    rows = local.design.rows()
-    if not part.strata:
-        return rows
-    sums = sparse.csr_array(part.strata.indicator(local.weight) @ rows)
-    means = scale_rows(sums, ratio(np.ones(1), part.strata.sum(local.weight)))
-    return rows - means[part.strata.codes()]
-
-
 def leverage(result: Result) -> Array:
     """The diagonal of the hat matrix, eliminated parameters included."""
     unscaled, pieces = Estimates(result.solution, result.task.names), []
     for part, local in result.locals():
-        rows = scale_rows(centred_rows(part, local), np.sqrt(local.weight.ravel()))
+        rows = scale_rows(part.centred_rows(local), np.sqrt(local.weight.ravel()))
         own = unscaled.variances(rows).reshape(local.weight.shape)
         if part.strata:
             own += ratio(local.weight, part.strata.spread(part.strata.sum(local.weight)))

@@ -6,12 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse.linalg import aslinearoperator
 
 from loglin.engine.arrays import (
     Array,
     Sparse,
     clean_product,
     has_entries,
+    quadratic_forms,
     unit_rows,
     without_noise,
 )
@@ -42,6 +44,20 @@ class Chart(NamedTuple):
         return Chart(self.values, moves, sparse.vstack([gauges, earlier.gauges], "csr"))
 
 
+class Sandwich(NamedTuple):
+    """The filling of a sandwich covariance.
+
+    Attributes:
+        scores: A row for each independent unit: its score in the fitted parameters.
+        levels: Likewise, its pull on the mean predictor of each eliminated stratum.
+        clusters: Their number, if the units are clusters.
+    """
+
+    scores: Sparse
+    levels: Sparse | None
+    clusters: int | None
+
+
 @dataclass(frozen=True, eq=False)
 class Estimates:
     """The fitted parameters, as they are reported.
@@ -57,6 +73,7 @@ class Estimates:
     dispersion: float = 1.0
     df: float = np.inf
     chart: Chart | None = None
+    sandwich: Sandwich | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
@@ -135,19 +152,31 @@ class Estimates:
 
     def variances(self, gradients: Sparse) -> Array:
         """Those of estimable quantities."""
-        count = gradients.shape[0]
-        solver, variances = self._solver_for(count), np.zeros(count)
-        step = max(1, BATCH_ENTRIES // max(self.size, 1))
-        whole = self._covariance(sparse.eye_array(self.size), solver) if count > self.size else None
+        count, step = gradients.shape[0], max(1, BATCH_ENTRIES // max(self.size, 1))
+        solver = self._solver_for(count)
+        if count > self.size:
+            whole = self._covariance(sparse.eye_array(self.size, format="csr"), solver, check=False)
+            return np.maximum(quadratic_forms(gradients, whole), 0)
+        variances = np.zeros(count)
         for start in range(0, count, step):
-            rows = gradients[start : start + step]
-            if whole is None:
-                columns = self.pull(rows)
-                batch = self.dispersion * np.einsum("ij,ij->j", columns, solver.solve(columns))
-            else:
-                batch = rows.multiply(rows @ whole).sum(axis=1)
+            columns = self.pull(gradients[start : start + step])
+            solved = solver.solve(columns)
+            batch = self.dispersion * np.einsum("ij,ij->j", columns, solved)
+            if self.sandwich:
+                batch = _unless_degenerate(
+                    np.einsum("ij,ij->j", solved, self._filling @ solved), batch
+                )
             variances[start : start + step] = batch
         return np.maximum(variances, 0)
+
+    @cached_property
+    def _filling(self) -> Any:
+        """The sum of the outer products of the scores; as an operator where it would be large."""
+        assert self.sandwich
+        scores = self.sandwich.scores
+        if np.sum(np.diff(scores.indptr).astype(float) ** 2) < 1e8:
+            return scores.T @ scores
+        return aslinearoperator(scores.T) @ aslinearoperator(scores)
 
     def covariance(self, gradients: Sparse) -> Array:
         """NaN in the rows and columns of what is not estimable."""
@@ -158,9 +187,13 @@ class Estimates:
         covariance[np.ix_(estimable, estimable)] = self._covariance(gradients[estimable], solver)
         return covariance
 
-    def _covariance(self, gradients: Sparse, solver: Solver) -> Array:
+    def _covariance(self, gradients: Sparse, solver: Solver, check: bool = True) -> Array:
         columns = self.pull(gradients)
-        product = self.dispersion * (columns.T @ solver.solve(columns))
+        solved = solver.solve(columns)
+        product = self.dispersion * (columns.T @ solved)
+        if self.sandwich and solved.size:
+            by_model, product = product.diagonal(), solved.T @ (self._filling @ solved)
+            product[check & np.isnan(_unless_degenerate(product.diagonal(), by_model))] = np.nan
         return (product + product.T) / 2
 
     def _solver_for(self, count: int) -> Solver:
@@ -173,6 +206,11 @@ class Estimates:
     @cached_property
     def _dense_solver(self) -> Solver:
         return replace(self.solution, method="dense").solver
+
+
+def _unless_degenerate(robust: Array, by_model: Array) -> Array:
+    """What rests on one cluster alone has a score of 0 there, which is no measure of its error."""
+    return np.where(robust < 1e-12 * by_model, np.nan, robust)
 
 
 def _refuse_dense(size: int, request: str) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 from scipy.special import softmax
 
-from loglin.engine.arrays import Array, Sparse, clean_difference, ratio, scale_rows
+from loglin.engine.arrays import Array, Sparse, as_dense, clean_difference, ratio, scale_rows
 from loglin.engine.designs import Design
 from loglin.engine.families import Family
 from loglin.engine.part import Predictor
@@ -35,6 +35,8 @@ def predict_rows(
         value, rows = value + level[strata], clean_difference(rows, centre[strata])
         extra = estimates.dispersion * ratio(np.ones(1), information[strata])
         limits = escape[strata]
+        if se and estimates.sandwich:
+            extra = _sandwich_of_strata(estimates, rows, strata)
     own = estimates.limits(rows)
     limits = np.where(limits == 0, own, np.where(own * limits >= 0, limits, np.nan))
     errors = np.full(len(value) * se, np.nan)
@@ -42,6 +44,15 @@ def predict_rows(
         finite = limits == 0
         errors[finite] = np.sqrt(estimates.variances(rows[finite]) + extra[finite])
     return Prediction(with_limits(value, limits), errors)
+
+
+def _sandwich_of_strata(estimates: Estimates, rows: Sparse, strata: Array) -> Array:
+    """What a stratum's own level adds to a robust variance, in which it is not uncorrelated."""
+    assert estimates.sandwich and estimates.sandwich.levels is not None
+    scores, levels = estimates.sandwich.scores, estimates.sandwich.levels
+    shared = estimates.solution.solver.solve(as_dense(scores.T @ levels))
+    cross = np.einsum("ij,ij->j", estimates.pull(rows), shared[:, strata])
+    return levels.power(2).sum(axis=0)[strata] + 2 * cross
 
 
 def stratum_levels(estimates: Estimates) -> Array:

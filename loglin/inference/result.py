@@ -10,7 +10,8 @@ from loglin.engine.arrays import Array, ratio
 from loglin.engine.families import Family
 from loglin.engine.part import Local, Part
 from loglin.engine.solution import Solution
-from loglin.formula.fitting import Task
+from loglin.engine.variances import shrinkage
+from loglin.formula.fitting import Observations, Task
 from loglin.inference.estimates import Chart, Estimates
 
 
@@ -30,7 +31,15 @@ class Result:
 
     @classmethod
     def of(cls, task: Task, weights_are_counts: bool = False) -> "Result":
+        task = task.with_variances()
         return cls(task, *task.solve(), weights_are_counts)
+
+    def warm_task(self, observations: Observations) -> Task:
+        """This task for other counts on the same design, started from this solution."""
+        task = replace(self.task, observations=observations, penalties=())
+        # A finite stand-in for an infinite estimate is a poor start.
+        is_finite = not (self.solution.has_dropped_cells or self.solution.faded.any())
+        return task.starting_at(self.estimates().values) if is_finite else task
 
     @property
     def parts(self) -> tuple[Part, ...]:
@@ -62,13 +71,32 @@ class Result:
         return sum(int(np.count_nonzero(p.strata.sum(p.live))) for p in self.parts if p.strata)
 
     @cached_property
+    def rank(self) -> float:
+        """The number of finite parameters, with random effects counted as far as they are free."""
+        penalties = len(self.task.penalties)
+        return self.solution.rank - (shrinkage(self.solution, penalties) if penalties else 0)
+
+    def standard_deviations(self) -> dict[str, float]:
+        """Of each variance component; 0 for one that the penalty has shrunk to nothing."""
+        found = {}
+        for each, weight in zip(self.task.tree.components, self.task.penalties, strict=True):
+            is_nil = each.sd is None and weight > 1e6 * self._data_information[each.members].mean()
+            found[each.label] = 0.0 if is_nil else float(np.sqrt(self.dispersion / weight))
+        return found
+
+    @cached_property
+    def _data_information(self) -> Array:
+        data = self.solution.problem.without_priors()
+        return data.evaluate(self.solution.coefficients).information.diagonal
+
+    @cached_property
     def df_resid(self) -> float:
         solution, counted = self.solution, self.weights_are_counts
-        if len(self.parts) < len(solution.problem.parts):
+        if len(self.parts) < len(solution.problem.parts) and not self.task.penalties:
             data = solution.problem.without_priors()
             solution = replace(solution, problem=data, state=data.evaluate(solution.coefficients))
         cells = sum((p.live * p.prior_weights() if counted else p.live).sum() for p in self.parts)
-        df = float(cells) - self.strata - solution.rank
+        df = float(cells) - self.strata - (self.rank if self.task.penalties else solution.rank)
         return int(df) if df.is_integer() else df
 
     @property

@@ -1,0 +1,77 @@
+"""The methods of `PairedFit` that say how sure it is and how well it fits."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from loglin.comparison.fitted import Fitted
+from loglin.comparison.resampling import resampled
+from loglin.inference.bootstrap import replicate
+from loglin.league import checks, uncertainty
+
+
+class CheckingMethods:
+    _fitted: Fitted
+
+    def projected_intervals(
+        self, level: float = 0.95, *, at: Mapping[str, Any] | None = None
+    ) -> pd.DataFrame:
+        """By item, best first: `projected` points per match with `se`, `lower` and `upper`."""
+        return uncertainty.projected_intervals(self._fitted, at, level)
+
+    def rank_intervals(
+        self, level: float = 0.95, simultaneous: bool = True, *, at: Mapping[str, Any] | None = None
+    ) -> pd.DataFrame:
+        """By item, best first: the `lower` and `upper` bounds on its rank in its group.
+
+        Args:
+            simultaneous: Whether all the intervals hold together with probability `level`, or
+                each by itself.
+        """
+        return uncertainty.rank_intervals(self._fitted, at, level, simultaneous)
+
+    def outcome_counts(self) -> pd.DataFrame:
+        """By outcome: the `observed` and `expected` counts, and the residual `z`."""
+        return checks.outcome_counts(self._fitted)
+
+    def match_residuals(self) -> pd.DataFrame:
+        """By match: the first side's `lead` in points, the `expected` lead, the residual `z`."""
+        return checks.match_residuals(self._fitted)
+
+    def item_residuals(self) -> pd.DataFrame:
+        """By item: its residual `z` in all matches and on each side, and its `volatility`.
+
+        Volatility is its squared residuals over their variances, so 1 is as the model expects.
+        """
+        return checks.item_residuals(self._fitted)
+
+    def goodness_of_fit(
+        self, draws: int = 199, *, seed: int = 0, executor: Any = None
+    ) -> pd.DataFrame:
+        """Test the model by simulating from it and refitting, which holds on sparse schedules too.
+
+        The statistics are Pearson's; `pairs`, for rivalries that strengths don't explain;
+        `outcomes`, for their overall counts; and `blocks`, for dependence between blocks.
+
+        Returns:
+            By statistic: its `observed` value, the mean `simulated` one, and the `p_value`.
+        """
+        found = checks.discrepancies(self._fitted)
+        simulated = replicate(
+            partial(_simulated, self._fitted), found.index, draws, seed, executor, "Simulating"
+        )
+        as_large = (~(simulated < found - 1e-6)).sum()
+        return pd.DataFrame(
+            {
+                "observed": found,
+                "simulated": simulated.mean(),
+                "p_value": (1 + as_large) / (1 + draws),
+            }
+        )
+
+
+def _simulated(fitted: Fitted, rng: np.random.Generator) -> pd.Series:
+    return checks.discrepancies(fitted.refit(resampled(fitted, "parametric", None, rng)))

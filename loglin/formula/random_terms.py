@@ -1,0 +1,104 @@
+"""`Random` and `RandomWalk`: linear terms whose coefficients have a Gaussian distribution."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from loglin.engine.arrays import Array
+from loglin.engine.designs import FactoredDesign, Slot
+from loglin.engine.families import GAUSSIAN
+from loglin.engine.part import LinearPredictor, Part
+from loglin.errors import DataError
+from loglin.formula.factors import Categorical, Inputs
+from loglin.formula.syntax import Atom
+from loglin.formula.table import Table
+from loglin.formula.transforms import Categories, factorise
+from loglin.formula.variables import Variable
+
+
+@dataclass(frozen=True, eq=False)
+class Component:
+    """Independent combinations of coefficients, which have mean 0 and one variance.
+
+    Attributes:
+        slots: A row for each combination.
+        sd: Their standard deviation if it is given, or None if it is to be estimated.
+    """
+
+    label: str
+    slots: tuple[Slot, ...]
+    sd: float | None
+
+    @classmethod
+    def independent(cls, label: str, members: Array, sd: float | None) -> "Component":
+        return cls(label, (Slot(members.astype(np.int32)),), sd)
+
+    @classmethod
+    def steps(cls, label: str, grid: Array, times: Array, sd: float | None) -> "Component":
+        """The changes from each row of `grid` to the next, scaled to a unit of time."""
+        scale = np.repeat(np.diff(times) ** -0.5, grid.shape[1])
+        later, earlier = (rows.ravel().astype(np.int32) for rows in (grid[1:], grid[:-1]))
+        return cls(label, (Slot(later, scale), Slot(earlier, -scale)), sd)
+
+    @property
+    def members(self) -> Array:
+        return np.asarray(self.slots[0].index)
+
+    def part(self, size: int, precision: float) -> Part:
+        """Observing each combination to be 0, with this weight, is the Gaussian penalty."""
+        zeros = np.zeros((1, len(self.members)))
+        predictor = LinearPredictor(FactoredDesign(self.slots, zeros.shape, size))
+        return Part(predictor, GAUSSIAN, zeros, zeros + precision, is_data=False)
+
+
+class RandomFactor(Variable):
+    """A level that the fit never saw, or no column at all, has the population's effect: 0."""
+
+    is_optional = True
+
+    def __init__(self, atom: Atom, table: Table, context: Mapping[str, Any]) -> None:
+        super().__init__(atom, table, context)
+        self.key = f"Random({self.name})"
+
+    def read(self, table: Table) -> Array:
+        if self.levels is None:
+            return self._codes(self._categories(table), table)
+        if not all(name in table for name in self.columns):
+            return np.full(len(table), -1)
+        codes, seen = factorise(self._categories(table).values)
+        return np.append(self.levels.get_indexer(seen), -1)[codes]
+
+    def _categories(self, table: Table) -> Categories:
+        value = self._evaluate(table)
+        return Categories(value.values if isinstance(value, Categories) else value)
+
+
+class Periods(Variable):
+    """Numbered periods. One that the fit never saw takes the latest before it that it did."""
+
+    def __init__(self, atom: Atom, table: Table, context: Mapping[str, Any]) -> None:
+        super().__init__(atom, table, context)
+        self.key = f"RandomWalk({self.name})"
+
+    def read(self, table: Table) -> Array:
+        value = self._evaluate(table)
+        if getattr(value, "dtype", np.dtype(float)).kind == "M":
+            raise DataError(f"Periods are numbers. Make a column such as {self.name}.dt.year.")
+        times = self.as_numbers(value, table)[:, 0]
+        if self.levels is None:
+            seen = np.unique(times)
+            self.levels = pd.Index(seen.astype(np.int64) if (seen % 1 == 0).all() else seen)
+        return (np.searchsorted(self.levels, times, side="right") - 1).clip(0)
+
+
+class RandomLevels(Categorical):
+    """Every level has its own effect, and code -1 has none."""
+
+    def slots(self, inputs: Inputs, reduced: bool) -> list[Slot]:
+        codes = inputs.by_row[self.variable.key]
+        return [
+            Slot(codes.clip(0).astype(np.int32), None if codes.min(initial=0) >= 0 else codes >= 0)
+        ]

@@ -1,0 +1,129 @@
+"""How sure a table is: intervals for projected points and for ranks."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from scipy.special import expit, logit
+
+from loglin.comparison.fitted import Fitted
+from loglin.comparison.forecast import forecast
+from loglin.comparison.matches import Matches
+from loglin.comparison.settings import settings
+from loglin.comparison.strengths import strength_rows
+from loglin.comparison.terms import FIRST, SECOND
+from loglin.engine.arrays import Array, Sparse, scale_rows, unit_rows, without_noise
+from loglin.errors import LimitError
+from loglin.inference.ranks import rank_bounds
+from loglin.inference.wald import critical_value
+from loglin.league.projection import _pairs
+from loglin.league.table import league_table
+
+MOST_CELLS = 50_000_000
+MOST_RANKED = 5000
+
+
+def projected_intervals(fitted: Fitted, at: Mapping[str, Any] | None, level: float) -> pd.DataFrame:
+    """By the delta method, on the logit of the share of the points that a match can give."""
+    critical = critical_value(1 - level, fitted.estimates.df)
+    table, members = _table(fitted, at)
+    points = table["projected"].to_numpy()
+    se = fitted.estimates.evaluate(_gradients(fitted, at, members), points)[1]
+    se[~(se > 1e-12) | np.isnan(points)] = np.nan
+    lower, upper = points - critical * se, points + critical * se
+    if fitted.matches.layout.blocks:
+        least, most = (_extreme_points(fitted.matches, pick) for pick in (np.min, np.max))
+        with np.errstate(all="ignore"):
+            share = (points - least) / (most - least)
+            reach = critical * se / ((most - least) * share * (1 - share))
+            lower, upper = (
+                least + (most - least) * expit(logit(share) + s * reach) for s in (-1, 1)
+            )
+    return table[["projected"]].assign(se=se, lower=lower, upper=upper)
+
+
+def rank_intervals(
+    fitted: Fitted, at: Mapping[str, Any] | None, level: float, simultaneous: bool
+) -> pd.DataFrame:
+    matches, estimates = fitted.matches, fitted.estimates
+    if len(matches.items) > MOST_RANKED:
+        raise LimitError(
+            f"Rank intervals compare every pair, of up to {MOST_RANKED:,} items and not "
+            f"{len(matches.items):,}. Use contrast(a, b)."
+        )
+    table, members = _table(fitted, at)
+    # One strength an item orders the table as it does, and its estimate is nearer to normal.
+    if len(matches.sets) == 1 and matches.sets[0].is_main and not matches.traits:
+        gradients = strength_rows(matches)[members]
+        values = gradients @ estimates.values
+    else:
+        gradients, values = _gradients(fitted, at, members), table["projected"].to_numpy()
+    covariance, groups = estimates.covariance(gradients), table["group"].to_numpy()
+    unsure = (
+        np.isnan(values) | (np.diff(gradients.indptr) == 0) & estimates.solution.has_dropped_cells
+    )
+    covariance[unsure], covariance[:, unsure] = np.nan, np.nan
+    lower, upper = rank_bounds(values, covariance, groups, estimates.df, level, simultaneous)
+    return pd.DataFrame(
+        {"lower": lower, "upper": upper} | ({"group": groups} if groups.max() > 1 else {}),
+        table.index,
+    )
+
+
+def _table(fitted: Fitted, at: Mapping[str, Any] | None) -> tuple[pd.DataFrame, Array]:
+    table = league_table(fitted, at)
+    return table, fitted.matches.items.names.get_indexer(table.index)
+
+
+def _extreme_points(matches: Matches, pick: Any) -> float:
+    layout = matches.layout
+    return sum(
+        pick([*layout.points[layout.slices[block.name]].ravel(), *[0] * bool(block.given)])
+        for block in layout.blocks
+    )
+
+
+def _gradients(fitted: Fitted, at: Mapping[str, Any] | None, members: Array) -> Sparse:
+    """The derivative of each member's projected points in the parameters."""
+    matches, groups, chosen = fitted.matches, fitted.cells.groups, settings(fitted.matches, at)
+    sizes, outcomes = np.bincount(groups[members]), matches.layout.size
+    if (cells := (sizes**2).sum() * outcomes * len(chosen.shares)) > MOST_CELLS:
+        raise LimitError(
+            f"These intervals need all pairs of items: {cells:,} cells, past the limit of "
+            f"{MOST_CELLS:,}. Use strengths() or contrast(a, b)."
+        )
+    total = size = sparse.csr_array((len(groups), fitted.estimates.size))
+    for first, second in _pairs(members[np.argsort(groups[members])], groups, 200_000 // outcomes):
+        first, second = first[first != second], second[first != second]
+        for covariates, share in chosen.each(len(first)):
+            inputs = replace(
+                matches.inputs, rows=len(first), by_row=covariates | {FIRST: first, SECOND: second}
+            )
+            rows = matches.predictor(inputs).at(fitted.estimates.values)[1].rows()
+            chances = forecast(matches, fitted.estimates, inputs).possible
+            for side, items in enumerate((first, second)):
+                slopes = share * _slopes(matches, chances, side).ravel()
+                gather = scale_rows(unit_rows(np.tile(items, outcomes), len(groups)), slopes).T
+                total, size = total + gather @ rows, size + abs(gather) @ abs(rows)
+    rivals = np.maximum(sizes[groups[members]] - 1, 1)
+    return scale_rows(without_noise(total, 1e-6 * size)[members], 0.5 / rivals)
+
+
+def _slopes(matches: Matches, chances: Array, side: int) -> Array:
+    """The derivative of one side's expected points in each cell's predictor."""
+    layout = matches.layout
+    if not layout.blocks:
+        link = matches.model.distribution.link
+        with np.errstate(all="ignore"):
+            return np.nan_to_num((1 - 2 * side) * link.slope(link.link(chances)))
+    worth = np.repeat(layout.points[:, [side]], chances.shape[1], axis=1)
+    for block in reversed(layout.blocks):
+        rows = layout.slices[block.name]
+        mean = (chances[rows] * worth[rows]).sum(axis=0)
+        worth[rows] -= mean
+        for name, labels in block.given.items():
+            worth[layout.rows(name, labels)] += mean
+    return layout.unconditional(chances) * worth
