@@ -17,11 +17,10 @@ def workbook_rows(content: bytes, sheet: str | None) -> list[Row]:
     calamine = _library("python_calamine", "a workbook")
     try:
         book = calamine.CalamineWorkbook.from_filelike(io.BytesIO(content))
-        grids = {
-            name: book.get_sheet_by_name(name).to_python(skip_empty_area=False)
-            for name in book.sheet_names
-            if sheet in (None, name)
-        }
+        names = [name for name in book.sheet_names if sheet in (None, name)]
+        sheets = [book.get_sheet_by_name(name, load_merged_cells=False) for name in names]
+        # The empty area is kept so that lines are numbered as the spreadsheet shows them.
+        grids = {found.name: found.to_python(skip_empty_area=False) for found in sheets}
     except calamine.CalamineError as error:
         raise DataError(
             f"The file can't be read as a workbook: {error}. If it is text, pass format='csv'."

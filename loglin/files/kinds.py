@@ -13,7 +13,7 @@ from loglin.files.numbers import IDENTIFIER, is_number, parse_numbers, shown_mar
 from loglin.files.scores import SCORE, refuse_date_as_score
 
 TRUTH = {"true": True, "false": False}
-PLAIN_ID = re.compile(r"0|[1-9][0-9]{0,14}")
+PLAIN_ID = re.compile(r"0|-?[1-9][0-9]{0,14}")
 # Unless the header says so, 20240201 is a number and 10-2-14 a record of wins, draws and losses.
 DOUBTFUL_DATE = re.compile(r"\d+(\.0)?|\d\d?-\d\d?-\d\d")
 
@@ -64,7 +64,7 @@ class Conventions:
             return self._dates(column)
         if self._holds_numbers(column):
             return self._numbers(column, file_mark)
-        if column.name not in SIDES and {str(v).lower() for v in column.known} <= TRUTH.keys():
+        if {str(v).lower() for v in column.known} <= TRUTH.keys():
             truths = column.spread(
                 pd.array([TRUTH.get(v.lower()) for v in column.values], "boolean")
             )

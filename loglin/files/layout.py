@@ -36,7 +36,7 @@ def table_of(
         _refuse_ragged(body, len(names), separator)
     elif body and len(body[0].cells) != len(names):
         raise DataError(f"header= has {len(names)} names for {len(body[0].cells)} columns.")
-    _refuse_remarks(body, sum(map(bool, names)))
+    _refuse_remarks(body, set(names) - {""})
     lines = pd.Index([row.line for row in body], name="line")
     table = pd.DataFrame(
         [row.cells[: len(names)] for row in body], lines, range(len(names)), dtype=object
@@ -54,7 +54,9 @@ def _row_at(rows: list[Row], line: int) -> Row:
 
 def _find_header(rows: list[Row]) -> Row:
     """The first row that is over half full, which a title or a note is not."""
-    sample = [row for row in rows[:SAMPLED_ROWS] if not _is_comment(row)] or rows[:1]
+    sample = [row for row in rows[:SAMPLED_ROWS] if not str(row.cells[0]).startswith("# ")] or rows[
+        :1
+    ]
     fullest = max(len(row.filled) for row in sample)
     head = next(row for row in sample if 2 * len(row.filled) > fullest)
     below = [row for row in sample if row.line > head.line and row.cells != head.cells]
@@ -67,11 +69,6 @@ def _find_header(rows: list[Row]) -> Row:
             "header=['home', 'away', 'home_score', 'away_score']."
         )
     return head
-
-
-def _is_comment(row: Row) -> bool:
-    # "#" alone, or "#games", heads a column.
-    return str(row.cells[0]).startswith("# ") and not str(row.cells[0]).startswith("# of ")
 
 
 def _refuse_ragged(body: list[Row], width: int, separator: str) -> None:
@@ -89,14 +86,16 @@ def _refuse_ragged(body: list[Row], width: int, separator: str) -> None:
             )
 
 
-def _refuse_remarks(body: list[Row], named: int) -> None:
+def _refuse_remarks(body: list[Row], names: set[str]) -> None:
     for row in body:
         if "" not in row.cells:
             continue
         first, *rest = row.filled
         after = row.cells.index(first) + 1
         is_total = TOTAL.fullmatch(str(first)) and row.cells[after : after + 1] == [""]
-        if is_total or (not rest and named > 2):
+        # In a matrix of wins, a name alone is an item that has not played.
+        is_note = not rest and len(names) > 2 and first not in names
+        if is_total or is_note:
             raise DataError(
                 f"Line {row.line} looks like a {'total' if is_total else 'note'}, not a match: "
                 f"{_shown(row)}. Complete it, or leave it out with skip=[{row.line}]."

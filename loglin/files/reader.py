@@ -76,6 +76,8 @@ def read_matches(
         raise DataError("The file is open as text. Open it with mode 'rb', or pass its path.")
     elif kind == "excel":
         rows, separator = workbook_rows(content, sheet), None
+    elif skip or header is not None:
+        raise ModelError("A Parquet file has no lines. Drop header= and skip=.")
     else:
         cells = parquet_frame(content)
     if kind != "parquet":

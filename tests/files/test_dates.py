@@ -1,0 +1,53 @@
+from datetime import date
+
+import pandas as pd
+import pytest
+
+import loglin as ll
+from loglin.files.dates import parse_dates
+
+
+def dates(*cells, **options):
+    return parse_dates(pd.Series(cells, name="date"), **options).tolist()
+
+
+def test_spellings_mix():
+    spellings = ["2005-08-13", "2005/8/13", 20050813, "13/08/05", "13-08-2005", "13.8.2005"]
+    spellings += ["13 Aug 2005", "13-Aug-05", "Sat 13th August 2005", "Aug 13, 2005"]
+    assert set(dates(*spellings, date(2005, 8, 13))) == {pd.Timestamp("2005-08-13")}
+
+
+def test_the_order_is_shown_or_given():
+    assert dates("01/02/2024", "13/02/2024")[0].month == 2
+    assert dates("01/02/2024", "02/13/2024")[0].month == 1
+    assert dates("01/02/2024", "2024-03-04", dayfirst=True)[1].month == 3
+    assert dates("01/02/2024", dayfirst=False)[0].month == 1
+
+
+def test_times_blanks_and_centuries():
+    assert dates("13/02/2024 3:05 PM", None, "") == [
+        pd.Timestamp("2024-02-13 15:05"),
+        pd.NaT,
+        pd.NaT,
+    ]
+    assert dates("2024-02-01T10:00+01:00") == [pd.Timestamp("2024-02-01 09:00Z")]
+    assert dates("30/07/66") == [pd.Timestamp("1966-07-30")]
+    assert dates(40789, date_origin="1899-12-30") == [pd.Timestamp("2011-09-03")]
+
+
+@pytest.mark.parametrize(
+    ("cells", "options", "message"),
+    [
+        (["01/02/2024"], {}, "'01/02/2024' in row 0.*dayfirst=True"),
+        (["13/02/2024", "02/13/2024"], {}, "row 1, month first.*row 0, day first"),
+        (["02/13/2024"], {"dayfirst": True}, "not a date with dayfirst=True"),
+        (["2024-02-30"], {}, "not a date"),
+        (["3 Sep"], {}, "not a date"),
+        (["Aug 2005"], {}, "not a date"),
+        ([40789], {}, "date_origin="),
+        (["2024-02-01T10:00Z", "2024-02-02"], {}, "no time zone"),
+    ],
+)
+def test_refusals(cells, options, message):
+    with pytest.raises(ll.DataError, match=message):
+        dates(*cells, **options)
