@@ -29,8 +29,9 @@ def workbook_rows(content: bytes, sheet: str | None) -> list[Row]:
         raise DataError(f"There is no sheet {sheet!r}. Pass one of {listing(book.sheet_names)}.")
     used = [name for name, grid in grids.items() if grid]
     if len(used) > 1:
+        longest = max(used, key=lambda name: len(grids[name]))
         raise DataError(
-            f"The workbook has the sheets {listing(used)}. Choose one, as in sheet={used[0]!r}."
+            f"The workbook has the sheets {listing(used)}. Choose one, as in sheet={longest!r}."
         )
     grid = grids[used[0]] if used else []
     return [Row(line, list(map(_cell, cells))) for line, cells in enumerate(grid, start=1)]

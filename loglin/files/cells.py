@@ -13,6 +13,8 @@ from loglin.errors import DataError
 from loglin.formula.table import clean_text, plain
 
 INVISIBLE = re.compile("[\0\u00ad\u200b\u200e\u200f\u2060\ufeff]")
+# Autocorrect curls apostrophes, and East Asian keyboards type full-width letters and digits.
+PLAIN_FORMS = {0x2018: "'", 0x2019: "'"} | {ord("\uff01") + n: chr(ord("!") + n) for n in range(94)}
 # These mean "unknown" among numbers and dates only: among names, NA is Namibia.
 UNKNOWN = frozenset(["na", "n/a", "#n/a", "nan", "null", "none", "-", "\u2013", "\u2014", "?", "."])
 
@@ -20,7 +22,7 @@ UNKNOWN = frozenset(["na", "n/a", "#n/a", "nan", "null", "none", "-", "\u2013", 
 @lru_cache(maxsize=2**14)
 def tidy(text: str) -> str:
     """Text that looks the same is the same: one Unicode form, and no stray spaces."""
-    return clean_text(unicodedata.normalize("NFC", INVISIBLE.sub("", text)))
+    return clean_text(unicodedata.normalize("NFC", INVISIBLE.sub("", text).translate(PLAIN_FORMS)))
 
 
 def is_unknown(value: Any) -> bool:

@@ -23,6 +23,12 @@ def catalogue_names(headers: Iterable[Any], columns: Mapping[str, str]) -> dict[
             f"Columns {listing(places)} are each called {repeated[0]!r}. Rename one in the file, "
             "or name them all with header=[...] and leave out the file's header with skip=."
         )
+    for name, header in columns.items():
+        if name in written and not spellings(header, written):
+            raise DataError(
+                f"There is no column {header!r}. columns= maps the name you want to the file's "
+                f"header, as in {{'home': 'HomeTeam'}}. The headers are {listing(written)}."
+            )
     renamed = {find_header(header, written): name for name, header in columns.items()}
     if len(renamed) < len(columns):
         raise DataError(f"columns={dict(columns)} names one header twice. Give each one name.")

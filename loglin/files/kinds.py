@@ -14,8 +14,8 @@ from loglin.files.scores import SCORE, refuse_date_as_score
 
 TRUTH = {"true": True, "false": False}
 PLAIN_ID = re.compile(r"0|-?[1-9][0-9]{0,14}")
-# Unless the header says so, 20240201 is a number and 10-2-14 a record of wins, draws and losses.
-DOUBTFUL_DATE = re.compile(r"\d+(\.0)?|\d\d?-\d\d?-\d\d")
+# Unless the header says "date", 20240201 is a number, 10-2-14 a record and 1.2.10 a version.
+DOUBTFUL_DATE = re.compile(r"\d+(\.0)?|\d\d?-\d\d?-\d\d|(\d\.\d\d?|\d\d\.\d)\.\d\d")
 
 
 @dataclass(frozen=True)
@@ -108,12 +108,12 @@ class Conventions:
         return parse_numbers(column, mark, comma_separated=self.separator == ",")
 
     def _dates(self, column: Column) -> pd.Series:
-        converted = [value for value in column.values if isinstance(value, pd.Timestamp)]
-        if converted and "date" not in words(column.name):
+        if "date" not in words(column.name):
             among_scores = any(SCORE.fullmatch(str(value)) for value in column.values)
             if among_scores or words(column.name) & {"score", "result"}:
-                refuse_date_as_score(column, converted[0])
+                refuse_date_as_score(column, next(filter(is_date, column.values)))
         # A spreadsheet of the other convention converts 01/02, wrongly, and leaves 13/02 as text.
+        converted = [value for value in column.values if isinstance(value, pd.Timestamp)]
         left = [value for value in column.values if has_open_order(value)]
         if left and converted and all(value.day <= 12 for value in converted):
             column.refuse(

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from loglin.errors import DataError
-from loglin.files.cells import Row
+from loglin.files.cells import Row, is_unknown
 from loglin.files.dates import is_date
 from loglin.files.numbers import is_number
 from loglin.formula.table import listing
@@ -88,14 +88,12 @@ def _refuse_ragged(body: list[Row], width: int, separator: str) -> None:
 
 def _refuse_remarks(body: list[Row], names: set[str]) -> None:
     for row in body:
-        if "" not in row.cells:
-            continue
-        first, *rest = row.filled
-        after = row.cells.index(first) + 1
-        is_total = TOTAL.fullmatch(str(first)) and row.cells[after : after + 1] == [""]
+        known = [at for at, cell in enumerate(row.cells) if cell != "" and not is_unknown(cell)]
+        first = str(row.cells[known[0]]) if known else ""
+        is_total = TOTAL.fullmatch(first) and known[0] + 1 not in known
         # In a matrix of wins, a name alone is an item that has not played.
-        is_note = not rest and len(names) > 2 and first not in names
-        if is_total or is_note:
+        is_note = len(row.filled) == 1 and first not in names
+        if is_total or (len(names) > 2 and (is_note or not known)):
             raise DataError(
                 f"Line {row.line} looks like a {'total' if is_total else 'note'}, not a match: "
                 f"{_shown(row)}. Complete it, or leave it out with skip=[{row.line}]."

@@ -11,7 +11,7 @@ from loglin.files.cells import Column, is_unknown
 
 
 def _pattern(mark: str, grouping: str) -> re.Pattern[str]:
-    whole = rf"(\d+|[1-9]\d{{0,2}}([{grouping} '\u2019]\d{{3}})+)"
+    whole = rf"(\d+|[1-9]\d{{0,2}}([{grouping} ']\d{{3}})+)"
     unsigned = rf"({whole}([{mark}]\d*)?|[{mark}]\d+)(e[-+]?\d+)?|inf(inity)?"
     return re.compile(rf"[-+\u2212]?({unsigned})", re.IGNORECASE)
 
@@ -70,5 +70,5 @@ def _refuse_doubt(column: Column, comma_separated: bool) -> None:
 def _number(value: str | float, mark: str) -> float:
     if isinstance(value, float):
         return value
-    ungrouped = re.sub(f"[{',' if mark == '.' else '.'} '\u2019]", "", value)
+    ungrouped = re.sub(f"[{',' if mark == '.' else '.'} ']", "", value)
     return float(ungrouped.replace(",", ".").replace("\u2212", "-"))

@@ -111,6 +111,9 @@ def test_the_named_argument_settles_it(text, message, cure):
         (CLEAN.replace(",NA,24", ',"NA,24'), "starts in line 2"),
         ("Home,HOME,away\nA,B,C", "could each be 'home'"),
         ("home,away,home_score\nA,B,P", "'P' in line 2"),
+        ("a,b,x,y\n,,-,-\nA,B,1,0", "Line 2 looks like a note"),
+        ("a,b,x\nA,B,1\nTotal,-,1", "Line 3 looks like a total"),
+        ("n,FT\n1,2-1\n2,02/01/2024\n3,03/01/2024", "line 3.*turned into a date"),
         ("A,B\nA,C\nC,B", "looks like data"),
     ],
 )
@@ -141,6 +144,20 @@ def test_labels_stay_text():
     assert values("1", "2", name="home") == [1, 2]
     assert values("=1+1", "10-2-14", "2011/12") == ["=1+1", "10-2-14", "2011/12"]
     assert values("TRUE", "false") == [True, False]
+
+
+def test_typed_forms_of_one_character():
+    assert values("Nott'm", "Nott\u2019m", "\uff2eott'm") == ["Nott'm"] * 3
+    assert values("\uff18\uff0e\uff15") == [8.5]
+
+
+def test_versions_are_not_dates():
+    assert values("1.2.10", "1.13.11") == ["1.2.10", "1.13.11"]
+
+
+def test_columns_the_wrong_way_round():
+    with pytest.raises(ll.DataError, match="maps the name you want"):
+        read("HomeTeam,AwayTeam\nA,B", columns={"HomeTeam": "home"})
 
 
 def test_a_header_alone_is_an_empty_frame():
