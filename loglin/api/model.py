@@ -9,10 +9,10 @@ from loglin.api.summary import Summary
 from loglin.comparison.cells import Cells
 from loglin.comparison.declaration import Declaration
 from loglin.comparison.fitted import Fitted
-from loglin.comparison.matches import read_matches
+from loglin.comparison.matches import compile_matches
 from loglin.errors import DataError, ModelError
 from loglin.formula.search import Search
-from loglin.formula.table import Table, listing
+from loglin.formula.table import Table, is_dask_frame, listing
 
 
 class Model(Declaration):
@@ -45,8 +45,7 @@ class Model(Declaration):
             **search: `start`, `starts`, `seed`, `tolerance` and the like, as for `gnm`.
         """
         how = Search.of(**search)
-        matches = read_matches(self, aliased_table(data, columns))
-        return PairedFit.of(Fitted.of(Cells.of(matches), how))
+        return PairedFit.of(Fitted.of(read_cells(self, data, columns, how), how))
 
     def replace(self, **changes: Any) -> Self:
         """The same model with another formula, outcomes or options."""
@@ -78,6 +77,14 @@ class Model(Declaration):
 
     def _repr_html_(self) -> str:
         return self.summary()._repr_html_()
+
+
+def read_cells(model: Model, data: Any, columns: Mapping[str, str] | None, how: Search) -> Cells:
+    if is_dask_frame(data):
+        from loglin.distributed.cells import dask_cells
+
+        return dask_cells(model, data, columns, how)
+    return Cells.of(compile_matches(model, aliased_table(data, columns)))
 
 
 def aliased_table(data: Any, columns: Mapping[str, str] | None) -> Table:

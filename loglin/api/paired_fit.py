@@ -96,6 +96,8 @@ class PairedFit(Fit, CompetitionMethods, CheckingMethods):
     def update(self, formula: str | None = None, data: Any = None, **options: Any) -> Self:
         """Fit again with changes. In `formula`, a dot is that side as it was: `". ~ . + x"`."""
         search, source = self._result.task.search, self._fitted.matches.source
+        if data is None and self._fitted.matches.repeats is not None:
+            raise ModelError("This fit keeps no copy of its Dask frame. Pass it again as data=.")
         declared = {o.name: options.pop(o.name) for o in fields(self.model) if o.name in options}
         model = self.model.replace(
             formula=updated_formula(self.formula, formula or "."), **declared
@@ -180,6 +182,8 @@ class PairedFit(Fit, CompetitionMethods, CheckingMethods):
 
     def _forecast(self, fixtures: Any, items: Any = None) -> tuple[pd.Index, Array]:
         matches = self._fitted.matches
+        if fixtures is None:
+            self._fitted.cells.require_matches("Predicting with no fixtures")
         table = (
             matches.table if fixtures is None else Table(as_frame(fixtures), matches.source.aliases)
         )
@@ -229,11 +233,13 @@ class PairedFit(Fit, CompetitionMethods, CheckingMethods):
         matches = self._fitted.matches
         counts = [f"{self.nobs:,.10g} among {len(matches.items):,} items"]
         for block, tally in zip(matches.layout.blocks[1:], matches.tallies[1:], strict=True):
-            if unknown := tally.incomplete.sum():
+            incomplete = matches.played.copy()
+            incomplete[matches.played] = tally.incomplete
+            if unknown := matches.count_rows(incomplete):
                 counts.append(f"{unknown:,} with {block.name} unknown, counted in the other blocks")
-        if to_come := matches.to_come.sum():
+        if to_come := matches.count_rows(matches.to_come):
             counts.append(f"{to_come:,} fixture{'s' * int(to_come > 1)} to come, with no result")
-        if empty := (~matches.played & ~matches.to_come).sum():
+        if empty := matches.count_rows(~matches.played & ~matches.to_come):
             counts.append(f"{empty:,} left out with a weight or count of 0")
         return "; ".join(counts)
 

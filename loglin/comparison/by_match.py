@@ -27,6 +27,7 @@ def block_totals(matches: Matches, counts: Array) -> Array:
 
 def fitted_shares(cells: Cells, result: Result) -> Array:
     """Outcomes by matches: probabilities, 0 in a block that wasn't observed; or the mean."""
+    cells.require_matches("A result for each match")
     means = result.means()
     if cells.matches.layout.blocks:
         means = ratio(means, block_totals(cells.matches, means))

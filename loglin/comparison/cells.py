@@ -1,7 +1,9 @@
 """The log-linear representation: matches pooled into pairings, with a count for each outcome."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -9,9 +11,11 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from loglin.comparison.matches import Matches
+from loglin.comparison.settings import matching_rows
 from loglin.comparison.terms import FIRST, SECOND, SIDES
 from loglin.engine.arrays import Array, Sparse, clean_product, unit_rows
 from loglin.engine.part import Part
+from loglin.engine.problem import Problem
 from loglin.engine.strata import BlockStrata
 from loglin.errors import LimitError, ModelError
 from loglin.formula.compiler import Compiled
@@ -38,6 +42,7 @@ class Cells:
     example: Array
     inputs: Inputs
     counts: Array
+    problem_type: ClassVar[type[Problem]] = Problem
 
     @classmethod
     def of(cls, matches: Matches, apart: Array | None = None) -> "Cells":
@@ -65,6 +70,7 @@ class Cells:
 
     def recounted(self, matches: Matches) -> "Cells":
         """The same pairings, for the same matches with other outcomes or weights."""
+        self.require_matches("Refitting")
         return (
             self._counted(matches, self.pairing, self.example)
             if matches.tallies
@@ -73,6 +79,7 @@ class Cells:
 
     def pooled_like(self, other: "Cells") -> "Cells":
         """These matches in the pairings of a larger model of the same matches."""
+        other.require_matches("Comparing fits")
         same = len(self.pairing) == len(other.pairing) and len(self.counts) == len(other.counts)
         cells = self
         if same and self.matches.response is None:
@@ -99,6 +106,7 @@ class Cells:
 
     def observed(self) -> tuple[Array, Array]:
         """The outcome and pairing of each cell of a block that was observed, pairing by pairing."""
+        self.require_matches("A result for each cell")
         seen = np.ones(self.counts.shape, dtype=bool)
         for block in self.matches.layout.slices.values():
             seen[block] = self.counts[block].any(axis=0)
@@ -119,17 +127,33 @@ class Cells:
         return [self.inputs.take(batch) for batch in self.batches]
 
     def parts(self, tree: Sum, form: str) -> list[Part]:
-        """One for each batch, and then one for each prior."""
-        matches, parts = self.matches, []
-        blocks, family = tuple(matches.layout.slices.values()), matches.model.distribution
-        for batch in self.batches:
-            inputs = self.inputs.take(batch)
-            weights = None if blocks or matches.weights is None else matches.weights[None, batch]
-            strata = BlockStrata(blocks, inputs.rows) if blocks else None
-            predictor = tree.bind(inputs, self.compiled.size, form, matches.layout.offsets)
-            parts.append(Part(predictor, family, self.counts[:, batch], weights, strata))
-        size = matches.compiled.size
-        return parts + [p.part(matches.sets, matches.items, size) for p in matches.model.priors]
+        """The data's, and then one for each prior."""
+        matches, size = self.matches, self.compiled.size
+        priors = [prior.part(matches.sets, matches.items, size) for prior in matches.model.priors]
+        return self.data_parts(tree, form) + priors
+
+    def data_parts(self, tree: Sum, form: str) -> list[Part]:
+        return [self.part(tree, form, batch) for batch in self.batches]
+
+    def part(self, tree: Sum, form: str, batch: slice) -> Part:
+        matches, inputs = self.matches, self.inputs.take(batch)
+        blocks = tuple(matches.layout.slices.values())
+        weights = None if blocks or matches.weights is None else matches.weights[None, batch]
+        strata = BlockStrata(blocks, inputs.rows) if blocks else None
+        predictor = tree.bind(inputs, self.compiled.size, form, matches.layout.offsets)
+        return Part(predictor, matches.model.distribution, self.counts[:, batch], weights, strata)
+
+    def sizes(self, chosen: Array) -> Array:
+        """How many of the chosen matches each pairing has."""
+        return np.bincount(self.pairing, self.matches.sizes() * chosen, self.inputs.rows)
+
+    def pieces(self, at: Mapping[str, Any] | None) -> Iterator[tuple[Inputs, Array]]:
+        """For each data part, its pairings and how many matches at these covariates each has."""
+        sizes = self.sizes(matching_rows(self.matches, at))
+        return ((self.inputs.take(batch), sizes[batch]) for batch in self.batches)
+
+    def require_matches(self, what: str) -> None:
+        """Refuse if the single matches are not at hand."""
 
     @cached_property
     def groups(self) -> Array:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -35,12 +35,11 @@ class Matches:
         to_come: Which of them have no result.
         tallies: The outcomes, block by block; empty for a numeric response.
         response: The numeric response, if there is one.
+        repeats: How many of the user's rows each row of `source` stands for, if they were pooled.
     """
 
     model: Declaration
     source: Table
-    played: Array
-    to_come: Array
     items: Items
     compiled: Compiled
     traits: dict[str, ItemCovariate]
@@ -48,6 +47,9 @@ class Matches:
     tallies: list[Tally]
     response: Array | None
     weights: Array | None
+    played: Array
+    to_come: Array
+    repeats: Array | None = None
 
     @property
     def layout(self) -> Layout:
@@ -65,6 +67,16 @@ class Matches:
         """How many matches each row stands for."""
         sizes = self.tallies[0].share_of(slice(None)) if self.tallies else np.ones(self.inputs.rows)
         return sizes if self.weights is None else sizes * self.weights
+
+    def count_rows(self, chosen: Array) -> int:
+        """How many of the user's rows some rows of `source` are."""
+        return int(chosen.sum() if self.repeats is None else self.repeats[chosen].sum())
+
+    def like(self, source: Table, results: "Results") -> "Matches":
+        """Other matches among the same items, with the same parameters."""
+        table = source.take(results.played)
+        observed = results.of_played(self.model, table)
+        return replace(self, source=source, inputs=self.read(table), repeats=None, **observed)
 
     def predictor(self, inputs: Inputs) -> Predictor:
         return self.compiled.tree.bind(inputs, self.compiled.size, offset=self.layout.offsets)
@@ -109,38 +121,58 @@ class Matches:
         fixtures.refuse(rows, f"There is no strength for {name!r}", cure)
 
 
-def read_matches(model: Declaration, source: Table) -> Matches:
-    layout = model.layout
-    tallies = observe(layout, source)
-    to_come = tallies[0].incomplete if tallies else ~complete_rows([model.response], source)
-    played = tallies[0].pattern >= 0 if tallies else ~to_come
-    if tallies:
-        refuse_partial_results(layout.blocks[0], source, to_come)
-    weights = None if model.weights is None else source.weights(model.weights)
-    if weights is not None:
-        source.forbid(played & np.isnan(weights), "The weight is missing", "Fill it in; 0 omits.")
-        played &= weights > 0
-        weights = weights[played]
-    if not played.any():
-        raise DataError(f"None of the {len(source)} rows is a match with a result.")
-    table = source.take(played)
-    if table is not source:
-        tallies = [tally.take(played) for tally in tallies]
+class Results(NamedTuple):
+    """What each row of a table says happened. `Matches` describes the fields."""
 
+    tallies: list[Tally]
+    played: Array
+    to_come: Array
+    weights: Array | float
+
+    @classmethod
+    def of(cls, model: Declaration, source: Table) -> "Results":
+        tallies = observe(model.layout, source)
+        to_come = tallies[0].incomplete if tallies else ~complete_rows([model.response], source)
+        played = tallies[0].pattern >= 0 if tallies else ~to_come
+        if tallies:
+            refuse_partial_results(model.layout.blocks[0], source, to_come)
+        if model.weights is None:
+            return cls(tallies, played, to_come, 1.0)
+        weights = source.weights(model.weights)
+        source.forbid(played & np.isnan(weights), "The weight is missing", "Fill it in; 0 omits.")
+        return cls(tallies, played & (weights > 0), to_come, weights)
+
+    def of_played(self, model: Declaration, table: Table) -> dict[str, Any]:
+        """The fields of `Matches` that they settle; `table` has the played rows."""
+        tallies = self.tallies if self.played.all() else [t.take(self.played) for t in self.tallies]
+        weights, response = (
+            None if isinstance(self.weights, float) else self.weights[self.played],
+            None,
+        )
+        if not tallies:
+            values = read_response(model.response, table, model.context or {})
+            name, family = model.response.text, model.distribution
+            response, weights = checked_response(name, values, weights, family, table)
+        masks = {"played": self.played, "to_come": self.to_come}
+        return masks | {"tallies": tallies, "weights": weights, "response": response}
+
+
+def compile_matches(model: Declaration, source: Table, repeats: Array | None = None) -> Matches:
+    results, layout = Results.of(model, source), model.layout
+    if not results.played.any():
+        raise DataError(f"None of the {len(source)} rows is a match with a result.")
+    if repeats is not None:
+        results = results._replace(weights=results.weights * repeats)
+    table = source.take(results.played)
     items, codes = Items.read(table, model.sides, model.case_sensitive)
     _refuse_self_matches(table, items, codes)
     compiler = PairedCompiler(table, model.context, layout, items, model.items, model.sides)
-    compiled, inputs = compiler.compile(model.expression, absorbed=bool(tallies))
+    compiled, inputs = compiler.compile(model.expression, absorbed=bool(layout.blocks))
     by_row = inputs.by_row | {FIRST: codes[0], SECOND: codes[1]}
     inputs = Inputs(len(table), by_row, layout.size, compiler.by_outcome, compiler.by_item)
-    response = None
-    if not tallies:
-        values = read_response(model.response, table, compiler.context)
-        name, family = model.response.text, model.distribution
-        response, weights = checked_response(name, values, weights, family, table)
-    traits = compiler.traits
+    observed = results.of_played(model, table)
     return Matches(
-        model, source, played, to_come, items, compiled, traits, inputs, tallies, response, weights
+        model, source, items, compiled, compiler.traits, inputs, repeats=repeats, **observed
     )
 
 

@@ -90,13 +90,19 @@ def factor_columns(matches: Matches) -> set[str]:
     }
 
 
-def matching_rows(matches: Matches, at: Mapping[str, Any] | None) -> Array:
-    """The matches whose factors have the levels in `at`; all of them, if none has."""
-    chosen = np.ones(matches.inputs.rows, dtype=bool)
-    given, factors = _by_model_name(matches, at), factor_columns(matches)
-    for name in given.keys() & factors:
+def matching_rows(
+    matches: Matches, at: Mapping[str, Any] | None, whole: Matches | None = None
+) -> Array:
+    """The matches whose factors have the levels in `at`; all of them, if none of `whole` has."""
+    chosen = _at_levels(matches, at)
+    return chosen if (chosen if whole is None else _at_levels(whole, at)).any() else ~chosen
+
+
+def _at_levels(matches: Matches, at: Mapping[str, Any] | None) -> Array:
+    chosen, given = np.ones(matches.inputs.rows, dtype=bool), _by_model_name(matches, at)
+    for name in given.keys() & factor_columns(matches):
         chosen &= (matches.table[name] == given[name]).to_numpy(dtype=bool)
-    return chosen if chosen.any() else ~chosen
+    return chosen
 
 
 def _venue_indicators(matches: Matches) -> set[str]:

@@ -4,12 +4,14 @@ With multinomial strata the leverages and design rows are those left after elimi
 penalises the multinomial likelihood and not the Poisson one.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from loglin.engine.arrays import Array, quadratic_forms, ratio
 from loglin.engine.links import LINKS
+from loglin.engine.part import Part
 from loglin.engine.problem import Problem, State
 from loglin.engine.solvers import factorise, identified
 from loglin.errors import LimitError, ModelError
@@ -50,6 +52,9 @@ class BiasReduced(Problem):
         even = problem.evenly_weighted()
         aliases = factorise(even, even.evaluate(np.zeros(problem.size)), "dense").null_space()
         return cls(problem.parts, problem.free, identified(problem.free, aliases))
+
+    def of_parts(self, parts: Iterable[Part]) -> Problem:
+        return Problem(tuple(parts), self.free)
 
     def evaluate(self, coefficients: Array) -> State:
         state = super().evaluate(coefficients)

@@ -1,7 +1,7 @@
 """Linear constraints, met by making some coefficients functions of the others."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import linalg, sparse
@@ -55,7 +55,9 @@ class Constraints:
         """The pivots are no longer free, and whatever values they hold are ignored."""
         free = problem.free.copy()
         free[self.pivots] = False
-        parts = (replace(p, predictor=Constrained(p.predictor, self)) for p in problem.parts)
+        parts = (
+            part.with_predictor(partial(Constrained, constraints=self)) for part in problem.parts
+        )
         return replace(problem, parts=tuple(parts), free=free)
 
 

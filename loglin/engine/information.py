@@ -45,6 +45,10 @@ class Information:
             self._triplets.append((upper.row, upper.col, upper.data))
             self._diagonal += matrix.diagonal()
 
+    def add(self, other: "Information") -> None:
+        self.magnitude += other.magnitude
+        self.add_matrix(other.dense() if other.is_dense else other.sparse())
+
     def add_diagonal(self, values: Array) -> None:
         self._diagonal += values
 

@@ -1,5 +1,6 @@
 """One batch of observations, and its fit at given coefficients with the strata profiled out."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Protocol
@@ -78,6 +79,20 @@ class Part:
         if not cells.any():
             return self
         return replace(self, dropped=cells if self.dropped is None else cells | self.dropped)
+
+    def evenly_weighted(self) -> "Part":
+        return EvenPart(self.predictor, self.family, self.y, self.weights, self.strata)
+
+    def with_predictor(self, wrap: Callable[[Predictor], Predictor]) -> "Part":
+        return replace(self, predictor=wrap(self.predictor))
+
+    @property
+    def size(self) -> int:
+        return self.y.size
+
+    @property
+    def is_linear(self) -> bool:
+        return self.predictor.is_linear
 
     def prior_weights(self) -> Array:
         return np.ones(self.y.shape) if self.weights is None else self.weights

@@ -1,13 +1,14 @@
 """A likelihood to maximise: parts that share coefficients, some of which may be held fixed."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from loglin.engine.arrays import Array
 from loglin.engine.information import Information
-from loglin.engine.part import EvenPart, Part
+from loglin.engine.part import Part
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +25,12 @@ class State:
     information: Information
     faintest: float
     merit: float | None = None
+
+    @classmethod
+    def total(cls, states: Sequence["State"], information: Information) -> "State":
+        deviances = np.concatenate([state.deviances for state in states])
+        score, faintest = np.sum([s.score for s in states], axis=0), min(s.faintest for s in states)
+        return cls(states[0].coefficients, deviances, score, information, faintest)
 
     @property
     def deviance(self) -> float:
@@ -53,7 +60,7 @@ class Problem:
 
     @property
     def is_linear(self) -> bool:
-        return all(part.predictor.is_linear for part in self.parts)
+        return all(part.is_linear for part in self.parts)
 
     @cached_property
     def magnitude(self) -> float:
@@ -87,8 +94,11 @@ class Problem:
 
     def evenly_weighted(self) -> "Problem":
         """A problem whose information shows the aliases of the whole design, and only them."""
-        parts = (EvenPart(p.predictor, p.family, p.y, p.weights, p.strata) for p in self.parts)
-        return Problem(tuple(parts), self.free)
+        return self.of_parts(part.evenly_weighted() for part in self.parts)
 
     def without_priors(self) -> "Problem":
-        return Problem(tuple(part for part in self.parts if part.is_data), self.free)
+        return self.of_parts(part for part in self.parts if part.is_data)
+
+    def of_parts(self, parts: Iterable[Part]) -> "Problem":
+        """The ordinary likelihood of other parts."""
+        return replace(self, parts=tuple(parts))

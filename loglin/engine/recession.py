@@ -55,7 +55,10 @@ def drop_vanishing_cells(
 
 
 def _without(problem: Problem, cells: Sequence[Array]) -> Problem:
-    return replace(problem, parts=tuple(map(Part.without, problem.parts, cells)))
+    return replace(
+        problem,
+        parts=tuple(part.without(own) for part, own in zip(problem.parts, cells, strict=True)),
+    )
 
 
 def _suspects(part: Part, coefficients: Array, step: Array) -> Array:

@@ -33,6 +33,9 @@ class Observations(Protocol):
     @property
     def compiled(self) -> Compiled: ...
 
+    @property
+    def problem_type(self) -> type[Problem]: ...
+
     def batch_inputs(self) -> Sequence[Inputs]: ...
 
     def parts(self, tree: Sum, form: str) -> Sequence[Part]:
@@ -71,7 +74,7 @@ class Task:
         parts = self.observations.parts(self.tree, self.search.design)
         components = zip(self.tree.components, self.penalties, strict=False)
         penalties = [component.part(len(self.fixed), weight) for component, weight in components]
-        problem = Problem((*parts, *penalties), np.isnan(self.fixed))
+        problem = self.observations.problem_type((*parts, *penalties), np.isnan(self.fixed))
         problem = self.tied.restrict(problem) if self.tied else problem
         return BiasReduced.of(problem) if self.search.method == "firth" else problem
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,7 @@ import pandas as pd
 from loglin.engine.arrays import Array, ratio
 from loglin.engine.families import Family
 from loglin.engine.part import Part
+from loglin.engine.problem import Problem
 from loglin.engine.strata import FactorStrata
 from loglin.errors import DataError, FormulaError
 from loglin.formula.compiler import Compiled, Compiler, complete_rows, leaves, nonlinear_terms
@@ -84,6 +85,7 @@ class Regression:
     weights: Array | None
     offset: Array | None
     eliminated: Eliminated | None
+    problem_type: ClassVar[type[Problem]] = Problem
 
     @property
     def index(self) -> pd.Index:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from typing import Any, NoReturn
 
+import narwhals
 import numpy as np
 import pandas as pd
 
@@ -125,9 +126,21 @@ def as_frame(data: Any) -> pd.DataFrame:
             return pd.DataFrame(data)
         except ValueError as error:
             raise DataError(f"The data are not columns of one length: {error}.") from None
-    raise DataError(
-        f"The data must be a data frame or a dict of columns, not {type(data).__name__}."
-    )
+    if is_dask_frame(data):
+        raise DataError("A Dask frame can go to Model.fit and paired. Here, call .compute() on it.")
+    frame = narwhals.from_native(data, pass_through=True)
+    if not isinstance(frame, narwhals.DataFrame | narwhals.LazyFrame):
+        raise DataError(
+            f"The data must be a data frame or a dict of columns, not {type(data).__name__}."
+        )
+    try:
+        return frame.lazy().collect().to_pandas()
+    except ModuleNotFoundError as error:
+        raise DataError(f"Reading this frame needs {error.name}, from the `files` extra.") from None
+
+
+def is_dask_frame(data: Any) -> bool:
+    return narwhals.dependencies.is_dask_dataframe(data)
 
 
 def plain(value: Any) -> Any:

@@ -8,7 +8,6 @@ import pandas as pd
 
 from loglin.comparison.fitted import Fitted
 from loglin.comparison.forecast import points_of
-from loglin.comparison.settings import matching_rows
 from loglin.comparison.terms import SIDES
 from loglin.engine.arrays import Array
 from loglin.league.projection import project
@@ -18,7 +17,7 @@ TIE = 1e-7
 
 
 def league_table(fitted: Fitted, at: Mapping[str, Any] | None) -> pd.DataFrame:
-    played, points, expected = _totals(fitted, matching_rows(fitted.matches, at))
+    played, points, expected = _totals(fitted, at)
     members = np.flatnonzero(played > 0)
     projection, groups = project(fitted, at, members), fitted.cells.groups[members]
     per_match = points[members] / played[members]
@@ -54,18 +53,17 @@ def ranking(scores: Array, groups: Array) -> tuple[Array, Array]:
     return np.lexsort((rank, groups)), rank
 
 
-def _totals(fitted: Fitted, chosen: Array) -> Array:
-    """Matches, points and fitted points by item, over the pairings of the chosen matches."""
-    cells, matches = fitted.cells, fitted.matches
-    sizes = np.bincount(cells.pairing, matches.sizes() * chosen, cells.inputs.rows)
-    totals = np.zeros((3, len(matches.items)))
-    for batch, (part, local) in zip(cells.batches, fitted.result.locals(), strict=True):
-        size = sizes[batch]
+def _totals(fitted: Fitted, at: Mapping[str, Any] | None) -> Array:
+    """Matches, points and fitted points by item."""
+    matches, totals = fitted.matches, np.zeros((3, len(fitted.matches.items)))
+    for (inputs, size), (part, local) in zip(
+        fitted.cells.pieces(at), fitted.result.locals(), strict=True
+    ):
         weight = (size > 0) * (1.0 if part.weights is None else part.weights)
         earned = [points_of(matches, amounts * weight, size) for amounts in (part.y, local.mean)]
         for side, key in enumerate(SIDES):
             for total, values in zip(totals, (size, earned[0][side], earned[1][side]), strict=True):
-                np.add.at(total, cells.inputs.by_row[key][batch], values)
+                np.add.at(total, inputs.by_row[key], values)
     return totals
 
 

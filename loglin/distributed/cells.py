@@ -1,0 +1,128 @@
+"""The cells of a Dask data frame: pooled into memory if they can be, else left on the workers."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any, NoReturn
+
+import dask
+import numpy as np
+
+from loglin.comparison.cells import Cells
+from loglin.comparison.declaration import Declaration
+from loglin.comparison.matches import Matches, Results, compile_matches
+from loglin.comparison.settings import factor_columns, matching_rows
+from loglin.distributed.pooling import REPEATS, Pooling, outcome_columns
+from loglin.distributed.remote import RemotePart, RemoteProblem
+from loglin.engine.arrays import Array
+from loglin.engine.part import Part
+from loglin.errors import DataError, ModelError
+from loglin.formula.factors import Inputs
+from loglin.formula.search import Search
+from loglin.formula.table import Table, listing
+from loglin.formula.tree import Sum
+
+# A covariate with more values than this in one partition prevents pooling.
+MOST_VALUES = 50
+SAMPLE = 100_000
+
+
+def dask_cells(
+    model: Declaration, data: Any, columns: Mapping[str, str] | None, how: Search
+) -> Cells:
+    aliases = dict(columns or {})
+    sample = _first_matches(model, data, aliases)
+    _refuse_what_learns(sample)
+    keys = [*model.sides, *_named("weights", model.weights), *_named("cluster", how.cluster)]
+    numbers = set(sample.compiled.columns) - factor_columns(sample) - set(keys)
+    averaged = [name for name in numbers if sample.table[name].nunique() > MOST_VALUES]
+    averaged += [] if model.layout.blocks else model.response.columns(sample.source)
+    exact = [
+        name for name in dict.fromkeys([*keys, *sample.compiled.columns]) if name not in averaged
+    ]
+
+    needed = dict.fromkeys(map(sample.source.source, [*exact, *averaged, *outcome_columns(model)]))
+    partitions = data[list(needed)].to_delayed()
+    kinds = Pooling(model, aliases, exact, averaged).of(partitions)
+    cells = Cells.of(compile_matches(model, kinds, kinds.numbers(REPEATS)))
+    weights = cells.matches.weights
+    if how.is_robust and (
+        averaged or (how.cluster is None and weights is not None and (weights % 1).any())
+    ):
+        raise ModelError(
+            "On a Dask frame, robust errors need covariates that pool and, without clusters, whole "
+            "weights. Round them, or call .compute() on the frame."
+        )
+    if not averaged:
+        return cells
+    known = dask.delayed(cells.matches, traverse=False)
+    remote = dask.persist(*(dask.delayed(_partition_cells)(known, frame) for frame in partitions))
+    filled = dask.compute(*(dask.delayed(bool)(each) for each in remote))
+    remote = [each for each, has_matches in zip(remote, filled, strict=True) if has_matches]
+    schedule = {field.name: getattr(cells, field.name) for field in fields(cells)}
+    return SpreadCells(**schedule, remote=remote, averaged=averaged)
+
+
+def _named(option: str, given: Any) -> list[str]:
+    names = [] if given is None else [given] if isinstance(given, str) else given
+    if not (isinstance(names, list | tuple) and all(isinstance(name, str) for name in names)):
+        raise ModelError(f"With a Dask frame, {option} must be a column name.")
+    return list(names)
+
+
+def _first_matches(model: Declaration, data: Any, aliases: Mapping[str, str]) -> Matches:
+    for partition in data.partitions:
+        table = Table(partition.map_partitions(lambda frame: frame.head(SAMPLE)).compute(), aliases)
+        if Results.of(model, table).played.sum() > 1:
+            return compile_matches(model, table)
+    raise DataError("No partition of the Dask frame has two matches with a result.")
+
+
+def _refuse_what_learns(sample: Matches) -> None:
+    """A term such as `center(x)` would learn another meaning from each partition."""
+    half = np.arange(sample.inputs.rows) >= sample.inputs.rows // 2
+    other = compile_matches(replace(sample.model, weights=None), sample.table.take(half))
+    for key, variable in sample.compiled.variables.items():
+        own, theirs = sample.inputs.by_row[key][half], other.inputs.by_row[key]
+        if variable.levels is None and not np.array_equal(own, theirs):
+            raise ModelError(
+                f"{variable.name} depends on all the rows at once, which a Dask frame never "
+                "shows. Compute it as a column first."
+            )
+
+
+def _partition_cells(known: Matches, frame: Any) -> Cells | None:
+    source = Table(frame, known.source.aliases)
+    results = Results.of(known.model, source)
+    return Cells.of(known.like(source, results)) if results.played.any() else None
+
+
+@dataclass(frozen=True, eq=False)
+class SpreadCells(Cells):
+    """Its fields describe the schedule, with some covariates `averaged`; the cells are `remote`."""
+
+    remote: Sequence[Any]
+    averaged: Sequence[str]
+    problem_type = RemoteProblem
+
+    def data_parts(self, tree: Sum, form: str) -> list[Part]:
+        shared = dask.delayed(tree, traverse=False)
+        return RemotePart.of(
+            [dask.delayed(Cells.part)(c, shared, form, slice(None)) for c in self.remote]
+        )
+
+    def pieces(self, at: Mapping[str, Any] | None) -> Iterator[tuple[Inputs, Array]]:
+        for remote in self.remote:
+            cells = remote.compute() if dask.is_dask_collection(remote) else remote
+            yield cells.inputs, cells.sizes(matching_rows(cells.matches, at, self.matches))
+
+    def batch_inputs(self) -> NoReturn:
+        self.require_matches("A nonlinear term")
+
+    def require_matches(self, what: str) -> NoReturn:
+        raise ModelError(
+            f"{what} needs the matches in memory, and {listing(self.averaged)} kept these from "
+            "pooling. Round it, or call .compute() on the Dask frame."
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"remote": dask.compute(*self.remote)}

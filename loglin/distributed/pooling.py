@@ -1,0 +1,98 @@
+"""Each partition condenses its matches to one row for each kind, and the rows merge in a tree."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import dask
+import numpy as np
+import pandas as pd
+
+from loglin.comparison.conditions import condition_columns
+from loglin.comparison.declaration import Declaration
+from loglin.comparison.matches import Results
+from loglin.engine.arrays import Array, ratio
+from loglin.errors import LimitError
+from loglin.formula.table import Table
+
+REPEATS, MASS = "(repeats)", "(mass)"
+FAN_IN = 8
+MOST_ROWS = 20_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Pooling:
+    """Rows are of one kind if they have the same outcomes and agree in the columns `exact`.
+
+    Attributes:
+        averaged: The columns with too many values to pool by, of which a kind keeps the mean.
+    """
+
+    model: Declaration
+    aliases: Mapping[str, str]
+    exact: Sequence[str]
+    averaged: Sequence[str]
+
+    def of(self, partitions: Sequence) -> Table:
+        level = [dask.delayed(self._condense)(partition) for partition in partitions]
+        while len(level) > 1:
+            batches = [level[start : start + FAN_IN] for start in range(0, len(level), FAN_IN)]
+            level = [dask.delayed(self._merge)(batch) for batch in batches]
+        return Table(level[0].compute(), self.aliases)
+
+    def _merge(self, frames: list[pd.DataFrame]) -> pd.DataFrame:
+        return self._condense(pd.concat(frames))
+
+    def _condense(self, frame: pd.DataFrame) -> pd.DataFrame:
+        if frame.empty:
+            return frame.assign(**{REPEATS: 0.0, MASS: 0.0})
+        table = Table(frame, self.aliases)
+        results = Results.of(self.model, table)
+        kind = self._kinds(table, results)
+        if kind.max() >= MOST_ROWS:
+            raise LimitError(
+                f"The matches pool to over {MOST_ROWS:,} kinds, which one process must hold. "
+                "Use fewer factors, or fit them in memory."
+            )
+        example = np.empty(kind.max() + 1, dtype=np.intp)
+        example[kind[::-1]] = np.arange(len(kind))[::-1]
+        repeats = table.numbers(REPEATS) if REPEATS in table else np.ones(len(kind))
+        mass = (
+            table.numbers(MASS)
+            if MASS in table
+            else results.played * np.nan_to_num(results.weights)
+        )
+        columns = {REPEATS: np.bincount(kind, repeats), MASS: np.bincount(kind, mass)}
+        for name in self.averaged:
+            values = table.numbers(name)
+            table.forbid(
+                (mass > 0) & ~np.isfinite(values), f"{name} is missing or infinite", "Correct it."
+            )
+            mean = ratio(np.bincount(kind, np.where(mass > 0, mass * values, 0)), columns[MASS])
+            columns[table.source(name)] = np.where(columns[MASS] > 0, mean, values[example])
+        return frame.iloc[example].assign(**columns)
+
+    def _kinds(self, table: Table, results: Results) -> Array:
+        keys = [results.played, results.to_come, *(table[name] for name in self.exact)]
+        for block, tally in zip(self.model.layout.blocks, results.tallies, strict=True):
+            counts = [table[o.count] for o in block.outcomes.values() if o.count]
+            keys += counts or [tally.pattern, tally.incomplete]
+        kind, size = np.zeros(len(table), dtype=np.int64), 1
+        for key in keys:
+            codes, distinct = pd.factorize(key, use_na_sentinel=False)
+            if size * len(distinct) > 2**62:
+                kind, size = pd.factorize(kind)[0], len(kind)
+            kind, size = kind * len(distinct) + codes, size * len(distinct)
+        return pd.factorize(kind)[0]
+
+
+def outcome_columns(model: Declaration) -> list[str]:
+    names = []
+    for block in model.layout.blocks:
+        for outcome in block.outcomes.values():
+            names += (
+                condition_columns(outcome.condition)
+                if outcome.condition
+                else [outcome.count or block.name]
+            )
+        names += [name for condition in block.split for name in condition_columns(condition)]
+    return names
