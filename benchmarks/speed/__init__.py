@@ -1,0 +1,1 @@
+"""loglin beside its peers, from a data frame with string names to converged estimates."""

@@ -1,0 +1,90 @@
+"""Rerun the table of docs/benchmarks.md: python -m benchmarks.speed [WORDS...] [--plot FILE]."""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from benchmarks.speed.workloads import WORKLOADS, Workload
+
+
+class Run(NamedTuple):
+    seconds: float
+    megabytes: float
+    values: np.ndarray
+
+
+def run(who: str, task: str, data: Path) -> Run:
+    if who == "gnm":
+        command = ["Rscript", Path(__file__).with_name("peer.R"), task, data.with_suffix(".csv")]
+    else:
+        command = [sys.executable, "-m", "benchmarks.speed.contestants", who, task, data]
+    printed = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+    seconds, megabytes, *values = map(float, printed.splitlines()[-1].split())
+    return Run(seconds, megabytes, np.array(values))
+
+
+def measure(workload: Workload) -> dict[str, Run]:
+    with tempfile.TemporaryDirectory() as folder:
+        path, data = Path(folder) / "data.pickle", workload.data()
+        data.to_pickle(path)
+        if "gnm" in workload.peers:
+            data.to_csv(path.with_suffix(".csv"), index=False)
+        del data
+        return {who: run(who, workload.task, path) for who in ("loglin", *workload.peers)}
+
+
+def row(name: str, runs: dict[str, Run]) -> str:
+    own = runs["loglin"]
+    peers = [
+        f"{who} {other.seconds:.3g} s, {other.megabytes:,.0f} MB: **{other.seconds / own.seconds:.3g}x** "
+        f"({np.abs(other.values - own.values).max():.0e})"
+        for who, other in runs.items()
+        if who != "loglin"
+    ]
+    return f"| {name} | {own.seconds:.3g} | {own.megabytes:,.0f} | {'; '.join(peers)} |"
+
+
+def plot(results: dict[str, dict[str, Run]], path: str) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(6, 3.6), layout="constrained")
+    axes = figure.subplots()
+    sizes = {
+        name: name.split(" / ")[-1].replace(",", "") for name in results if name.startswith("rugby")
+    }
+    for who in ("loglin", "gnm", "pyfixest"):
+        points = [
+            (int(n), results[k][who].seconds)
+            for k, n in sizes.items()
+            if n.isdigit() and who in results[k]
+        ]
+        axes.loglog(*zip(*points, strict=True), "o-", label=who)
+    axes.set(xlabel="Simulated rugby matches, among 12 to 100,000 teams", ylabel="Seconds to fit")
+    axes.legend(frameon=False)
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(path, dpi=110)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "words", nargs="*", help="run only the workloads whose names have one of these"
+    )
+    parser.add_argument("--plot", help="where to draw the scaling of the rugby fits")
+    parser.add_argument("--alone", action="store_true", help="leave out the peers")
+    options, results = parser.parse_args(), {}
+    print("| Workload | Seconds | Peak MB | Peers: time, memory, **ratio**, (largest difference) |")
+    print("|---|--:|--:|---|")
+    for each in WORKLOADS:
+        if any(word in each.name for word in options.words or [""]):
+            results[each.name] = measure(
+                Workload(each.name, each.task, each.data) if options.alone else each
+            )
+            print(row(each.name, results[each.name]), flush=True)
+    if options.plot:
+        plot(results, options.plot)

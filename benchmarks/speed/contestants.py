@@ -1,0 +1,105 @@
+"""One timed fit in a process of its own: python -m benchmarks.speed.contestants WHO TASK DATA.
+
+It prints the best time in seconds, the peak memory in MB, and the values to compare. Each library
+is imported only by its own contestant, so that none pays for another's memory.
+"""
+
+import sys
+import time
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+COVARIATES = " + ".join(f"x{k}" for k in range(10))
+
+
+def loglin(task: str, data: pd.DataFrame) -> np.ndarray:
+    import loglin as ll
+
+    if task == "poisson":
+        return ll.gnm(
+            f"y ~ {COVARIATES}", data, family="poisson", eliminate="stratum"
+        ).params.to_numpy()
+    if task.startswith("rc"):
+        formula = f"count ~ row + column + instances(Mult(row, column), {task[2]})"
+        return np.array([ll.gnm(formula, data, family="poisson").deviance])
+    fit = (ll.models.bradley_terry() if task == "wins" else ll.models.rugby()).fit(data)
+    if task == "report":
+        str(fit.summary()), fit.table()
+    strengths = fit.params.to_numpy()[: None if task == "wins" else -5]
+    return strengths - strengths[0]
+
+
+def _codes(data: pd.DataFrame) -> tuple[np.ndarray, np.ndarray, int]:
+    codes, names = pd.factorize(pd.concat([data.home, data.away]), sort=True)
+    return codes[: len(data)], codes[len(data) :], len(names)
+
+
+def pyfixest(task: str, data: pd.DataFrame) -> np.ndarray:
+    import pyfixest
+
+    options = {"vcov": "iid", "lean": True, "store_data": False, "copy_data": False}
+    if task == "poisson":
+        return pyfixest.fepois(f"y ~ {COVARIATES} | stratum", data, **options).coef().to_numpy()
+    home, away, teams = _codes(data)
+    own, other = np.array([[4, 4, 2, 1, 0, 1, 1, 0, 0], [0, 1, 2, 4, 4, 1, 0, 1, 0]])
+    lead = (data.home_score - data.away_score).to_numpy()
+    result = np.sum([lead <= 7, lead <= 0, lead < 0, lead < -7], axis=0)
+    bonus = (5 + 2 * (data.home_tries < 4) + (data.away_tries < 4)).to_numpy()
+    match, cell = np.divmod(np.arange(9 * len(data)), 9)
+    design = np.zeros((len(cell), teams))
+    design[np.arange(len(cell)), home[match]] = own[cell]
+    design[np.arange(len(cell)), away[match]] = other[cell]
+    structural = (own - other)[cell] / 2, np.isin(cell, [1, 3]), cell == 2, cell == 5, cell == 8
+    long = pd.DataFrame(np.column_stack([design[:, 1:], *structural])).add_prefix("x")
+    formula = f"count ~ {' + '.join(long.columns)} | stratum"
+    long["count"] = 1 * ((cell == result[match]) | (cell == bonus[match]))
+    long["stratum"] = 2 * match + (cell > 4)
+    return np.r_[0, pyfixest.fepois(formula, long, **options).coef().to_numpy()[: teams - 1]]
+
+
+def evalica(task: str, data: pd.DataFrame) -> np.ndarray:
+    import evalica
+
+    winners = np.array([evalica.Winner.Y, evalica.Winner.X], dtype=object)[data.home_score].tolist()
+    scores = evalica.bradley_terry(data.home, data.away, winners).scores
+    strengths = np.log(scores.sort_index().to_numpy())
+    return strengths - strengths[0]
+
+
+def sklearn(task: str, data: pd.DataFrame) -> np.ndarray:
+    """Logistic regression on sparse rows, one for each winner and loser."""
+    from sklearn.linear_model import LogisticRegression
+
+    home, away, teams = _codes(data)
+    kinds, counts = np.unique(
+        (home * teams + away) * 2 + data.home_score.to_numpy(), return_counts=True
+    )
+    sides = np.column_stack(np.divmod(kinds // 2, teams)).ravel().astype(np.int32)
+    starts = np.arange(len(kinds) + 1, dtype=np.int32) * 2
+    design = sparse.csr_array((np.tile([1.0, -1.0], len(kinds)), sides, starts))
+    # Its default tolerance stops about 0.1 short on the large tables.
+    model = LogisticRegression(C=np.inf, fit_intercept=False, tol=1e-10, max_iter=1000)
+    strengths = model.fit(design, kinds % 2, sample_weight=counts).coef_[0]
+    return strengths - strengths[0]
+
+
+def peak_megabytes() -> float:
+    lines = Path("/proc/self/status").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith("VmHWM")) / 1024
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    sys.setrecursionlimit(20_000)  # pyfixest parses a formula of 500 terms recursively.
+    who, task, path = sys.argv[1:]
+    table, times = pd.read_pickle(path), []
+    # The first run also imports and compiles, so there is a second unless it took very long.
+    while sum(times[1:]) < 3 and sum(times) < 20 and len(times) < 30:
+        start = time.perf_counter()
+        values = globals()[who](task, table)
+        times.append(time.perf_counter() - start)
+    print(min(times), peak_megabytes(), *values)

@@ -1,0 +1,97 @@
+"""Simulated data for each row of the table, and who runs it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+import loglin as ll
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    task: str
+    data: Callable[[], pd.DataFrame]
+    peers: tuple[str, ...] = ()
+
+
+def season(sport: str, teams: int, matches: int, schedule: str = "random") -> pd.DataFrame:
+    return ll.datasets.simulate_season(teams, matches, sport=sport, schedule=schedule, seed=1)
+
+
+def with_unbeaten(teams: int, matches: int) -> pd.DataFrame:
+    """Every hundredth team takes all five points from each of its matches but those among them."""
+    table = season("rugby", teams, matches)
+    home, away = (table[side].str.endswith("00") for side in ("home", "away"))
+    table.loc[home, table.columns[2:]] = 40, 0, 6, 0
+    table.loc[away, table.columns[2:]] = 0, 40, 0, 6
+    return table[~(home & away)]
+
+
+def counts_in_strata() -> pd.DataFrame:
+    rng = np.random.default_rng(1)
+    stratum, x = np.arange(1_000_000) // 10, rng.normal(size=(1_000_000, 10))
+    y = rng.poisson(np.exp(rng.normal(1, 0.3, 100_000)[stratum] + x @ np.linspace(-0.2, 0.2, 10)))
+    return pd.DataFrame(x).add_prefix("x").assign(stratum=stratum, y=y)
+
+
+def two_way_table(size: int, rank: int) -> pd.DataFrame:
+    rng = np.random.default_rng(1)
+    rows, columns = rng.normal(size=(2, size, rank + 1))
+    effects = (
+        0.3 * (rows[:, :1] + columns[:, 0]) + rows[:, 1:] * [0.3, 0.2][:rank] @ columns[:, 1:].T
+    )
+    names = [f"level {k:03}" for k in range(size)]
+    index = pd.MultiIndex.from_product([names, names], names=["row", "column"])
+    return pd.DataFrame({"count": rng.poisson(30 * np.exp(effects)).ravel()}, index).reset_index()
+
+
+def rugby(teams: int, matches: int, *peers: str, schedule: str = "random") -> Workload:
+    name = f"rugby {teams:,} / {matches:,}" + ", ladder" * (schedule == "ladder")
+    return Workload(name, "rugby", partial(season, "rugby", teams, matches, schedule), peers)
+
+
+def wins(teams: int, matches: int) -> Workload:
+    data = partial(season, "win_loss", teams, matches)
+    return Workload(f"Bradley-Terry {teams:,} / {matches:,}", "wins", data, ("evalica", "sklearn"))
+
+
+def association(size: int, rank: int, *peers: str) -> Workload:
+    return Workload(
+        f"RC({rank}) {size} x {size}", f"rc{rank}", partial(two_way_table, size, rank), peers
+    )
+
+
+WORKLOADS = [
+    rugby(12, 132, "gnm", schedule="round_robin"),
+    rugby(100, 1000, "gnm", "pyfixest"),
+    rugby(500, 10_000, "gnm", "pyfixest"),
+    rugby(2000, 100_000),
+    rugby(20_000, 1_000_000),
+    rugby(20_000, 1_000_000, schedule="ladder"),
+    Workload(
+        "rugby 20,000 / 1,000,000, 1% unbeaten", "rugby", partial(with_unbeaten, 20_000, 10**6)
+    ),
+    Workload(
+        "rugby 20,000 / 1,000,000, with summary and table",
+        "report",
+        partial(season, "rugby", 20_000, 10**6),
+    ),
+    rugby(100_000, 10_000_000),
+    wins(200, 1_000_000),
+    wins(2000, 200_000),
+    wins(20_000, 1_000_000),
+    Workload(
+        "Poisson, 1,000,000 rows in 100,000 strata",
+        "poisson",
+        counts_in_strata,
+        ("gnm", "pyfixest"),
+    ),
+    association(50, 1, "gnm"),
+    association(50, 2, "gnm"),
+    association(200, 1),
+    association(200, 2),
+]
