@@ -48,3 +48,29 @@ def check_table_and_forecasts(expected, fit, matches):
     for position, block in enumerate(fit.model.layout.blocks):
         recorded = [list(list(row.values())[3 + position].values()) for row in expected["fitted"]]
         close(fit.predict(matches.head(5), block.name), recorded)
+
+
+def check_home_and_away(expected, model, matches, points_per_unit=1):
+    """For a model with sets of strengths called home and away."""
+    for key, rule in NORMALISATIONS.items():
+        fit, recorded = model.replace(normalise=rule).fit(matches), expected[key]
+        for side in ("home", "away"):
+            close(fit.strengths(side)["estimate"], recorded["log_strength"][side])
+            close(fit.strengths(side)["se"], recorded["log_strength_se"][side])
+        for column in ("estimate", "se"):
+            close(structural(fit)[column], field(recorded["structural"], column))
+
+    fit, baseline = model.fit(matches), f"home[{expected['reference_team']}]"
+    close(fit.llf, expected["loglik"])
+    assert (fit.rank, fit.nobs) == (expected["rank"], expected["n_matches"])
+    close(
+        fit.strengths("home")["estimate"], expected["generalised_mean_one"]["log_strength"]["home"]
+    )
+    away = {t: fit.estimate({f"away[{t}]": 1, baseline: -1}) for t in expected["contrast"]["away"]}
+    close({t: c.estimate for t, c in away.items()}, expected["contrast"]["away"])
+    close({t: c.se for t, c in away.items()}, expected["contrast_se"]["away"])
+    scaled = {
+        key: {team: points_per_unit * value for team, value in expected[key].items()}
+        for key in ("actual_points", "expected_points", "pppm")
+    }
+    check_table_and_forecasts(expected | scaled, fit, matches)

@@ -64,7 +64,7 @@ class Prior:
             slots.append(Slot(_parameters(sets, self.against), None, LOSS))
         offset = None
         if self.centre is not None:
-            offset = LOSS * np.resize(self._centres(items), len(own))
+            offset = LOSS * np.resize(self.centres(items), len(own))
         design = FactoredDesign(slots, (2, len(own)), size)
         counts, strata = (
             np.full(design.shape, float(self.weight)),
@@ -72,7 +72,7 @@ class Prior:
         )
         return Part(LinearPredictor(design, offset), POISSON, counts, strata=strata, is_data=False)
 
-    def _centres(self, items: Items) -> Array:
+    def centres(self, items: Items) -> Array:
         given = pd.Series(self.centre)
         positions, centres = items.positions(given.index), np.zeros(len(items))
         if (positions < 0).all():

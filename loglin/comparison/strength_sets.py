@@ -15,6 +15,7 @@ class StrengthSet:
     """Such as `strength[...]`, `defence[...]`, or `strength[...]:season[2024]`.
 
     Attributes:
+        score: The key of the two-sided values that load it.
         sides: The sides on which it acts.
         is_main: Whether it interacts with nothing.
         is_level: Whether it holds strengths, as opposed to slopes or changes from a baseline.
@@ -25,6 +26,7 @@ class StrengthSet:
     sides: frozenset[int]
     is_main: bool
     is_level: bool
+    score: str
 
 
 def strength_sets(tree: Sum) -> list[StrengthSet]:
@@ -43,6 +45,6 @@ def strength_sets(tree: Sum) -> list[StrengthSet]:
                 earlier = sets.get(parameters[0])
                 sides = frozenset(factor.sides) | (earlier.sides if earlier else frozenset())
                 sets[parameters[0]] = StrengthSet(
-                    factor.name, parameters, sides, not others, is_level
+                    factor.name, parameters, sides, not others, is_level, factor.score
                 )
     return list(sets.values())

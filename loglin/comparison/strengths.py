@@ -54,10 +54,12 @@ def strength_rows(
 def overall_terms(matches: Matches) -> list[Linear]:
     """The linear terms that make up overall strength, each set of parameters once."""
     terms: dict[Any, Linear] = {}
-    has_default = any(each.name == "strength" for each in matches.sets)
+    names = {each.name for each in matches.sets}
+    main = {each.name for each in matches.sets if each.is_main}
+    counted = names & {"strength"} or main or names
     for term in matches.compiled.tree.linear:
         for factor, _ in term.factors:
-            other_set = isinstance(factor, Strength) and has_default and factor.name != "strength"
+            other_set = isinstance(factor, Strength) and factor.name not in counted
             if isinstance(factor, ItemFactor) and not other_set:
                 terms.setdefault((term.span, getattr(factor, "sides", ())), term)
     return list(terms.values())

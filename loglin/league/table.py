@@ -11,6 +11,8 @@ from loglin.comparison.forecast import points_of
 from loglin.comparison.settings import matching_rows
 from loglin.comparison.terms import SIDES
 from loglin.engine.arrays import Array
+from loglin.league.coming import to_come_at
+from loglin.league.grand_slam import grand_slam_points
 from loglin.league.projection import project
 
 # Projections closer than this are the same but for the accuracy of the fit.
@@ -18,18 +20,17 @@ TIE = 1e-7
 
 
 def league_table(fitted: Fitted, at: Mapping[str, Any] | None) -> pd.DataFrame:
-    played, points, expected = _totals(fitted, matching_rows(fitted.matches, at))
+    chosen = matching_rows(fitted.matches, at)
+    played, points, expected = totals(fitted, chosen)
     members = np.flatnonzero(played > 0)
     projection, groups = project(fitted, at, members), fitted.cells.groups[members]
     per_match = points[members] / played[members]
     order, rank = ranking(projection.possible, groups)
     table = pd.DataFrame(
         {
-            "rank": pd.arrays.IntegerArray(rank, np.isnan(projection.points))
-            if np.isnan(projection.points).any()
-            else rank,
-            "played": _whole_if_possible(played[members]),
-            "points": _whole_if_possible(points[members]),
+            "rank": with_gaps(rank, np.isnan(projection.points)),
+            "played": whole_if_possible(played[members]),
+            "points": whole_if_possible(points[members]),
             "expected_points": expected[members],
             "points_per_match": per_match,
             "projected": projection.points,
@@ -38,7 +39,16 @@ def league_table(fitted: Fitted, at: Mapping[str, Any] | None) -> pd.DataFrame:
         },
         fitted.matches.items.names[members],
     )
+    if fitted.matches.model.grand_slam:
+        slam = grand_slam_points(fitted.matches, chosen, to_come_at(fitted.matches, at))[members]
+        table["points"] = whole_if_possible(points[members] + slam)
+        table.insert(3, "grand_slam", whole_if_possible(slam))
     return table.iloc[order]
+
+
+def with_gaps(ranks: Array, unknown: Array) -> Any:
+    """Whole numbers, some of which may be missing."""
+    return pd.arrays.IntegerArray(ranks, unknown) if unknown.any() else ranks
 
 
 def ranking(scores: Array, groups: Array) -> tuple[Array, Array]:
@@ -54,20 +64,20 @@ def ranking(scores: Array, groups: Array) -> tuple[Array, Array]:
     return np.lexsort((rank, groups)), rank
 
 
-def _totals(fitted: Fitted, chosen: Array) -> Array:
+def totals(fitted: Fitted, chosen: Array) -> Array:
     """Matches, points and fitted points by item, over the pairings of the chosen matches."""
     cells, matches = fitted.cells, fitted.matches
     sizes = np.bincount(cells.pairing, matches.sizes() * chosen, cells.inputs.rows)
-    totals = np.zeros((3, len(matches.items)))
+    sums = np.zeros((3, len(matches.items)))
     for batch, (part, local) in zip(cells.batches, fitted.result.locals(), strict=True):
         size = sizes[batch]
         weight = (size > 0) * (1.0 if part.weights is None else part.weights)
         earned = [points_of(matches, amounts * weight, size) for amounts in (part.y, local.mean)]
         for side, key in enumerate(SIDES):
-            for total, values in zip(totals, (size, earned[0][side], earned[1][side]), strict=True):
+            for total, values in zip(sums, (size, earned[0][side], earned[1][side]), strict=True):
                 np.add.at(total, cells.inputs.by_row[key][batch], values)
-    return totals
+    return sums
 
 
-def _whole_if_possible(values: Array) -> Array:
+def whole_if_possible(values: Array) -> Array:
     return values.astype(np.int64) if (values == np.round(values)).all() else values

@@ -3,42 +3,77 @@
 from typing import Any
 
 from loglin.api.model import Model
-from loglin.comparison.outcomes import Outcome, Outcomes
 from loglin.errors import ModelError
+from loglin.formula.table import listing
+from loglin.models.association_football import alt3
+from loglin.models.rugby_bonuses import FORMS, JOINT_FORMS, Form
+from loglin.models.rugby_points import SYSTEMS, RugbyPoints
 
-__all__ = ["rugby"]
-
-RESULT = Outcomes(
-    "result",
-    {
-        "wide_win": Outcome("home_score - away_score > 7", points=(4, 0)),
-        "narrow_win": Outcome("0 < home_score - away_score <= 7", points=(4, 1), narrow=1),
-        "draw": Outcome("home_score == away_score", points=(2, 2), draw=1),
-        "narrow_loss": Outcome("0 < away_score - home_score <= 7", points=(1, 4), narrow=1),
-        "wide_loss": Outcome("away_score - home_score > 7", points=(0, 4)),
-    },
-)
-BONUS = Outcomes(
-    "bonus",
-    {
-        "both": Outcome("home_tries >= 4 and away_tries >= 4", points=(1, 1), both=1),
-        "home_only": Outcome("home_tries >= 4 and away_tries < 4", points=(1, 0)),
-        "away_only": Outcome("home_tries < 4 and away_tries >= 4", points=(0, 1)),
-        "neither": Outcome("home_tries < 4 and away_tries < 4", points=(0, 0), neither=1),
-    },
-)
+__all__ = ["RugbyPoints", "alt3", "rugby"]
 
 
-def rugby(advantage: str | None = "common", **options: Any) -> Model:
-    """Four points for a win, two for a draw, one for losing by at most 7 and one for four tries.
+def rugby(
+    system: str | RugbyPoints = "standard",
+    bonus: str | None = None,
+    advantage: str | None = "common",
+    prior: Any = 0,
+    *,
+    at_home: str | None = None,
+    **options: Any,
+) -> Model:
+    """League points for the result, for a narrow loss and for tries.
 
     It also reads `home_tries` and `away_tries`.
 
     Args:
-        advantage: "common", or None for no home advantage.
+        system: "standard", "southern", "top14", "six_nations", or your own `RugbyPoints`.
+        bonus: How the try bonus is modelled. "opposed" (the default) makes it a contest between
+            the sides, "independent" ignores the opponent, and "offence_defence" gives each team
+            two strengths. "by_result", "by_closeness" and "by_winner" (the default where only a
+            winner can earn it) let it depend on the result, and need every match's tries.
+        advantage: "common"; "team", for one of each team's own; or None.
+        prior: The weight of a prior on the strengths, or a `Prior`.
+        at_home: A column that is 1 where the home side is at home, and 0 on neutral ground.
     """
-    if advantage not in ("common", None):
-        raise ModelError(f"advantage is {advantage!r}. Use 'common' or None.")
-    home = " + advantage()" if advantage else ""
-    formula = f"result + bonus ~ strength(home, away){home} + narrow + draw + both + neither"
-    return Model(formula, [RESULT, BONUS], **options)
+    points = system if isinstance(system, RugbyPoints) else _choose("system", system, SYSTEMS)
+    form = _bonus_form(points, bonus)
+    if advantage not in ("common", "team", None) or (at_home and not advantage):
+        raise ModelError(
+            f"advantage is {advantage!r}. Use 'common' or 'team', with at_home='column' if some "
+            "venues are neutral; or None."
+        )
+    sets = {"offence": "", "defence": "defended"} if bonus == "offence_defence" else {"": ""}
+    if advantage == "team" and not at_home:
+        terms = [_strength(*each, side) for side in ("home", "away") for each in sets.items()]
+    else:
+        terms = [_strength(*each) for each in sets.items()]
+        terms += [f"advantage({at_home or ''})"] if advantage else []
+    if advantage == "team" and at_home:
+        # A team's edge adds half to its strength at home, and takes half from it away.
+        form = form.with_pair("edge", lambda _, home, away: (home / 2, -away / 2))
+        terms.append(f"{_strength('edge', 'edge')}:{at_home}")
+    formula = f"{' + '.join(form.blocks)} ~ {' + '.join([*terms, 'narrow', 'draw', *form.terms])}"
+    options = {"grand_slam": points.grand_slam} | options
+    return Model(formula, form.outcomes(), prior=prior, **options)
+
+
+def _bonus_form(points: RugbyPoints, bonus: str | None) -> Form:
+    if points.winner_only and bonus in list(FORMS):
+        raise ModelError(
+            f"Only a winner has this system's try bonus, which bonus={bonus!r} can't express. "
+            f"Use {listing(JOINT_FORMS)}."
+        )
+    default = "by_winner" if points.winner_only else "opposed"
+    return _choose("bonus", bonus or default, FORMS | JOINT_FORMS)(points)
+
+
+def _strength(name: str, score: str, side: str = "") -> str:
+    named = {"score": score, "name": "_".join(filter(None, [side, name]))}
+    options = "".join(f', {key}="{value}"' for key, value in named.items() if value)
+    return f"strength(home, away{options}{f', side={side}' if side else ''})"
+
+
+def _choose(option: str, name: Any, known: dict[str, Any]) -> Any:
+    if name not in list(known):
+        raise ModelError(f"{option} is {name!r}. Use {listing(known)}.")
+    return known[name]

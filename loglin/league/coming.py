@@ -1,0 +1,37 @@
+"""The fixtures that are still to be played."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from loglin.comparison.matches import Matches
+from loglin.comparison.settings import factor_columns
+from loglin.comparison.terms import SIDES
+from loglin.engine.arrays import Array
+from loglin.formula.factors import Inputs
+from loglin.formula.table import Table, as_frame
+
+
+def to_come_at(matches: Matches, at: Mapping[str, Any] | None) -> Array:
+    """Which of the data's rows have no result, and the levels in `at`."""
+    source, chosen = matches.source, matches.to_come.copy()
+    factors = {source.source(name) for name in factor_columns(matches)}
+    for name, level in (at or {}).items():
+        if source.source(name) in factors:
+            chosen &= (source[name] == level).to_numpy(dtype=bool, na_value=False)
+    return chosen
+
+
+def coming(matches: Matches, fixtures: Any, at: Mapping[str, Any] | None) -> tuple[Table, Inputs]:
+    """The given fixtures, or the data's own rows that have no result."""
+    if fixtures is None:
+        table = matches.source.take(to_come_at(matches, at))
+    else:
+        table = Table(as_frame(fixtures), matches.source.aliases)
+    if not len(table):
+        return table, matches.inputs.take(slice(0, 0))
+    inputs = matches.read(table)
+    newcomer = np.max([inputs.by_row[key] for key in SIDES], axis=0) >= len(matches.items)
+    table.forbid(newcomer, "A side has no place in the table yet", "Leave its fixtures out.")
+    return table, inputs

@@ -1,0 +1,88 @@
+"""The ways in which a whole match can end: one outcome from each block that arises."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from loglin.comparison.layout import Layout
+from loglin.comparison.matches import Matches
+from loglin.engine.arrays import Array
+from loglin.errors import LimitError, ModelError
+
+MOST_ENDINGS = 5000
+
+
+@dataclass(frozen=True, eq=False)
+class Endings:
+    """Attributes:
+    rows: Endings by blocks: the outcome's row of the layout, or -1 where the block doesn't arise.
+    """
+
+    layout: Layout
+    rows: Array
+
+    @classmethod
+    def of(cls, layout: Layout, names: Collection[str] | None = None) -> "Endings":
+        """Over all blocks, or over those named."""
+        if not layout.blocks:
+            raise ModelError("This needs a model with outcomes, and its response is a number.")
+        paths: list[tuple[int, ...]] = [()]
+        names = layout.slices if names is None else names
+        for block in (block for block in layout.blocks if block.name in names):
+            own = range(layout.size)[layout.slices[block.name]]
+            given = [pair for pair in block.given.items() if pair[0] in names]
+            follows = {row for pair in given for row in layout.rows(*pair)}
+            paths = [
+                (*path, row)
+                for path in paths
+                for row in (own if not follows or follows.intersection(path) else [-1])
+            ]
+            if len(paths) > MOST_ENDINGS:
+                raise LimitError(
+                    f"The blocks combine into over {MOST_ENDINGS:,} endings of a match. "
+                    "Declare fewer outcomes."
+                )
+        return cls(layout, np.array(paths))
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def labels(self) -> list[str]:
+        names = [str(label) for _, label in self.layout.labels]
+        return [", ".join(names[row] for row in path if row >= 0) for path in self.rows]
+
+    @cached_property
+    def includes(self) -> Array:
+        """Endings by outcomes: 1 where the outcome is part of the ending."""
+        return (self.rows[:, :, None] == np.arange(self.layout.size)).any(axis=1) * 1.0
+
+    @property
+    def points(self) -> Array:
+        return self.includes @ self.layout.points
+
+    def probabilities(self, by_block: Array) -> Array:
+        """Endings by fixtures, from each block's own probabilities."""
+        padded = np.vstack([by_block, np.ones(by_block.shape[1])])
+        product = np.ones((len(self), by_block.shape[1]))
+        for rows in self.rows.T:
+            product = np.where(product == 0, 0, product * padded[rows])
+        return product
+
+
+def observed_amounts(matches: Matches) -> Array:
+    """Outcomes by matches: how often each happened in the row, before any weight."""
+    return np.array(
+        [tally.share_of([k]) for tally in matches.tallies for k in range(tally.shares.shape[1])]
+    )
+
+
+def winning_side(layout: Layout) -> Array:
+    """For each outcome of the first block, 1 or -1 as the first or second side won; 0 if drawn."""
+    first = layout.slices[layout.blocks[0].name]
+    lead = np.sign(layout.points[first] @ [1, -1])
+    # In a block that includes bonus points, a draw can be worth more to one side.
+    drawn = layout.attributes.get("draw", np.zeros(layout.size))[first]
+    return np.where(drawn != 0, 0, lead) if drawn.ndim == 1 else lead
