@@ -1,4 +1,4 @@
-"""Published tables, each with its citation in `attrs["source"]`, and a simulator of seasons."""
+"""Published tables, each with its citation in `attrs["source"]`, and simulators of seasons."""
 
 from loglin.datasets.published import (
     back_pain,
@@ -13,7 +13,7 @@ from loglin.datasets.published import (
     voting,
     yaish,
 )
-from loglin.datasets.simulated import simulate_season
+from loglin.datasets.simulated import simulate_schools, simulate_season
 
 __all__ = [
     "back_pain",
@@ -25,6 +25,7 @@ __all__ = [
     "ice_hockey",
     "mental_health",
     "occupational_status",
+    "simulate_schools",
     "simulate_season",
     "voting",
     "yaish",

@@ -4,10 +4,11 @@ import numpy as np
 import pandas as pd
 
 from loglin.engine.arrays import Array
-from loglin.errors import ModelError
+from loglin.errors import LimitError, ModelError
 
 SCHEDULES = ("random", "round_robin", "ladder")
 SPORTS = ("rugby", "football", "win_loss")
+MOST_SCHOOLS = 2000
 
 
 def simulate_season(
@@ -50,6 +51,59 @@ def simulate_season(
     season = pd.DataFrame({"home": names[home], "away": names[away]} | _scores(sport, lead, rng))
     season.attrs["source"] = f"Simulated by loglin with seed {seed}."
     return season
+
+
+def simulate_schools(teams: int = 100, seasons: int = 2, *, seed: int = 0) -> pd.DataFrame:
+    """Simulated seasons of schools rugby, in which each school arranges its own 5 to 13 matches.
+
+    Schools mostly meet others that are near them and of like reputation, so schedules differ in
+    difficulty. Ability changes from season to season around that reputation. Scores arise as in
+    `simulate_season`. Schools are numbered from the strongest in the last season.
+
+    Args:
+        teams: The number of schools, at least 20.
+        seasons: The number of seasons, which the column `season` numbers from 1.
+        seed: The same seed gives the same seasons.
+    """
+    if teams < 20 or seasons < 1:
+        raise ModelError("Simulate at least 20 schools, for at least one season.")
+    if teams > MOST_SCHOOLS or seasons > 100:
+        raise LimitError(f"The limits are {MOST_SCHOOLS:,} schools and 100 seasons.")
+    rng = np.random.default_rng(seed)
+    reputation, place = rng.normal(0, 0.6, teams), rng.random((teams, 2))
+    ability = reputation + rng.normal(0, 0.35, (seasons, teams))
+    number = np.argsort(np.argsort(-ability[-1])) + 1
+    names = np.array([f"School {k:0{len(str(teams))}}" for k in number], dtype=object)
+    distance = np.linalg.norm(place[:, None] - place, axis=2)
+    appeal = np.exp(-6 * distance - 2.5 * np.abs(reputation[:, None] - reputation))
+    tables = []
+    for season, own in enumerate(ability, start=1):
+        home, away = _arranged_fixtures(appeal, rng)
+        sides = {"season": season, "home": names[home], "away": names[away]}
+        tables.append(pd.DataFrame(sides | _scores("rugby", own[home] - own[away] + 0.2, rng)))
+    schools = pd.concat(tables, ignore_index=True)
+    schools.attrs["source"] = f"Simulated by loglin with seed {seed}."
+    return schools
+
+
+def _arranged_fixtures(appeal: Array, rng: np.random.Generator) -> Array:
+    """Two rows of sides. No pair meets twice."""
+    teams, fewest, most = len(appeal), 5, 13
+    wanted, played = rng.integers(fewest, most + 1, teams), np.zeros(teams, int)
+    unmet, pairs = appeal * (1 - np.eye(teams)), []
+    for turn in range(most):
+        for team in rng.permutation(teams):
+            if played[team] > turn or played[team] >= wanted[team]:
+                continue
+            chances = unmet[team] * (played < wanted)
+            if not chances.any() and played[team] < fewest:
+                chances = unmet[team] * (played < most)
+            if chances.any():
+                pair = [team, rng.choice(teams, p=chances / chances.sum())]
+                unmet[pair, pair[::-1]] = 0
+                played[pair] += 1
+                pairs.append(rng.permutation(pair))
+    return np.transpose(pairs)
 
 
 def _fixtures(
