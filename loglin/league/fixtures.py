@@ -1,0 +1,107 @@
+"""Each item's matches, played and to come: what it earned, and what was to be expected."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from loglin.comparison.fitted import Fitted
+from loglin.comparison.forecast import expected_points, points_of
+from loglin.comparison.matches import Matches
+from loglin.comparison.settings import matching_rows
+from loglin.comparison.terms import SIDES
+from loglin.engine.arrays import Array
+from loglin.errors import ModelError
+from loglin.formula.factors import Inputs
+from loglin.formula.table import Table
+from loglin.league.coming import coming
+from loglin.league.endings import observed_amounts
+from loglin.league.table import league_table, whole_if_possible
+
+
+def earned_points(matches: Matches) -> Array:
+    """The two sides' points in each row."""
+    weights = 1.0 if matches.weights is None else matches.weights
+    amounts = observed_amounts(matches) if matches.tallies else np.asarray(matches.response)[None]
+    return points_of(matches, amounts * weights, matches.sizes())
+
+
+def fitted_amounts(fitted: Fitted, forecasts: Array) -> Array:
+    """Outcomes by matches: the fitted counts, in the blocks that each match had."""
+    matches = fitted.matches
+    amounts = forecasts * (1.0 if matches.weights is None else matches.weights)
+    for tally, block in zip(matches.tallies, matches.layout.slices.values(), strict=True):
+        seen = tally.share_of(slice(None))
+        amounts[block] = np.where(seen > 0, amounts[block] * seen, 0)
+    return amounts
+
+
+def match_table(
+    fitted: Fitted, table: pd.DataFrame, fixtures: Any, at: Mapping[str, Any] | None
+) -> pd.DataFrame:
+    """A row for each side of each match, by item in the order of the league `table`."""
+    matches, chosen = fitted.matches, matching_rows(fitted.matches, at)
+    forecasts, sizes = fitted.forecast(matches.inputs), matches.sizes()
+    pieces = [
+        _by_side(matches, matches.table, matches.inputs, forecasts).assign(
+            played=np.tile(sizes, 2),
+            points=earned_points(matches).ravel(),
+            expected_points=points_of(matches, fitted_amounts(fitted, forecasts), sizes).ravel(),
+        )[np.tile(chosen, 2)]
+    ]
+    rows, inputs = coming(matches, fixtures, at)
+    if len(rows):
+        future = _by_side(matches, rows, inputs, fitted.forecast(inputs))
+        future["order"] += len(sizes)
+        pieces.append(future.assign(played=0.0, points=np.nan, expected_points=future["full"]))
+    both = pd.concat(pieces)
+    both["place"] = table.index.get_indexer(both["item"])
+    both = both[both["place"] >= 0].sort_values(["place", "order"])
+    both["surprise"] = both["points"] - both["expected_points"]
+    both["difficulty"] = table["projected"].to_numpy()[both["place"]] - both["full"]
+    both["played"] = whole_if_possible(both["played"].to_numpy())
+    return both.drop(columns=["place", "order", "full"])
+
+
+def _by_side(matches: Matches, rows: Table, inputs: Inputs, forecasts: Array) -> pd.DataFrame:
+    first, second = (inputs.by_row[key] for key in SIDES)
+    columns = {
+        "item": matches.items.names[np.r_[first, second]],
+        "opponent": matches.items.names[np.r_[second, first]],
+        "side": np.repeat(matches.model.sides, inputs.rows),
+        "order": np.tile(np.arange(inputs.rows), 2),
+        "full": expected_points(matches, forecasts).ravel(),
+    }
+    return pd.DataFrame(columns).set_axis(rows.frame.index.append(rows.frame.index))
+
+
+def schedule_table(fitted: Fitted, fixtures: Any, at: Mapping[str, Any] | None) -> pd.DataFrame:
+    table = league_table(fitted, at)
+    rows = match_table(fitted, table, fixtures, at)
+    place, future = table.index.get_indexer(rows["item"]), rows["played"].to_numpy() == 0
+
+    def total(column: str, weights: Array) -> pd.Series:
+        values = np.where(weights > 0, rows[column] * weights, 0)
+        return pd.Series(np.bincount(place, values, len(table)), table.index)
+
+    remaining = np.bincount(place[future], minlength=len(table))
+    return table[["rank", "played", "points"]].assign(
+        past_difficulty=total("difficulty", rows["played"].to_numpy()) / table["played"],
+        remaining=remaining,
+        remaining_difficulty=total("difficulty", future) / remaining,
+        expected_final=table["points"] + total("expected_points", future),
+        group=table["group"],
+    )
+
+
+def outcome_counts(fitted: Fitted) -> pd.DataFrame:
+    matches = fitted.matches
+    if not matches.tallies:
+        raise ModelError("A numeric response has no outcomes to count. See residuals().")
+    columns = {
+        "observed": fitted.cells.counts.sum(axis=1, dtype=float),
+        "fitted": fitted.result.means().sum(axis=1),
+    }
+    labels = pd.MultiIndex.from_tuples(matches.layout.labels, names=["block", "outcome"])
+    return pd.DataFrame(columns, labels)

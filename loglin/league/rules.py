@@ -1,0 +1,126 @@
+"""Ranking rules held against projected points per match."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from loglin.comparison.fitted import Fitted
+from loglin.comparison.items import Items
+from loglin.comparison.prior import Prior
+from loglin.comparison.settings import matching_rows
+from loglin.comparison.terms import SIDES
+from loglin.engine.arrays import Array
+from loglin.errors import DataError, ModelError
+from loglin.formula.table import listing, plain
+from loglin.league.refitting import limit_refits, refit
+from loglin.league.table import league_table, ranking, totals, with_gaps
+from loglin.progress import progress
+
+MERIT_BANDS = {25: 0.3, 50: 0.2, 75: 0.1}
+
+
+def merit_points(
+    fitted: Fitted, previous: Any, bands: Mapping[int, float], at: Mapping[str, Any] | None
+) -> pd.Series:
+    matches, chosen = fitted.matches, matching_rows(fitted.matches, at)
+    pairs = bands.items() if isinstance(bands, Mapping) else ()
+    if not pairs or not all(isinstance(x, Real) and x == x for pair in pairs for x in pair):
+        raise ModelError(f"bands maps the last rank of each band to its points: {MERIT_BANDS}.")
+    ranks = by_item(matches.items, previous, "previous")
+    if (ranks < 1).any():
+        name = plain(matches.items.names[(ranks < 1).argmax()])
+        raise DataError(f"previous ranks {name!r} under 1. Give ranks: table()['rank'].")
+    ends, awards = zip(*sorted(bands.items()), strict=True)
+    worth = np.append(awards, 0)[np.searchsorted(ends, ranks)]
+    sides, sizes = [matches.inputs.by_row[key] for key in SIDES], matches.sizes() * chosen
+    extra = sum(np.bincount(a, sizes * worth[b], len(worth)) for a, b in (sides, sides[::-1]))
+    played, points, _ = totals(fitted, chosen)
+    merit = pd.Series(points / np.where(played, played, 1) + extra, matches.items.names)
+    return merit[played > 0].sort_values(ascending=False, kind="stable").rename("merit_points")
+
+
+def by_item(items: Items, given: Any, what: str) -> Array:
+    """A number for each item, from a mapping that may name others too; NaN where it has none."""
+    if not isinstance(given, Mapping | pd.Series):
+        raise ModelError(f"{what} must map items to numbers, as a Series or a dict does.")
+    try:
+        numbers = pd.Series(given).to_numpy(dtype=float, na_value=np.nan)
+    except (TypeError, ValueError):
+        raise DataError(f"{what} holds something other than numbers. Correct it.") from None
+    positions, values = items.positions(list(given.keys())), np.full(len(items), np.nan)
+    known = positions >= 0
+    if not known.any():
+        raise DataError(f"{what} names none of the items, {listing(items.names, 5)}.")
+    if (counts := np.bincount(positions[known])).max() > 1:
+        raise DataError(f"{what} names {plain(items.names[counts.argmax()])!r} twice. Keep one.")
+    values[positions[known]] = numbers[known]
+    return values
+
+
+def assessment(
+    fitted: Fitted, rule: Any, minimum: float, at: Mapping[str, Any] | None
+) -> tuple[pd.DataFrame, pd.Index]:
+    """The listed items under both rankings, and the items that played too few matches."""
+    whole, items = league_table(fitted, at), fitted.matches.items
+    table = _listed(whole, minimum)
+    if isinstance(rule, str):
+        if rule not in ("points", "points_per_match"):
+            raise ModelError(f"rule is {rule!r}. Use 'points_per_match', 'points' or a Series.")
+        rule = table[rule]
+    rating = by_item(items, rule, "rule")[items.positions(table.index)]
+    if np.isnan(rating).any():
+        absent = listing(table.index[np.isnan(rating)], 5)
+        raise DataError(f"The rule has no rating for {absent}. Rate every listed item.")
+    rank, rule_rank = _ranks_among(whole, table.index), _ranks(table, rating)
+    columns = {
+        "rank": rank,
+        "rule_rank": rule_rank,
+        "rank_difference": rank - rule_rank,
+        "played": table["played"],
+        "points_per_match": table["points_per_match"],
+        "projected": table["projected"],
+        "rule": rating,
+        "schedule": table["schedule"],
+        "rule_schedule": rating - table["points_per_match"],
+        "group": table["group"],
+    }
+    return pd.DataFrame(columns, table.index), whole.index.difference(table.index)
+
+
+def rank_by_prior(
+    fitted: Fitted, weights: Sequence[float], minimum: float, at: Mapping[str, Any] | None
+) -> pd.DataFrame:
+    matches = fitted.matches
+    if np.ndim(weights) != 1 or not len(weights):
+        raise ModelError("weights lists the prior's weights to try: [1, 2, 4, 8].")
+    limit_refits(len(weights), matches.inputs.rows, "Try fewer weights.")
+    first, *others = matches.model.priors or [Prior(0)]
+    models = [replace(matches.model, prior=[replace(first, weight=w), *others]) for w in weights]
+    listed, ranks = _listed(league_table(fitted, at), minimum), {}
+    for weight, model in progress(zip(weights, models, strict=True), "Priors", len(models)):
+        table = league_table(refit(fitted, replace(matches, model=model)), at)
+        ranks[weight] = _ranks_among(table, listed.index)
+    return pd.DataFrame(ranks, listed.index).rename_axis(columns="prior")
+
+
+def _listed(table: pd.DataFrame, minimum: float) -> pd.DataFrame:
+    most = table["played"].max()
+    if not isinstance(minimum, Real) or not minimum <= most:
+        raise ModelError(f"minimum is {minimum!r}, but must be a number of matches up to {most}.")
+    return table[table["played"] >= minimum]
+
+
+def _ranks(table: pd.DataFrame, scores: Array) -> Array:
+    # Clipping makes equal infinite ratings tie.
+    return ranking(scores.clip(-1e300, 1e300), table["group"].to_numpy())[1]
+
+
+def _ranks_among(table: pd.DataFrame, listed: pd.Index) -> Any:
+    """An item whose own rank is undetermined still stands above those that follow it."""
+    place = table["rank"].fillna(table.groupby("group").cumcount() + 1)[listed]
+    ranks = _ranks(table.loc[listed], -place.to_numpy(dtype=float))
+    return with_gaps(ranks, table.loc[listed, "rank"].isna().to_numpy(copy=True))

@@ -1,0 +1,106 @@
+"""Structural parameters estimated over several seasons, each with its own strengths."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from loglin.comparison.conditions import condition_columns
+from loglin.comparison.declaration import Declaration
+from loglin.comparison.fitted import Fitted
+from loglin.comparison.matches import Matches, read_matches
+from loglin.comparison.terms import SIDES
+from loglin.engine.arrays import Array
+from loglin.errors import ModelError
+from loglin.formula.table import Table
+from loglin.league.refitting import fit_table, limit_refits
+from loglin.progress import progress
+
+
+def structural_table(fitted: Fitted) -> pd.DataFrame:
+    """The parameters that belong to no item."""
+    estimates = fitted.estimates
+    shared = np.ones(estimates.size, dtype=bool)
+    for each in fitted.matches.sets:
+        shared[each.parameters] = False
+    chosen = np.flatnonzero(shared)
+    columns = {"estimate": estimates.parameters[chosen], "se": estimates.standard_errors(chosen)}
+    return pd.DataFrame(columns, pd.Index(estimates.names, name="parameter")[chosen])
+
+
+def over_seasons(
+    model: Declaration, source: Table, by: str, method: str
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The combined estimates with their errors, and each season's own estimates."""
+    if method not in ("pooled", "mean"):
+        raise ModelError(f"method is {method!r}. Use 'pooled' or 'mean'.")
+    matches = read_matches(model, source)
+    season, labels = levels_of(matches.table, by)
+    limit_refits(len(labels), len(season) // len(labels), f"Is {by!r} the column of seasons?")
+    each = [
+        structural_table(fit_table(model, matches.table.take(season == k)))
+        for k in progress(range(len(labels)), "Seasons")
+    ]
+    values, errors = (
+        pd.DataFrame([table[column] for table in each], labels) for column in ("estimate", "se")
+    )
+    if method == "pooled":
+        return structural_table(_pooled(matches, season)), values
+    with np.errstate(invalid="ignore"):
+        mean = values.mean(skipna=False)
+    error = (errors**2).sum(skipna=False) ** 0.5 / len(labels)
+    return pd.DataFrame({"estimate": mean, "se": error}), values
+
+
+def levels_of(table: Table, name: str) -> tuple[Array, pd.Index]:
+    codes, labels = pd.factorize(table[name])
+    table.forbid(codes < 0, f"Column {table.source(name)!r} is blank", "Fill it in.")
+    return codes, pd.Index(labels, name=name)
+
+
+def _pooled(matches: Matches, season: Array) -> Fitted:
+    """One fit, in which each team of each season is an item."""
+    model, table, count = matches.model, matches.table, len(matches.items)
+    if not matches.sets:
+        return fit_table(model, table)
+    frame, seasons = table.frame.copy(), season.max() + 1
+    numbers = [season * count + matches.inputs.by_row[key] for key in SIDES]
+    for side, own in zip(model.sides, numbers, strict=True):
+        frame[table.source(side)] = _names(own)
+    for name in _columns_naming_items(model):
+        item = matches.items.positions(table[name])
+        frame[table.source(name)] = np.where(item < 0, table[name], _names(season * count + item))
+    everyone = pd.Index(_names(np.arange(seasons * count)))
+    priors = [
+        prior
+        if prior.centre is None
+        else replace(
+            prior, centre=pd.Series(np.tile(prior.centres(matches.items), seasons), everyone)
+        )
+        for prior in model.priors
+    ]
+    traits = None
+    if matches.traits:
+        traits = pd.concat([matches.items.rows_of(model.items).frame] * seasons).set_axis(everyone)
+    return fit_table(replace(model, prior=priors, items=traits), Table(frame, table.aliases))
+
+
+def _names(numbers: Array) -> Array:
+    return np.char.add("item ", numbers.astype(str)).astype(object)
+
+
+def _columns_naming_items(model: Declaration) -> set[str]:
+    """Such as `winner`, in the condition `winner == home`."""
+    used = (set(condition_columns(o.condition)) for o in model.layout.outcomes if o.condition)
+    sides = set(model.sides)
+    return {name for columns in used if columns & sides for name in columns - sides}
+
+
+def with_fixed(constrain: Any, values: Mapping[str, float]) -> Any:
+    """A model's constraints, and more."""
+    if constrain is None or isinstance(constrain, Mapping | pd.Series):
+        return dict({} if constrain is None else constrain) | dict(values)
+    earlier = [constrain] if isinstance(constrain, str) else list(constrain)
+    return earlier + [f"`{name}` = {value!r}" for name, value in values.items()]

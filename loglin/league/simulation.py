@@ -1,0 +1,190 @@
+"""The rest of a season, simulated many times over."""
+
+from collections.abc import Mapping
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import linalg, sparse
+
+from loglin.comparison.fitted import Fitted
+from loglin.comparison.forecast import draw_outcomes, expected_points, points_of
+from loglin.comparison.matches import Matches
+from loglin.comparison.settings import matching_rows
+from loglin.comparison.terms import SIDES
+from loglin.engine.arrays import Array, Sparse, unit_rows
+from loglin.errors import DataError, LimitError, ModelError
+from loglin.formula.factors import Inputs
+from loglin.inference.estimates import Estimates
+from loglin.inference.prediction import draw_responses, mean_of
+from loglin.league.coming import coming
+from loglin.league.endings import winning_side
+from loglin.league.grand_slam import always_won, meets_everyone
+from loglin.league.table import totals, whole_if_possible
+from loglin.progress import progress
+
+MOST_CELLS = 2_000_000_000
+MOST_STORED = 50_000_000
+MOST_UNCERTAIN_PARAMETERS = 3000
+BATCH_CELLS = 1_000_000
+
+
+class Simulation(NamedTuple):
+    """Attributes:
+    start: By item: `played`, `points`, `remaining` and `group` before the simulated matches.
+    points: Final points, as draws by items.
+    positions: Items by positions within their group: the share of the draws.
+    """
+
+    start: pd.DataFrame
+    points: pd.DataFrame
+    positions: pd.DataFrame
+
+
+def simulate_rest(
+    fitted: Fitted,
+    fixtures: Any,
+    draws: int,
+    uncertainty: bool,
+    per_match: bool,
+    seed: int,
+    at: Mapping[str, Any] | None,
+) -> Simulation:
+    matches, rng = fitted.matches, np.random.default_rng(seed)
+    inputs, forecasts = _forecast_fixtures(fitted, fixtures, at)
+    chosen, count = matching_rows(matches, at), len(matches.items)
+    _check_size(draws, forecasts.size, count, np.bincount(fitted.cells.groups).max())
+    played, points, _ = totals(fitted, chosen)
+    # Items by the first sides of the fixtures, and then the second sides.
+    takes_part = unit_rows(np.concatenate([inputs.by_row[key] for key in SIDES]), count).T
+    remaining = takes_part.sum(axis=1).astype(np.int64)
+    slam = np.zeros(count)
+    if matches.model.grand_slam:
+        so_far = matches.inputs.take(np.flatnonzero(chosen))
+        in_reach = always_won(matches, chosen) & meets_everyone(count, so_far, inputs)
+        slam = matches.model.grand_slam * in_reach
+
+    root = (
+        _covariance_root(fitted.estimates) if uncertainty else np.zeros((fitted.estimates.size, 0))
+    )
+    slopes = matches.predictor(inputs).at(fitted.estimates.values)[1].rows()
+    final, step = np.empty((draws, count)), max(1, BATCH_CELLS // max(forecasts.size, count))
+    for first in progress(range(0, draws, step), "Seasons"):
+        size = min(step, draws - first)
+        changes = slopes @ (root @ rng.standard_normal((root.shape[1], size)))
+        earned, won = _play(fitted, forecasts, changes.reshape(*forecasts.shape, size), rng)
+        won_all = takes_part @ won.reshape(-1, size) == remaining[:, None]
+        final[first : first + size] = points + (takes_part @ earned.reshape(-1, size)).T
+        final[first : first + size] += slam * won_all.T
+
+    members = np.flatnonzero(played + remaining > 0)
+    names, groups, final = matches.items.names[members], fitted.cells.groups, final[:, members]
+    columns = {
+        "played": played,
+        "points": whole_if_possible(points),
+        "remaining": remaining,
+        "group": groups + 1,
+    }
+    start = pd.DataFrame(columns, matches.items.names).iloc[members]
+    scores = final / (played + remaining)[members] if per_match else final
+    shares = _position_shares(scores, groups[members], rng)
+    places = pd.RangeIndex(1, shares.shape[1] + 1, name="position")
+    by_draw = pd.DataFrame(final, columns=names).rename_axis("draw")
+    return Simulation(start, by_draw, pd.DataFrame(shares, names, places))
+
+
+def _forecast_fixtures(
+    fitted: Fitted, fixtures: Any, at: Mapping[str, Any] | None
+) -> tuple[Inputs, Array]:
+    table, inputs = coming(fitted.matches, fixtures, at)
+    if not len(table):
+        raise DataError(
+            "There is no fixture to come. Pass fixtures=, or fit data that list them with blank "
+            "results."
+        )
+    first, second = (fitted.cells.groups[inputs.by_row[key]] for key in SIDES)
+    table.forbid(
+        first != second,
+        "No chain of matches links the two sides",
+        "Leave that fixture out, or add earlier matches that link them.",
+    )
+    forecasts = fitted.forecast(inputs)
+    table.forbid(
+        ~np.isfinite(expected_points(fitted.matches, forecasts).sum(axis=0)),
+        "Infinite or aliased estimates leave the forecast undetermined",
+        "Fit with a prior, such as prior=2, and fix any infinite structural parameter.",
+    )
+    return inputs, forecasts
+
+
+def _check_size(draws: int, cells: int, items: int, positions: int) -> None:
+    if not isinstance(draws, Integral) or draws < 1:
+        raise ModelError(f"draws is {draws!r}, but must be a whole number from 1 up.")
+    if draws * cells > MOST_CELLS or max(draws, int(positions)) * items > MOST_STORED:
+        raise LimitError(
+            f"{draws:,} draws of {cells:,} cells among {items:,} items are past the limits of "
+            f"{MOST_CELLS:,} cells and {MOST_STORED:,} totals or positions. Ask for fewer draws, "
+            "or fit fewer items."
+        )
+
+
+def _covariance_root(estimates: Estimates) -> Array:
+    """R such that R z, for standard normal z, varies as the finite estimates do."""
+    if estimates.size > MOST_UNCERTAIN_PARAMETERS:
+        raise LimitError(
+            f"Drawing {estimates.size:,} parameters is past the limit of "
+            f"{MOST_UNCERTAIN_PARAMETERS:,}. Pass uncertainty=False."
+        )
+    if np.isnan(estimates.dispersion):
+        raise DataError("There are too few matches to estimate the dispersion. Add more.")
+    identity: Sparse = sparse.eye_array(estimates.size, format="csr")
+    columns = estimates.pull(identity)
+    covariance = estimates.dispersion * columns.T @ estimates.solution.solver.solve(columns)
+    # Scaling keeps a covariate's units from costing the other parameters their accuracy.
+    scale = np.sqrt(covariance.diagonal().clip(1e-300))
+    scale[scale < 1e-100] = np.inf
+    variances, axes = linalg.eigh(covariance / scale / scale[:, None])
+    return np.nan_to_num(scale, posinf=0)[:, None] * axes * np.sqrt(variances.clip(0))
+
+
+def _play(
+    fitted: Fitted, forecasts: Array, changes: Array, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """Each side's points and whether it won, given changes as outcomes by fixtures by draws."""
+    matches, layout = fitted.matches, fitted.matches.layout
+    if not layout.blocks:
+        points = _play_numbers(matches, forecasts, changes, fitted.estimates.dispersion, rng)
+        return points, (points > points[::-1]) * 1.0
+    with np.errstate(divide="ignore"):
+        weights = (np.log(forecasts)[:, :, None] + changes).reshape(layout.size, -1)
+    for block in layout.slices.values():
+        weights[block] = np.exp(weights[block] - weights[block].max(axis=0))
+    drawn = draw_outcomes(matches, weights, rng)
+    points = np.vstack([layout.points, [0, 0]])[drawn].sum(axis=0).T
+    winner = winning_side(layout)[drawn[0]]
+    return points, np.array([winner == 1, winner == -1], dtype=float)
+
+
+def _play_numbers(
+    matches: Matches, means: Array, changes: Array, dispersion: float, rng: np.random.Generator
+) -> Array:
+    family = matches.model.distribution
+    with np.errstate(divide="ignore"):
+        means = mean_of(family, family.link.link(means)[:, :, None] + changes).ravel()
+    responses = draw_responses(family, means, np.full(len(means), dispersion), 1, rng)
+    if np.isnan(responses).any():
+        raise ModelError("Some drawn means are impossible under this link. Pass uncertainty=False.")
+    return points_of(matches, responses.T)
+
+
+def _position_shares(scores: Array, groups: Array, rng: np.random.Generator) -> Array:
+    """Ties are broken by lot."""
+    shares = np.zeros((len(groups), np.bincount(groups).max()))
+    for group in np.unique(groups):
+        members = np.flatnonzero(groups == group)
+        own, size = scores[:, members].round(9), len(members)
+        order = np.lexsort((rng.random(own.shape), -own), axis=1)
+        counts = np.bincount((order * size + np.arange(size)).ravel(), minlength=size**2)
+        shares[members, :size] = counts.reshape(size, size) / len(scores)
+    return shares

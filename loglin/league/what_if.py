@@ -1,0 +1,166 @@
+"""The table with one more match, or with one fewer. Each is an exact refit."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from loglin.comparison.fitted import Fitted
+from loglin.comparison.matches import Matches, read_matches
+from loglin.comparison.tallies import UNKNOWN, Tally
+from loglin.comparison.terms import SIDES
+from loglin.engine.arrays import Array
+from loglin.errors import ModelError
+from loglin.formula.regression import checked_response
+from loglin.formula.table import Table
+from loglin.league.coming import to_come_at
+from loglin.league.endings import Endings
+from loglin.league.fixtures import earned_points
+from loglin.league.refitting import limit_refits, refit
+from loglin.league.table import league_table
+from loglin.progress import progress
+
+
+def what_if(
+    fitted: Fitted,
+    pair: tuple[Any, Any],
+    at: Mapping[str, Any] | None,
+    responses: Sequence[float] | None,
+) -> pd.DataFrame:
+    matches = fitted.matches
+    if (responses is None) != bool(matches.tallies):
+        raise ModelError(
+            "A model of a numeric response, and no other, needs the values to try: "
+            "responses=[-10, 0, 10]."
+        )
+    longer, fixture = _with_fixture(matches, pair, at)
+    if responses is None:
+        endings = Endings.of(matches.layout)
+        labels, futures = endings.labels, _with_endings(longer, endings)
+        chances = endings.probabilities(fitted.forecast(matches.read(fixture)))[:, 0]
+    else:
+        labels, futures = list(np.ravel(responses)), _with_responses(longer, fixture, responses)
+        chances = np.full(len(labels), np.nan)
+    limit_refits(len(labels), matches.inputs.rows, "Use a model with fewer outcomes.")
+    now, tables = league_table(fitted, at), []
+    own_groups = fitted.cells.groups[matches.items.find(list(pair))] + 1
+    joins_groups = own_groups[0] != own_groups[1]
+    for future, chance in progress(zip(futures, chances, strict=True), "Outcomes", len(labels)):
+        table = league_table(refit(fitted, future), at)
+        before = now.reindex(table.index)
+        if joins_groups:
+            # A place in one group says nothing of a place among both.
+            before["rank"] = before["rank"].astype("Int64").mask(before["group"].isin(own_groups))
+        tables.append(
+            table[["rank", "points", "projected"]].assign(
+                places_gained=before["rank"] - table["rank"],
+                projected_change=table["projected"] - before["projected"],
+                probability=chance,
+                group=table["group"],
+            )
+        )
+    return pd.concat(tables, keys=labels, names=["outcome", "item"])
+
+
+def _with_fixture(
+    matches: Matches, pair: tuple[Any, Any], at: Mapping[str, Any] | None
+) -> tuple[Matches, Table]:
+    """The played matches and the fixture, which still lacks its result; and the fixture alone."""
+    source, sides, wanted = matches.source, matches.model.sides, matches.items.find(list(pair))
+    waiting = source.take(matches.to_come)
+    codes = np.array([matches.items.positions(waiting[side]) for side in sides])
+    scheduled = (codes == wanted[:, None]).all(axis=0) & to_come_at(matches, at)[matches.to_come]
+    row = waiting.frame[scheduled].iloc[:1] if scheduled.any() else pd.DataFrame(index=[0])
+    given = dict(zip(sides, matches.items.names[wanted], strict=True)) | dict(at or {})
+    row = row.assign(**{source.source(name): value for name, value in given.items()})
+    fixture = Table(row, source.aliases)
+    if absent := [name for name in matches.compiled.columns if name not in fixture]:
+        raise ModelError(f"The match needs its {absent[0]!r}. Pass at={{{absent[0]!r}: ...}}.")
+    extra, inputs = matches.read(fixture), matches.inputs
+    by_row = {key: np.concatenate([v, extra.by_row[key]]) for key, v in inputs.by_row.items()}
+    others = matches.to_come.copy()
+    others[np.flatnonzero(others)[scheduled][:1]] = False
+    used = list(dict.fromkeys(source.source(n) for n in (*sides, *matches.compiled.columns)))
+    frames = [frame[used] for frame in (matches.table.frame, row, source.frame[others])]
+    frame = pd.concat([frame for frame in frames if len(frame)])
+    played = np.arange(len(frame)) <= inputs.rows
+    longer = replace(
+        matches,
+        source=Table(frame, source.aliases),
+        played=played,
+        to_come=~played,
+        inputs=replace(inputs, rows=inputs.rows + 1, by_row=by_row),
+        weights=None if matches.weights is None else np.append(matches.weights, 1),
+    )
+    return longer, fixture
+
+
+def _with_endings(matches: Matches, endings: Endings) -> Iterator[Matches]:
+    for included in endings.includes:
+        shares = (included[block] for block in matches.layout.slices.values())
+        yield replace(matches, tallies=list(map(_appended, matches.tallies, shares)))
+
+
+def _appended(tally: Tally, shares: Array) -> Tally:
+    return Tally(
+        np.append(tally.pattern, len(tally.shares) if shares.any() else UNKNOWN),
+        np.vstack([tally.shares, shares]),
+        np.append(tally.incomplete, False),
+        amount=None if tally.amount is None else np.append(tally.amount, 1),
+    )
+
+
+def _with_responses(matches: Matches, fixture: Table, responses: Any) -> Iterator[Matches]:
+    for value in np.ravel(responses):
+        given = fixture.vector([value], "responses")
+        fixture.forbid(np.isnan(given), "The response to try is missing", "Give a number.")
+        checked = checked_response(
+            "responses", given[:, None], None, matches.model.distribution, fixture
+        )
+        yield replace(matches, response=np.append(np.asarray(matches.response), checked[0]))
+
+
+def key_results(
+    fitted: Fitted, item: Any, others: bool, at: Mapping[str, Any] | None
+) -> pd.DataFrame:
+    matches, groups = fitted.matches, fitted.cells.groups
+    position = matches.items.find([item])[0]
+    name, now = matches.items.names[position], league_table(fitted, at)
+    if name not in now.index:
+        raise ModelError(f"{item!r} played in none of the matches that at= chooses.")
+    sides = np.array([matches.inputs.by_row[key] for key in SIDES])
+    wanted = groups[sides[0]] == groups[position] if others else (sides == position).any(axis=0)
+    rows = np.flatnonzero(wanted).tolist()
+    limit_refits(len(rows), matches.inputs.rows, "Leave others=False, or fit fewer matches.")
+    rank, projected = np.array(
+        [_without(fitted, row, name, at) for row in progress(rows, "Matches")]
+    ).T
+    labels, points = matches.model.sides, earned_points(matches)[:, rows]
+    columns = {
+        side: matches.items.names[own[rows]] for side, own in zip(labels, sides, strict=True)
+    }
+    columns |= {f"{side}_points": own for side, own in zip(labels, points, strict=True)}
+    rank_without = pd.array(rank, dtype="Int64")
+    table = pd.DataFrame(columns).assign(
+        rank_without=rank_without,
+        places_gained=rank_without - now.loc[name, "rank"],
+        projected_change=now.loc[name, "projected"] - projected,
+    )
+    places = table["places_gained"].to_numpy(dtype=float, na_value=np.nan)
+    order = np.lexsort((-table["projected_change"].abs(), -np.abs(places)))
+    return table.set_axis(matches.table.frame.index[rows]).iloc[order]
+
+
+def _without(fitted: Fitted, row: int, name: Any, at: Mapping[str, Any] | None) -> Array:
+    """An item's rank and projection; NaN if it has no other match, or its group falls apart."""
+    matches, unknown = fitted.matches, np.full(2, np.nan)
+    if matches.inputs.rows == 1:
+        return unknown
+    rest = read_matches(matches.model, matches.table.take(np.arange(matches.inputs.rows) != row))
+    again = refit(fitted, rest)
+    table = league_table(again, at)
+    if name not in table.index or again.cells.groups.max() > fitted.cells.groups.max():
+        return unknown
+    return table.loc[[name], ["rank", "projected"]].to_numpy(dtype=float, na_value=np.nan)[0]
