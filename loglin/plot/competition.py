@@ -1,1 +1,209 @@
-__all__: list[str] = []
+"""Plots of strengths, tables and their prospects."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.colors import PowerNorm
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from loglin.api.competition_reports import Assessment, Outlook
+from loglin.api.paired_fit import PairedFit
+from loglin.engine.arrays import Array
+from loglin.errors import ModelError
+from loglin.formula.table import suggest
+from loglin.inference.wald import critical_value
+from loglin.plot.labels import ACCENT, FAINT, INK, axes, label_points, label_rows, literal, row_font
+
+__all__ = ["outcomes", "positions", "rank_by_prior", "rank_differences", "rule", "strengths"]
+
+MOST_NAMED = 20
+MOST_NUMBERED = 24
+
+
+def strengths(fit: PairedFit, ax: Axes | None = None, *, alpha: float = 0.05, **which: Any) -> Axes:
+    """Log strengths, best first, with comparison intervals from their quasi standard errors.
+
+    An infinite strength is an arrow at the edge, and a line separates groups.
+
+    Args:
+        alpha: 0.05 gives 95% intervals.
+        **which: `name`, `at` or `items`, as for `fit.strengths`.
+    """
+    _require(fit, PairedFit, "model.fit(matches)")
+    table = fit.strengths(**which).sort_values(["group", "estimate"], ascending=[True, False])
+    reach = critical_value(alpha, np.inf) * table["quasi_se"].to_numpy()
+    ax, rows, value = axes(ax, len(table)), np.arange(len(table)), table["estimate"].to_numpy()
+    finite, edge = np.isfinite(value), ax.get_yaxis_transform()
+    ax.errorbar(value[finite], rows[finite], xerr=reach[finite], fmt="o", color=INK, ms=4, lw=1.2)
+    for limit, place, marker in ((np.inf, 0.985, ">"), (-np.inf, 0.015, "<")):
+        for row in rows[value == limit]:
+            ax.plot(place, row, marker, color=ACCENT, transform=edge, scalex=False)
+    size, step = row_font(ax, len(table))
+    for row in rows[np.isnan(value) & (rows % step == 0)]:
+        ax.text(0.5, row, "undetermined", transform=edge, ha="center", va="center", fontsize=size)
+    ax.margins(x=0.08)
+    ax.grid(color=FAINT, linewidth=0.4, alpha=0.6)
+    label_rows(ax, table.index, table["group"])
+    name, arrows = literal(which.get("name") or "strength"), np.isinf(value).any()
+    interval = f"{100 * (1 - alpha):g}% comparison intervals" + "; arrows are infinite" * int(
+        arrows
+    )
+    ax.set_xlabel(f"Log {name}, with {interval}")
+    return ax
+
+
+def outcomes(fit: PairedFit, ax: Axes | None = None, *, block: str | None = None) -> Axes:
+    """How often each outcome happened, against how often the model expects it.
+
+    Args:
+        block: One block's name; all blocks by default.
+    """
+    _require(fit, PairedFit, "model.fit(matches)")
+    counts = fit.outcome_counts()
+    if block is not None:
+        counts = counts.loc[[fit.model.layout.block(block).name]]
+    blocks = pd.factorize(counts.index.get_level_values("block"))[0]
+    names = [f"{name}: {label}" if blocks.any() else label for name, label in counts.index]
+    ax, rows = axes(ax, len(counts)), np.arange(len(counts))
+    ax.barh(rows, counts["observed"], 0.7, color=FAINT, label="observed")
+    ax.plot(counts["fitted"], rows, "D", color=INK, ms=5, label="fitted", clip_on=False)
+    label_rows(ax, names, blocks)
+    ax.set_xlabel("Matches")
+    ax.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, frameon=False, borderaxespad=0)
+    return ax
+
+
+def rank_by_prior(
+    ranks: pd.DataFrame, ax: Axes | None = None, *, highlight: Sequence[Any] | None = None
+) -> Axes:
+    """Each item's rank as the prior's weight grows.
+
+    Args:
+        ranks: From `fit.rank_by_prior()`, or some of its rows, such as one group's.
+        highlight: The items to colour; by default, the five whose ranks move most.
+    """
+    _require(ranks, pd.DataFrame, "fit.rank_by_prior()")
+    ranks = ranks.astype(float).sort_index(axis=1).dropna(how="all")
+    if ranks.empty:
+        raise ModelError("No item has a rank to plot. Try a prior with some weight.")
+    movement = ranks.max(axis=1) - ranks.min(axis=1)
+    chosen = list(movement[movement > 0].nlargest(5).index if highlight is None else highlight)
+    if unknown := [name for name in chosen if name not in ranks.index]:
+        raise ModelError(f"{unknown[0]!r} has no rank.{suggest(unknown[0], ranks.index)}")
+    last = ranks.ffill(axis=1).iloc[:, -1].sort_values(kind="stable")
+    heights = _spread(last.to_numpy())
+    rows = int(max(ranks.max(axis=None), heights[-1]))
+    ax, steps = axes(ax, rows), np.arange(ranks.shape[1])
+    size, step = row_font(ax, rows)
+    end = steps[-1] + 0.03 * len(steps)
+    for turn, (name, height) in enumerate(zip(last.index, heights, strict=True)):
+        marked = name in chosen
+        colour = f"C{chosen.index(name) % 10}" if marked else FAINT
+        ax.plot(steps, ranks.loc[name], ".-", color=colour, lw=1 + marked, zorder=2 + marked)
+        if turn % step == 0:
+            ink, edge = colour if marked else "black", ax.get_yaxis_transform()
+            ax.text(1, height, literal(name), transform=edge, va="center", size=size, color=ink)
+            if height != last[name]:
+                ax.plot([steps[-1], end], [last[name], height], ":", color=colour, lw=1)
+    ax.set_xticks(steps, [f"{weight:g}" for weight in ranks.columns])
+    ax.yaxis.set_major_locator(MaxNLocator(12, integer=True, steps=[1, 2, 5, 10]))
+    ax.set(xlabel="Weight of the prior", ylabel="Rank", ylim=(rows + 0.5, 0.5))
+    ax.set_xlim(steps[-1] - end, end)
+    return ax
+
+
+def _spread(ranks: Array) -> Array:
+    """Sorted ranks, with ties moved down to free rows."""
+    steps = np.arange(len(ranks))
+    return np.maximum.accumulate(ranks - steps) + steps
+
+
+def rule(assessment: Assessment, ax: Axes | None = None, *, adjustments: bool = False) -> Axes:
+    """A rule's ratings against projected points per match, naming the items most at odds.
+
+    Args:
+        assessment: From `fit.assess(rule)`.
+        adjustments: Whether to plot what each adds to points per match, in place of the ratings.
+    """
+    _require(assessment, Assessment, "fit.assess(rule)")
+    columns = ["schedule", "rule_schedule"] if adjustments else ["projected", "rule"]
+    table = _most_at_odds(assessment)
+    table = table[np.isfinite(table[columns]).all(axis=1)]
+    ax, points = axes(ax), table[columns].to_numpy()
+    ax.scatter(points[:, 0], points[:, 1], s=18, color=INK)
+    labels = "Projected points per match", literal(assessment.name)
+    if adjustments:
+        labels = "Schedule adjustment of the projection", f"Schedule adjustment of {labels[1]}"
+    ax.set(xlabel=labels[0], ylabel=labels[1])
+    if left_out := len(assessment.table) - len(table):
+        ax.set_title(f"Not shown, having no finite value: {left_out}", loc="right", fontsize=8)
+    ax.margins(0.1)
+    ax.grid(color=FAINT, linewidth=0.4, alpha=0.6)
+    ax.set_axisbelow(True)
+    label_points(ax, points, table.index, MOST_NAMED)
+    return ax
+
+
+def _most_at_odds(assessment: Assessment) -> pd.DataFrame:
+    distance = assessment.table["rank_difference"].astype(float).abs()
+    return assessment.table.iloc[np.argsort(-distance.to_numpy(), kind="stable")]
+
+
+def rank_differences(assessment: Assessment, ax: Axes | None = None) -> Axes:
+    """The places by which a rule favours each item, in the order of the projection.
+
+    Args:
+        assessment: From `fit.assess(rule)`.
+    """
+    _require(assessment, Assessment, "fit.assess(rule)")
+    table = assessment.table
+    ax, places = axes(ax, len(table)), table["rank_difference"].astype(float).to_numpy()
+    ax.barh(np.arange(len(table)), places, 0.7, color=np.where(places > 0, ACCENT, INK))
+    ax.axvline(0, color="black", linewidth=0.8)
+    ax.grid(color=FAINT, linewidth=0.4, alpha=0.6)
+    ax.set_axisbelow(True)
+    label_rows(ax, table.index, table["group"])
+    reach = 1.05 * np.nanmax(np.abs(places), initial=1)
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
+    ax.set_xlim(-reach, reach)
+    ax.set_xlabel(f"Places higher by {literal(assessment.name)} than by the projection")
+    return ax
+
+
+def positions(outlook: Outlook, ax: Axes | None = None) -> Axes:
+    """Each item's chance of each final position.
+
+    Args:
+        outlook: From `fit.simulate_table()`.
+    """
+    _require(outlook, Outlook, "fit.simulate_table()")
+    chances = outlook.positions.to_numpy()
+    rows, places = chances.shape
+    ax = axes(ax, rows, width=7 if places <= 14 else 10)
+    extent, norm = (0.5, places + 0.5, rows - 0.5, -0.5), PowerNorm(0.5, 0, chances.max())
+    image = ax.imshow(chances, "Blues", norm, aspect="auto", extent=extent, interpolation="nearest")
+    label_rows(ax, outlook.positions.index, outlook.table["group"])
+    size, step = row_font(ax, rows)
+    width = ax.bbox.width * 72 / ax.figure.dpi / places
+    if places <= MOST_NUMBERED and step == 1 and width >= 18:
+        for row, place in zip(*np.nonzero(chances >= 0.005), strict=True):
+            chance = chances[row, place]
+            ink = "white" if norm(chance) > 0.6 else "black"
+            text = ">99" if 0.995 <= chance < 1 else f"{100 * chance:.0f}"
+            ax.text(place + 1, row, text, ha="center", va="center", size=min(size, 8), color=ink)
+        ax.set_xticks(range(1, places + 1))
+        ax.set_xlabel("Final position, with its chance in per cent")
+    else:
+        shape: Any = {"aspect": 40, "shrink": min(1, 40 / rows), "pad": 0.02}
+        ax.figure.colorbar(image, ax=ax, format=PercentFormatter(1), label="Chance", **shape)
+        ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
+        ax.set_xlabel("Final position")
+    return ax
+
+
+def _require(given: Any, kind: type, source: str) -> None:
+    if not isinstance(given, kind):
+        raise ModelError(f"This plots what {source} returns, not a {type(given).__name__}.")

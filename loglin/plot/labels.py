@@ -1,0 +1,77 @@
+"""Axes and labels that stay legible with a dozen items or with hundreds."""
+
+from collections.abc import Sequence
+from math import ceil
+from typing import Any
+
+import numpy as np
+from matplotlib import pyplot as plt
+from matplotlib.axes import Axes
+from matplotlib.transforms import Bbox
+
+from loglin.engine.arrays import Array
+
+INK, ACCENT, FAINT = "#1f5f99", "#d1600f", "#c4c4c4"
+LARGEST_FONT, SMALLEST_FONT, LINE_SPACING = 10, 6, 1.25
+LONGEST_LABEL = 32
+# Where to try a point's label, in points from it.
+OFFSETS = [(5, 0), (-5, 0), (4, 7), (-4, 7), (4, -7), (-4, -7)]
+
+
+def literal(value: Any) -> str:
+    """A user's value as text that matplotlib won't read as mathematics."""
+    text = " ".join(str(value).split())
+    if len(text) > LONGEST_LABEL:
+        text = f"{text[: LONGEST_LABEL - 11]}…{text[-10:]}"
+    return text.replace("$", r"\$")
+
+
+def axes(ax: Axes | None, rows: int | None = None, width: float = 7) -> Axes:
+    """The caller's Axes, or new ones tall enough for a label on each row."""
+    if ax is not None:
+        return ax
+    height = 5.5 if rows is None else min(1.3 + min(0.3 * rows, 2.5 + 0.125 * rows), 24)
+    ax = plt.subplots(figsize=(width, height), layout="constrained")[1]
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def row_font(ax: Axes, rows: int) -> tuple[float, int]:
+    """The font size for a label on each row, and the step between rows that can have one."""
+    room = ax.bbox.height * 72 / ax.figure.dpi / rows / LINE_SPACING
+    return float(np.clip(room, SMALLEST_FONT, LARGEST_FONT)), ceil(SMALLEST_FONT / room)
+
+
+def label_rows(ax: Axes, names: Sequence[Any], groups: Any = None) -> None:
+    """Name the rows 0, 1, ... from the top, and rule a line between groups."""
+    size, step = row_font(ax, len(names))
+    ax.set_yticks(range(0, len(names), step), map(literal, names[::step]), fontsize=size)
+    ax.set_ylim(len(names) - 0.5, -0.5)
+    ax.tick_params(axis="y", length=0)
+    for row in [] if groups is None else np.flatnonzero(np.diff(groups)):
+        ax.axhline(row + 0.5, color="black", linewidth=0.8)
+
+
+def label_points(ax: Axes, points: Array, names: Sequence[Any], most: int) -> None:
+    """Name points in the order given, passing over any whose label would cover something."""
+    # The layout must be settled before labels can be measured against it.
+    ax.figure.canvas.figure.draw_without_rendering()
+    centres, reach = ax.transData.transform(points), 2.5 * ax.figure.dpi / 72
+    taken = [Bbox([centre - reach, centre + reach]) for centre in centres]
+    for point, name in zip(points[:most], names[:most], strict=True):
+        for offset in OFFSETS:
+            label = ax.annotate(
+                literal(name),
+                point,
+                offset,
+                textcoords="offset points",
+                ha="left" if offset[0] > 0 else "right",
+                va="center",
+                fontsize=8,
+                in_layout=False,
+            )
+            box = label.get_window_extent().padded(1)
+            if ax.bbox.count_contains(box.corners()) == 4 and not box.count_overlaps(taken):
+                taken.append(box)
+                break
+            label.remove()
