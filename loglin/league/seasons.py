@@ -14,6 +14,7 @@ from loglin.comparison.matches import Matches, read_matches
 from loglin.comparison.terms import SIDES
 from loglin.engine.arrays import Array
 from loglin.errors import ModelError
+from loglin.formula.parameters import read_constraints
 from loglin.formula.table import Table
 from loglin.league.refitting import fit_table, limit_refits
 from loglin.progress import progress
@@ -65,6 +66,7 @@ def _pooled(matches: Matches, season: Array) -> Fitted:
     model, table, count = matches.model, matches.table, len(matches.items)
     if not matches.sets:
         return fit_table(model, table)
+    _refuse_constrained_items(matches)
     frame, seasons = table.frame.copy(), season.max() + 1
     numbers = [season * count + matches.inputs.by_row[key] for key in SIDES]
     for side, own in zip(model.sides, numbers, strict=True):
@@ -85,6 +87,18 @@ def _pooled(matches: Matches, season: Array) -> Fitted:
     if matches.traits:
         traits = pd.concat([matches.items.rows_of(model.items).frame] * seasons).set_axis(everyone)
     return fit_table(replace(model, prior=priors, items=traits), Table(frame, table.aliases))
+
+
+def _refuse_constrained_items(matches: Matches) -> None:
+    names = matches.compiled.names
+    fixed, tied = read_constraints(names, matches.model.constrain)
+    constrained = [*np.flatnonzero(~np.isnan(fixed)), *(tied.rows.indices if tied else ())]
+    own = np.intersect1d(constrained, np.concatenate([each.parameters for each in matches.sets]))
+    if len(own):
+        raise ModelError(
+            f"constrain names {names[int(own[0])]}, which each season has its own of. Leave it "
+            "out, or use method='mean'."
+        )
 
 
 def _names(numbers: Array) -> Array:

@@ -69,6 +69,8 @@ def test_pooling_keeps_centres_constraints_and_conditions_that_name_teams():
 
 
 def test_refusals():
+    with pytest.raises(ll.ModelError, match="each season has its own"):
+        ll.fit_structure(rugby(constrain={"strength[Team 01]": 0}), SEASONS)
     with pytest.raises(ll.ModelError, match="'pooled' or 'mean'"):
         ll.fit_structure(rugby(), SEASONS, method="median")
     with pytest.raises(ll.DataError, match="no column 'year'"):
