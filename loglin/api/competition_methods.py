@@ -28,10 +28,6 @@ class CompetitionMethods:
         """
         return mean_match(self._fitted, at)
 
-    def outcome_counts(self) -> pd.DataFrame:
-        """How often each outcome was `observed`, and how often it is `fitted`."""
-        return schedule.outcome_counts(self._fitted)
-
     def merit_points(
         self, previous: Any, bands: Mapping[int, float] = rules.MERIT_BANDS, *, at: At = None
     ) -> pd.Series:

@@ -12,7 +12,6 @@ from loglin.comparison.matches import Matches
 from loglin.comparison.settings import matching_rows
 from loglin.comparison.terms import SIDES
 from loglin.engine.arrays import Array
-from loglin.errors import ModelError
 from loglin.formula.factors import Inputs
 from loglin.formula.table import Table
 from loglin.league.coming import coming
@@ -93,15 +92,3 @@ def schedule_table(fitted: Fitted, fixtures: Any, at: Mapping[str, Any] | None) 
         expected_final=table["points"] + total("expected_points", future),
         group=table["group"],
     )
-
-
-def outcome_counts(fitted: Fitted) -> pd.DataFrame:
-    matches = fitted.matches
-    if not matches.tallies:
-        raise ModelError("A numeric response has no outcomes to count. See residuals().")
-    columns = {
-        "observed": fitted.cells.counts.sum(axis=1, dtype=float),
-        "fitted": fitted.result.means().sum(axis=1),
-    }
-    labels = pd.MultiIndex.from_tuples(matches.layout.labels, names=["block", "outcome"])
-    return pd.DataFrame(columns, labels)

@@ -7,7 +7,7 @@ from loglin.comparison.declaration import Declaration
 from loglin.comparison.fitted import Fitted
 from loglin.comparison.matches import Matches, read_matches
 from loglin.errors import LimitError
-from loglin.formula.fitting import Search
+from loglin.formula.search import Search
 from loglin.formula.table import Table
 
 MOST_REFITS = 5000
@@ -25,7 +25,8 @@ def refit(fitted: Fitted, matches: Matches) -> Fitted:
     if is_finite and not solution.problem.is_linear:
         earlier = dict(zip(fitted.estimates.names, solution.coefficients, strict=True))
         start = {name: earlier[name] for name in matches.compiled.names if name in earlier}
-    return Fitted.of(Cells.of(matches), replace(fitted.result.task.search, start=start))
+    search = replace(fitted.result.task.search, start=start, cov=None, cluster=None)
+    return Fitted.of(Cells.of(matches), search)
 
 
 def limit_refits(fits: int, matches: int, cure: str) -> None:

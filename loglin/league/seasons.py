@@ -16,16 +16,20 @@ from loglin.engine.arrays import Array
 from loglin.errors import ModelError
 from loglin.formula.parameters import read_constraints
 from loglin.formula.table import Table
+from loglin.formula.tree import Linear
 from loglin.league.refitting import fit_table, limit_refits
 from loglin.progress import progress
 
 
 def structural_table(fitted: Fitted) -> pd.DataFrame:
-    """The parameters that belong to no item."""
+    """The parameters that belong to no item, and are not random effects."""
     estimates = fitted.estimates
     shared = np.ones(estimates.size, dtype=bool)
     for each in fitted.matches.sets:
         shared[each.parameters] = False
+    for term in fitted.matches.compiled.tree.walk():
+        if isinstance(term, Linear) and term.components:
+            shared[term.parameters()] = False
     chosen = np.flatnonzero(shared)
     columns = {"estimate": estimates.parameters[chosen], "se": estimates.standard_errors(chosen)}
     return pd.DataFrame(columns, pd.Index(estimates.names, name="parameter")[chosen])

@@ -13,7 +13,7 @@ from loglin.comparison.forecast import draw_outcomes, expected_points, points_of
 from loglin.comparison.matches import Matches
 from loglin.comparison.settings import matching_rows
 from loglin.comparison.terms import SIDES
-from loglin.engine.arrays import Array, Sparse, unit_rows
+from loglin.engine.arrays import Array, unit_rows
 from loglin.errors import DataError, LimitError, ModelError
 from loglin.formula.factors import Inputs
 from loglin.inference.estimates import Estimates
@@ -59,7 +59,7 @@ def simulate_rest(
     # Items by the first sides of the fixtures, and then the second sides.
     takes_part = unit_rows(np.concatenate([inputs.by_row[key] for key in SIDES]), count).T
     remaining = takes_part.sum(axis=1).astype(np.int64)
-    slam = np.zeros(count)
+    slam: Array = np.zeros(count)
     if matches.model.grand_slam:
         so_far = matches.inputs.take(np.flatnonzero(chosen))
         in_reach = always_won(matches, chosen) & meets_everyone(count, so_far, inputs)
@@ -138,14 +138,15 @@ def _covariance_root(estimates: Estimates) -> Array:
         )
     if np.isnan(estimates.dispersion):
         raise DataError("There are too few matches to estimate the dispersion. Add more.")
-    identity: Sparse = sparse.eye_array(estimates.size, format="csr")
-    columns = estimates.pull(identity)
-    covariance = estimates.dispersion * columns.T @ estimates.solution.solver.solve(columns)
+    # What is not estimable is included: only combinations that are will reach a forecast.
+    identity = sparse.eye_array(estimates.size, format="csr")
+    covariance = estimates._covariance(identity, estimates.solution.solver, check=False)
     # Scaling keeps a covariate's units from costing the other parameters their accuracy.
     scale = np.sqrt(covariance.diagonal().clip(1e-300))
     scale[scale < 1e-100] = np.inf
     variances, axes = linalg.eigh(covariance / scale / scale[:, None])
-    return np.nan_to_num(scale, posinf=0)[:, None] * axes * np.sqrt(variances.clip(0))
+    # The symmetric root is unique, so a seed gives the same draws whatever signs the axes have.
+    return np.nan_to_num(scale, posinf=0)[:, None] * (axes * np.sqrt(variances.clip(0))) @ axes.T
 
 
 def _play(

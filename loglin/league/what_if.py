@@ -76,14 +76,14 @@ def _with_fixture(
     given = dict(zip(sides, matches.items.names[wanted], strict=True)) | dict(at or {})
     row = row.assign(**{source.source(name): value for name, value in given.items()})
     fixture = Table(row, source.aliases)
-    if absent := [name for name in matches.compiled.columns if name not in fixture]:
+    if absent := [name for name in matches.compiled.required_columns if name not in fixture]:
         raise ModelError(f"The match needs its {absent[0]!r}. Pass at={{{absent[0]!r}: ...}}.")
     extra, inputs = matches.read(fixture), matches.inputs
     by_row = {key: np.concatenate([v, extra.by_row[key]]) for key, v in inputs.by_row.items()}
     others = matches.to_come.copy()
     others[np.flatnonzero(others)[scheduled][:1]] = False
     used = list(dict.fromkeys(source.source(n) for n in (*sides, *matches.compiled.columns)))
-    frames = [frame[used] for frame in (matches.table.frame, row, source.frame[others])]
+    frames = [frame.filter(used) for frame in (matches.table.frame, row, source.frame[others])]
     frame = pd.concat([frame for frame in frames if len(frame)])
     played = np.arange(len(frame)) <= inputs.rows
     longer = replace(

@@ -69,7 +69,7 @@ def outcomes(fit: PairedFit, ax: Axes | None = None, *, block: str | None = None
     names = [f"{name}: {label}" if blocks.any() else label for name, label in counts.index]
     ax, rows = axes(ax, len(counts)), np.arange(len(counts))
     ax.barh(rows, counts["observed"], 0.7, color=FAINT, label="observed")
-    ax.plot(counts["fitted"], rows, "D", color=INK, ms=5, label="fitted", clip_on=False)
+    ax.plot(counts["expected"], rows, "D", color=INK, ms=5, label="fitted", clip_on=False)
     label_rows(ax, names, blocks)
     ax.set_xlabel("Matches")
     ax.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, frameon=False, borderaxespad=0)

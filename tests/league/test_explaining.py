@@ -34,6 +34,7 @@ MODELS = {
     "two_sets": ll.models.alt3(prior=1),
     "nonlinear": ll.models.rao_kupper(prior=1, constrain={"draw": -1}),
     "traits": ll.Model("result ~ trait(home, away, 'budget') + draw", [RESULT], items=BUDGETS),
+    "random": ll.Model("result ~ Random(strength(home, away), sd=0.5) + draw", [RESULT]),
     "numeric": ll.Model("margin ~ strength(home, away) + advantage()", family="gaussian"),
 }
 
@@ -96,7 +97,6 @@ def test_a_blank_block_is_expected_of_no_one():
     matches.loc[0, "home_tries"] = np.nan
     fit = ll.models.rugby().fit(matches)
     close(fit.explain().groupby("item")["surprise"].sum(), 0, 1e-7)
-    close(fit.outcome_counts().groupby("block").sum(), [[23, 23], [24, 24]])
 
 
 def test_other_teams_results_and_bridges():
@@ -144,6 +144,17 @@ def test_a_simulated_grand_slam_and_points_per_match():
     for per_match, chance in ((False, 0), (True, 1)):
         outlook = fit.simulate_table(fixtures("B-C"), 50, per_match=per_match)
         assert outlook.table.loc["A", "first"] == chance
+
+
+def test_clustered_errors_reach_the_simulation_and_survive_refits():
+    model, coming = ll.models.bradley_terry(), fixtures(*["A-B"] * 10)
+    matches = games("A-B 4-0", "A-B 0-4", "A-B 4-0", "A-B 2-2", judge=np.arange(16) // 4)
+    fit = model.fit(matches, cluster=matches["judge"].to_numpy())
+    contrast = fit.contrast("A", "B")
+    mean = stats.norm(contrast.estimate, contrast.se).expect(lambda x: expit(x) * expit(-x))
+    wins = fit.simulate_table(coming, 40_000).points["A"] - 10
+    close((wins * (10 - wins)).mean() / 90, mean, 0.002)
+    close(fit.what_if("A", "B").loc[("H", "A"), "projected"], 11 / 17)
 
 
 def test_at_chooses_one_seasons_matches_and_fixtures():

@@ -59,7 +59,7 @@ def test_the_other_plots_show_their_tables():
         shown["outcomes"].outcome_counts(),
     )
     close([bar.get_width() for bar in ax.patches], counts.loc["bonus", "observed"])
-    close(ax.lines[0].get_xdata(), counts.loc["bonus", "fitted"])
+    close(ax.lines[0].get_xdata(), counts.loc["bonus", "expected"])
     table = shown["rule"].table
     bars = ll.plot.rank_differences(shown["rule"]).patches
     close([bar.get_width() for bar in bars], table["rank_difference"])
