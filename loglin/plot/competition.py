@@ -105,7 +105,7 @@ def rank_by_prior(
         ax.plot(steps, ranks.loc[name], ".-", color=colour, lw=1 + marked, zorder=2 + marked)
         if turn % step == 0:
             ink, edge = colour if marked else "black", ax.get_yaxis_transform()
-            ax.text(1, height, literal(name), transform=edge, va="center", size=size, color=ink)
+            ax.text(1.01, height, literal(name), transform=edge, va="center", size=size, color=ink)
             if height != last[name]:
                 ax.plot([steps[-1], end], [last[name], height], ":", color=colour, lw=1)
     ax.set_xticks(steps, [f"{weight:g}" for weight in ranks.columns])
