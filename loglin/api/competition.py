@@ -7,7 +7,7 @@ import numpy as np
 
 from loglin.api.competition_reports import Repairs, Structure, Validation
 from loglin.api.model import Model, aliased_table
-from loglin.comparison.matches import read_matches
+from loglin.comparison.matches import compile_matches
 from loglin.errors import ModelError
 from loglin.league.folds import splits
 from loglin.league.repairs import repair
@@ -72,7 +72,7 @@ def cross_validate(
     named = models if isinstance(models, Mapping) else {"model": models}
     _require_models(list(named.values()))
     source = aliased_table(data, columns)
-    read = {name: read_matches(model, source) for name, model in named.items()}
+    read = {name: compile_matches(model, source) for name, model in named.items()}
     first = next(iter(read.values()))
     for name, matches in read.items():
         source.forbid(

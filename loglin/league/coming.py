@@ -9,8 +9,17 @@ from loglin.comparison.matches import Matches
 from loglin.comparison.settings import factor_columns
 from loglin.comparison.terms import SIDES
 from loglin.engine.arrays import Array
+from loglin.errors import ModelError
 from loglin.formula.factors import Inputs
 from loglin.formula.table import Table, as_frame
+
+
+def require_rows(matches: Matches, what: str) -> None:
+    if matches.repeats is not None:
+        raise ModelError(
+            f"{what} needs the single matches, which a fit to a Dask frame doesn't keep. Call "
+            ".compute() on the frame, and fit that."
+        )
 
 
 def to_come_at(matches: Matches, at: Mapping[str, Any] | None) -> Array:
@@ -26,6 +35,7 @@ def to_come_at(matches: Matches, at: Mapping[str, Any] | None) -> Array:
 def coming(matches: Matches, fixtures: Any, at: Mapping[str, Any] | None) -> tuple[Table, Inputs]:
     """The given fixtures, or the data's own rows that have no result."""
     if fixtures is None:
+        require_rows(matches, "Finding the fixtures to come")
         table = matches.source.take(to_come_at(matches, at))
     else:
         table = Table(as_frame(fixtures), matches.source.aliases)

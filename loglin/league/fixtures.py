@@ -14,7 +14,7 @@ from loglin.comparison.terms import SIDES
 from loglin.engine.arrays import Array
 from loglin.formula.factors import Inputs
 from loglin.formula.table import Table
-from loglin.league.coming import coming
+from loglin.league.coming import coming, require_rows
 from loglin.league.endings import observed_amounts
 from loglin.league.table import league_table, whole_if_possible
 
@@ -41,6 +41,7 @@ def match_table(
 ) -> pd.DataFrame:
     """A row for each side of each match, by item in the order of the league `table`."""
     matches, chosen = fitted.matches, matching_rows(fitted.matches, at)
+    require_rows(matches, "Explaining a table")
     forecasts, sizes = fitted.forecast(matches.inputs), matches.sizes()
     pieces = [
         _by_side(matches, matches.table, matches.inputs, forecasts).assign(

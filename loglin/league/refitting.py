@@ -5,7 +5,7 @@ from dataclasses import replace
 from loglin.comparison.cells import Cells
 from loglin.comparison.declaration import Declaration
 from loglin.comparison.fitted import Fitted
-from loglin.comparison.matches import Matches, read_matches
+from loglin.comparison.matches import Matches, compile_matches
 from loglin.errors import LimitError
 from loglin.formula.search import Search
 from loglin.formula.table import Table
@@ -15,7 +15,7 @@ MOST_REFITTED_MATCHES = 200_000_000
 
 
 def fit_table(model: Declaration, table: Table) -> Fitted:
-    return Fitted.of(Cells.of(read_matches(model, table)), Search())
+    return Fitted.of(Cells.of(compile_matches(model, table)), Search())
 
 
 def refit(fitted: Fitted, matches: Matches) -> Fitted:

@@ -38,7 +38,7 @@ def merit_points(
     worth = np.append(awards, 0)[np.searchsorted(ends, ranks)]
     sides, sizes = [matches.inputs.by_row[key] for key in SIDES], matches.sizes() * chosen
     extra = sum(np.bincount(a, sizes * worth[b], len(worth)) for a, b in (sides, sides[::-1]))
-    played, points, _ = totals(fitted, chosen)
+    played, points, _ = totals(fitted, at)
     merit = pd.Series(points / np.where(played, played, 1) + extra, matches.items.names)
     return merit[played > 0].sort_values(ascending=False, kind="stable").rename("merit_points")
 
@@ -95,6 +95,7 @@ def rank_by_prior(
     fitted: Fitted, weights: Sequence[float], minimum: float, at: Mapping[str, Any] | None
 ) -> pd.DataFrame:
     matches = fitted.matches
+    fitted.cells.require_matches("rank_by_prior")
     if np.ndim(weights) != 1 or not len(weights):
         raise ModelError("weights lists the prior's weights to try: [1, 2, 4, 8].")
     limit_refits(len(weights), matches.inputs.rows, "Try fewer weights.")

@@ -10,7 +10,7 @@ import pandas as pd
 from loglin.comparison.conditions import condition_columns
 from loglin.comparison.declaration import Declaration
 from loglin.comparison.fitted import Fitted
-from loglin.comparison.matches import Matches, read_matches
+from loglin.comparison.matches import Matches, compile_matches
 from loglin.comparison.terms import SIDES
 from loglin.engine.arrays import Array
 from loglin.errors import ModelError
@@ -41,7 +41,7 @@ def over_seasons(
     """The combined estimates with their errors, and each season's own estimates."""
     if method not in ("pooled", "mean"):
         raise ModelError(f"method is {method!r}. Use 'pooled' or 'mean'.")
-    matches = read_matches(model, source)
+    matches = compile_matches(model, source)
     season, labels = levels_of(matches.table, by)
     limit_refits(len(labels), len(season) // len(labels), f"Is {by!r} the column of seasons?")
     each = [

@@ -55,7 +55,7 @@ def simulate_rest(
     inputs, forecasts = _forecast_fixtures(fitted, fixtures, at)
     chosen, count = matching_rows(matches, at), len(matches.items)
     _check_size(draws, forecasts.size, count, np.bincount(fitted.cells.groups).max())
-    played, points, _ = totals(fitted, chosen)
+    played, points, _ = totals(fitted, at)
     # Items by the first sides of the fixtures, and then the second sides.
     takes_part = unit_rows(np.concatenate([inputs.by_row[key] for key in SIDES]), count).T
     remaining = takes_part.sum(axis=1).astype(np.int64)

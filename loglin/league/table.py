@@ -20,8 +20,7 @@ TIE = 1e-7
 
 
 def league_table(fitted: Fitted, at: Mapping[str, Any] | None) -> pd.DataFrame:
-    chosen = matching_rows(fitted.matches, at)
-    played, points, expected = totals(fitted, chosen)
+    played, points, expected = totals(fitted, at)
     members = np.flatnonzero(played > 0)
     projection, groups = project(fitted, at, members), fitted.cells.groups[members]
     per_match = points[members] / played[members]
@@ -40,6 +39,7 @@ def league_table(fitted: Fitted, at: Mapping[str, Any] | None) -> pd.DataFrame:
         fitted.matches.items.names[members],
     )
     if fitted.matches.model.grand_slam:
+        chosen = matching_rows(fitted.matches, at)
         slam = grand_slam_points(fitted.matches, chosen, to_come_at(fitted.matches, at))[members]
         table["points"] = whole_if_possible(points[members] + slam)
         table.insert(3, "grand_slam", whole_if_possible(slam))
@@ -64,18 +64,17 @@ def ranking(scores: Array, groups: Array) -> tuple[Array, Array]:
     return np.lexsort((rank, groups)), rank
 
 
-def totals(fitted: Fitted, chosen: Array) -> Array:
-    """Matches, points and fitted points by item, over the pairings of the chosen matches."""
-    cells, matches = fitted.cells, fitted.matches
-    sizes = np.bincount(cells.pairing, matches.sizes() * chosen, cells.inputs.rows)
-    sums = np.zeros((3, len(matches.items)))
-    for batch, (part, local) in zip(cells.batches, fitted.result.locals(), strict=True):
-        size = sizes[batch]
+def totals(fitted: Fitted, at: Mapping[str, Any] | None) -> Array:
+    """Matches, points and fitted points by item."""
+    matches, sums = fitted.matches, np.zeros((3, len(fitted.matches.items)))
+    for (inputs, size), (part, local) in zip(
+        fitted.cells.pieces(at), fitted.result.locals(), strict=True
+    ):
         weight = (size > 0) * (1.0 if part.weights is None else part.weights)
         earned = [points_of(matches, amounts * weight, size) for amounts in (part.y, local.mean)]
         for side, key in enumerate(SIDES):
             for total, values in zip(sums, (size, earned[0][side], earned[1][side]), strict=True):
-                np.add.at(total, cells.inputs.by_row[key][batch], values)
+                np.add.at(total, inputs.by_row[key], values)
     return sums
 
 

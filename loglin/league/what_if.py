@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 
 from loglin.comparison.fitted import Fitted
-from loglin.comparison.matches import Matches, read_matches
+from loglin.comparison.matches import Matches, compile_matches
 from loglin.comparison.tallies import UNKNOWN, Tally
 from loglin.comparison.terms import SIDES
 from loglin.engine.arrays import Array
 from loglin.errors import ModelError
 from loglin.formula.regression import checked_response
 from loglin.formula.table import Table
-from loglin.league.coming import to_come_at
+from loglin.league.coming import require_rows, to_come_at
 from loglin.league.endings import Endings
 from loglin.league.fixtures import earned_points
 from loglin.league.refitting import limit_refits, refit
@@ -30,6 +30,7 @@ def what_if(
     responses: Sequence[float] | None,
 ) -> pd.DataFrame:
     matches = fitted.matches
+    require_rows(matches, "what_if")
     if (responses is None) != bool(matches.tallies):
         raise ModelError(
             "A model of a numeric response, and no other, needs the values to try: "
@@ -126,6 +127,7 @@ def key_results(
     fitted: Fitted, item: Any, others: bool, at: Mapping[str, Any] | None
 ) -> pd.DataFrame:
     matches, groups = fitted.matches, fitted.cells.groups
+    require_rows(matches, "key_results")
     position = matches.items.find([item])[0]
     name, now = matches.items.names[position], league_table(fitted, at)
     if name not in now.index:
@@ -158,7 +160,7 @@ def _without(fitted: Fitted, row: int, name: Any, at: Mapping[str, Any] | None) 
     matches, unknown = fitted.matches, np.full(2, np.nan)
     if matches.inputs.rows == 1:
         return unknown
-    rest = read_matches(matches.model, matches.table.take(np.arange(matches.inputs.rows) != row))
+    rest = compile_matches(matches.model, matches.table.take(np.arange(matches.inputs.rows) != row))
     again = refit(fitted, rest)
     table = league_table(again, at)
     if name not in table.index or again.cells.groups.max() > fitted.cells.groups.max():

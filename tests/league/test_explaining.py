@@ -157,6 +157,20 @@ def test_clustered_errors_reach_the_simulation_and_survive_refits():
     close(fit.what_if("A", "B").loc[("H", "A"), "projected"], 11 / 17)
 
 
+def test_a_dask_fit_is_projected_but_has_no_single_matches_to_explain():
+    frame = pytest.importorskip("dask.dataframe").from_pandas(
+        pd.concat([SEASON] * 2, ignore_index=True), 2
+    )
+    model = ll.models.rugby(prior=1)
+    pooled, plain = model.fit(frame), model.fit(frame.compute())
+    close(pooled.rank_by_prior([8]), plain.rank_by_prior([8]))
+    close(pooled.merit_points({"Team 1": 1}), plain.merit_points({"Team 1": 1}))
+    close(*(fit.simulate_table(WHOLE, 20).points for fit in (pooled, plain)))
+    for call in (pooled.explain, pooled.simulate_table, lambda: pooled.key_results("Team 1")):
+        with pytest.raises(ll.ModelError, match="compute"):
+            call()
+
+
 def test_at_chooses_one_seasons_matches_and_fixtures():
     model = ll.Model("result ~ strength(home, away):season + draw", [RESULT], prior=1)
     old, new = SEASON.assign(season="old"), SEASON[2:].assign(season="new")
