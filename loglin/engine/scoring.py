@@ -9,7 +9,7 @@ from loglin.engine.fading import faded
 from loglin.engine.problem import Problem, State
 from loglin.engine.recession import FAINT, drop_vanishing_cells
 from loglin.engine.solution import Solution
-from loglin.engine.solvers import METHODS
+from loglin.engine.solvers import METHODS, Solver
 from loglin.engine.steps import Stepper
 from loglin.errors import ConvergenceError, ModelError
 
@@ -35,15 +35,20 @@ class Control:
             raise ModelError("tolerance must be positive, and max_iterations at least 0.")
 
 
-def maximise(problem: Problem, start: Array, control: Control) -> Solution:
-    """The maximum likelihood estimate, extended to infinity where the supremum lies there."""
+def maximise(
+    problem: Problem, start: Array, control: Control, like: Solver | None = None
+) -> Solution:
+    """The maximum likelihood estimate, extended to infinity where the supremum lies there.
+
+    `like` is the solver of a similar problem, whose work may serve again.
+    """
     state = problem.evaluate(start)
     if not state.is_valid:
         raise ConvergenceError(
             "The starting values give means outside the family's range. Pass others in start=.",
             state,
         )
-    stepper, progress = Stepper(problem, control.solver), Progress()
+    stepper, progress = Stepper(problem, control.solver, solver=like), Progress()
     for iteration in range(control.max_iterations + 1):
         goal, floor = _thresholds(problem, state, control.tolerance)
         step = stepper.full_step(state, accuracy=np.sqrt(goal) / 30)

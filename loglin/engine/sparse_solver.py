@@ -1,5 +1,6 @@
 """Solving with a large information matrix: conjugate gradients, or sparse LU where they stall."""
 
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -30,9 +31,15 @@ class SparseSolver:
     """
 
     def __init__(
-        self, information: Information, free: Array, method: str, ridge: Array | None = None
+        self,
+        information: Information,
+        free: Array,
+        method: str,
+        ridge: Array | None = None,
+        previous: "SparseSolver | None" = None,
     ) -> None:
-        self.method = method
+        self.method = previous.method if previous else method
+        self._guide: tuple[SparseFactor, Array] | None = previous._guide if previous else None
         self._information, self._free = information, free
         extra = np.zeros(len(free)) if ridge is None else ridge
         diagonal = information.diagonal + extra
@@ -46,7 +53,25 @@ class SparseSolver:
             return np.array([self.solve(column) for column in right.T]).reshape(right.shape[::-1]).T
         scaled = self._scale * right
         tolerance = max(accuracy, (1e-4 if accuracy else 1e-11) * float(np.linalg.norm(scaled)))
-        return self._scale * self._solve_scaled(scaled, tolerance)
+        guided = self._solve_guided(scaled, tolerance) if accuracy else None
+        return self._scale * (self._solve_scaled(scaled, tolerance) if guided is None else guided)
+
+    def _solve_guided(self, right: Array, tolerance: float) -> Array | None:
+        """An earlier iterate's factor is close enough to precondition, which saves a new one."""
+        if self._guide is None or not np.array_equal(self._guide[1] > 0, self._scale > 0):
+            return None
+        factor, change = self._guide[0], ratio(self._guide[1], self._scale)
+        inverse = self._operator(lambda vector: change * factor.solve(change * vector))
+        solution, failed = cg(
+            self._operator(self._ridged), right, rtol=0, atol=tolerance, maxiter=12, M=inverse
+        )
+        return None if failed else solution
+
+    def _operator(self, product: Callable[[Array], Array]) -> LinearOperator:
+        return LinearOperator((len(self._free),) * 2, product, dtype=float)
+
+    def _ridged(self, vector: Array) -> Array:
+        return self._times(vector) + RIDGE * vector
 
     def _times(self, vector: Array) -> Array:
         return self._scale * (self._information @ (self._scale * vector)) + self._ridge * vector
@@ -55,9 +80,8 @@ class SparseSolver:
         if self.method == "direct":
             solution = self._factor.solve(right)
             return solution + self._factor.solve(right - self._times(solution))
-        size = len(right)
-        operator = LinearOperator((size, size), lambda x: self._times(x) + RIDGE * x, dtype=float)
-        limit = PATIENCE if self.method == "auto" else 20 * size
+        operator = self._operator(self._ridged)
+        limit = PATIENCE if self.method == "auto" else 20 * len(right)
         solution, failed = cg(operator, right, rtol=0, atol=tolerance or 1e-300, maxiter=limit)
         if not failed:
             return solution
@@ -77,11 +101,13 @@ class SparseSolver:
 
     @cached_property
     def _factor(self) -> SparseFactor:
-        return SparseFactor(self._matrix + RIDGE * sparse.eye_array(len(self._free)))
+        factor = SparseFactor(self._matrix + RIDGE * sparse.eye_array(len(self._free)))
+        self._guide = factor, self._scale
+        return factor
 
     def log_determinant(self) -> float:
         """Of the information of the free coefficients, which must have no aliases."""
-        if (cost := factorisation_cost(self._matrix)) > 10 * AFFORDABLE_FLOPS:
+        if not self._guide and (cost := factorisation_cost(self._matrix)) > 10 * AFFORDABLE_FLOPS:
             raise LimitError(
                 f"Estimating a variance among these {len(self._free):,} parameters needs "
                 f"factorisations of up to {cost:.0e} operations; the limit is "

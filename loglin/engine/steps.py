@@ -19,9 +19,11 @@ class Stepper:
     one whose effect is fading cannot take over the step.
     """
 
-    def __init__(self, problem: Problem, method: str, peak: Array | None = None) -> None:
+    def __init__(
+        self, problem: Problem, method: str, peak: Array | None = None, solver: Solver | None = None
+    ) -> None:
         self.problem, self.method = problem, method
-        self.solver: Solver | None = None
+        self.solver = solver
         self.peak = np.zeros(problem.size) if peak is None else peak
         self._damping = 1e-4
         self._accuracy = 0.0

@@ -14,7 +14,8 @@ from loglin.engine.part import Part
 from loglin.engine.problem import Problem, State
 from loglin.engine.scoring import Control, maximise
 from loglin.engine.solution import Solution
-from loglin.engine.solvers import factorise, identified
+from loglin.engine.solvers import Solver, factorise, identified
+from loglin.engine.sparse_solver import SparseSolver
 from loglin.errors import ConvergenceError
 
 # In units of a typical effect's standard error.
@@ -42,6 +43,7 @@ class Laplace:
         strata = sum(np.count_nonzero(part.strata.sum(part.live)) for part in data if part.strata)
         fixed = first.rank - self._counts.sum()
         self._freedom = sum(part.live.sum() for part in data) - strata - fixed
+        self._solver: Solver | None = None
         self._known = data[0].family.dispersion
 
     def best_weights(self) -> Array:
@@ -79,11 +81,14 @@ class Laplace:
         """Minus twice the approximate log-likelihood, up to a constant."""
         weights = self._weights(point)
         problem = _with_cells_dropped(self._penalised(weights), self._latest.problem.parts)
-        self._latest = maximise(problem, self.coefficients, self._control)
+        self._latest = maximise(problem, self.coefficients, self._control, self._solver)
         deviance = self._latest.state.deviance
         fit = deviance / self._known if self._known else self._freedom * np.log(deviance)
-        volume = _log_determinant(self._latest.problem, self._latest.state, self._identified)
-        return fit + volume - self._counts @ np.log(weights)
+        solver = _invertible(
+            self._latest.problem, self._latest.state, self._identified, self._solver
+        )
+        self._solver = solver if isinstance(solver, SparseSolver) else None
+        return fit + solver.log_determinant() - self._counts @ np.log(weights)
 
 
 def _with_cells_dropped(problem: Problem, earlier: Sequence[Part]) -> Problem:
@@ -91,11 +96,9 @@ def _with_cells_dropped(problem: Problem, earlier: Sequence[Part]) -> Problem:
     return replace(problem, parts=tuple(old if new.is_data else new for new, old in pairs))
 
 
-def _log_determinant(problem: Problem, state: State, free: Array) -> float:
+def _invertible(problem: Problem, state: State, free: Array, like: Solver | None = None) -> Solver:
     method = "dense" if state.information.is_dense else "direct"
-    return factorise(
-        replace(problem, free=free), state, method, np.zeros(len(free))
-    ).log_determinant()
+    return factorise(replace(problem, free=free), state, method, np.zeros(len(free)), like)
 
 
 def shrinkage(solution: Solution, components: int) -> float:
@@ -114,5 +117,7 @@ def shrinkage(solution: Solution, components: int) -> float:
             replace(p, weights=p.prior_weights() * factor) for p in problem.parts[-components:]
         ]
         moved = replace(problem, parts=(*problem.parts[:-components], *penalties))
-        volumes.append(_log_determinant(moved, moved.evaluate(solution.coefficients), free))
+        volumes.append(
+            _invertible(moved, moved.evaluate(solution.coefficients), free).log_determinant()
+        )
     return (volumes[1] - volumes[0]) / (2 * step)

@@ -98,7 +98,10 @@ class Task:
 
         rough = penalised(np.ones(len(given)))
         held = self.problem.evaluate(rough.start(rough.problem)).information.diagonal
-        typical = [held[each.members].mean() or 1.0 for each in components]
+        informed = [
+            held[each.members][held[each.members] > 1e-12 * held.max()] for each in components
+        ]
+        typical = [np.median(values) if len(values) else 1.0 for values in informed]
         first = penalised(np.array(typical)).solve()[0]
         laplace = Laplace(
             lambda weights: penalised(weights).problem, first, given, self.search.control
