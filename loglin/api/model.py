@@ -5,9 +5,13 @@ from dataclasses import fields, replace
 from typing import Any, Self
 
 from loglin.api.paired_fit import PairedFit
+from loglin.api.rating_fit import RatingFit
 from loglin.api.summary import Summary
+from loglin.api.track import Track
+from loglin.api.track_options import continued, track
 from loglin.comparison.cells import Cells
 from loglin.comparison.declaration import Declaration
+from loglin.comparison.estimators.steps import as_step
 from loglin.comparison.fitted import Fitted
 from loglin.comparison.matches import compile_matches
 from loglin.errors import DataError, ModelError
@@ -34,10 +38,15 @@ class Model(Declaration):
         grand_slam: Table points for winning every match, having met every other item.
         case_sensitive: Whether "Bath" and "bath" are two items. Otherwise they are an error.
         context: The user's own functions, terms and constants that the formula names.
+        estimator: How `fit` estimates: "likelihood"; "one_step", a single scoring step from least
+            squares; or "markov", the stationary vector of a walk from loser to winner.
+        reweight: How many times to reweight a Markov rating towards the maximum likelihood
+            estimate; True for as many as it takes.
+        step: The default step of `track`, on the log scale.
     """
 
-    def fit(self, data: Any, columns: Mapping[str, str] | None = None, **search: Any) -> PairedFit:
-        """Fit by maximum likelihood.
+    def fit(self, data: Any, columns: Mapping[str, str] | None = None, **search: Any) -> Any:
+        """Fit by maximum likelihood, giving a `PairedFit`. Other estimators give a `RatingFit`.
 
         Args:
             data: A data frame with a row for each match. A match with no result is a fixture.
@@ -45,7 +54,69 @@ class Model(Declaration):
             **search: `start`, `starts`, `seed`, `tolerance` and the like, as for `gnm`.
         """
         how = Search.of(**search)
-        return PairedFit.of(Fitted.of(read_cells(self, data, columns, how), how))
+        cells = read_cells(self, data, columns, how)
+        if self.estimator != "likelihood":
+            return RatingFit.of(cells, how)
+        return PairedFit.of(Fitted.of(cells, how))
+
+    def track(
+        self,
+        data: Any,
+        step: Any = None,
+        start: Any = None,
+        params: Any = None,
+        time: str | None = None,
+        *,
+        columns: Mapping[str, str] | None = None,
+        dayfirst: bool | None = None,
+        season: str | None = None,
+        shrink: float | None = None,
+        newcomer: float | None = None,
+        passes: int | None = None,
+        scale: str | None = None,
+        compiled: bool | None = None,
+    ) -> Track:
+        """After each match, move the strengths by `step` times its log-likelihood's gradient.
+
+        That is the step times actual minus expected points, times the match's weight.
+
+        Args:
+            data: A data frame with a row for each match, in order unless `time` is given.
+            step: A number, "exact", "simplified", a `Step`, or a function of the two sides'
+                numbers of matches. By default the model's own, or one that suits its points.
+            start: Ratings by item; a fit; or a `Track` to continue, whose settings are then the
+                defaults.
+            params: The other parameters: a fit to earlier matches, or values by name.
+            time: A column of dates or numbers by which to order the matches.
+            columns: The data's own name for each column that the model names differently.
+            dayfirst: Whether 03/04/2024 is in April, where the dates leave that open.
+            season: A column that labels the seasons.
+            shrink: The share of its distance from the mean that a rating loses between seasons.
+            newcomer: The first rating of an item that `start` lacks or, with no `start`, that
+                first plays after the first season. It is 0 on the log scale by default.
+            passes: How many times to run through the matches, each from the last one's ratings.
+                Forecasts come from the first pass.
+            scale: That of `start`, `newcomer`, and the ratings and history: "log" by default,
+                "ratio", "krach" or "elo". With "elo", `step` is in points too: it is K.
+            compiled: Whether to use numba; by default, where it is installed and would pay.
+        """
+        if columns is None and (earlier := continued(self, start)):
+            columns = earlier.matches.source.aliases
+        return track(
+            self,
+            aliased_table(data, columns),
+            start,
+            params,
+            step=step,
+            time=time,
+            dayfirst=dayfirst,
+            season=season,
+            shrink=shrink,
+            newcomer=newcomer,
+            passes=passes,
+            scale=scale,
+            compiled=compiled,
+        )
 
     def replace(self, **changes: Any) -> Self:
         """The same model with another formula, outcomes or options."""
@@ -65,6 +136,9 @@ class Model(Declaration):
             "Weights": self.weights if isinstance(self.weights, str) else "",
             "Grand slam": f"{self.grand_slam:g} table points" if self.grand_slam else "",
             "Normalise": "" if self.normalise == "auto" else self.normalise,
+            "Estimator": "" if self.estimator == "likelihood" else self.estimator,
+            "Reweight": str(self.reweight or ""),
+            "Step": "" if self.step is None else repr(as_step(self.step)),
         }
         blocks = self.layout.blocks
         tables = {" ".join([f"Block {b.name}.", *b.remarks()]): b.table() for b in blocks}

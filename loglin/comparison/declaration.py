@@ -8,6 +8,7 @@ from numbers import Real
 from typing import Any
 
 from loglin.comparison.compiler import find_sides
+from loglin.comparison.estimators.steps import as_step
 from loglin.comparison.layout import Layout
 from loglin.comparison.outcomes import Outcomes
 from loglin.comparison.prior import Prior, as_priors
@@ -19,6 +20,7 @@ from loglin.formula.table import listing
 from loglin.formula.text import split
 
 NORMALISATIONS = ("auto", "logistic", "arithmetic", "geometric")
+ESTIMATORS = ("likelihood", "one_step", "markov")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -38,8 +40,12 @@ class Declaration:
     grand_slam: float = 0
     case_sensitive: bool = False
     context: Mapping[str, Any] | None = None
+    estimator: str = "likelihood"
+    reweight: bool | int = False
+    step: Any = None
 
     def __post_init__(self) -> None:
+        self._check_estimator()
         if self.normalise not in NORMALISATIONS:
             raise ModelError(f"normalise is {self.normalise!r}. Use {listing(NORMALISATIONS)}.")
         if not isinstance(self.grand_slam, Real) or not 0 <= self.grand_slam < inf:
@@ -50,6 +56,21 @@ class Declaration:
                 "A prior adds wins and losses, which a numeric response of unknown variance "
                 "doesn't have. Leave it out."
             )
+
+    def _check_estimator(self) -> None:
+        if self.estimator not in ESTIMATORS:
+            raise ModelError(f"estimator is {self.estimator!r}. Use {listing(ESTIMATORS)}.")
+        if not isinstance(self.reweight, int) or self.reweight < 0:
+            raise ModelError(f"reweight is {self.reweight!r}, but must be True or a count.")
+        if self.reweight and self.estimator != "markov":
+            raise ModelError("reweight is for estimator='markov'. Leave it out.")
+        if self.estimator != "likelihood" and (self.outcomes is None or self.normalise != "auto"):
+            raise ModelError(
+                f"The {self.estimator} estimator needs outcomes, and sets the level of its own "
+                "ratings. Leave out family and normalise."
+            )
+        if self.step is not None:
+            as_step(self.step)
 
     @cached_property
     def layout(self) -> Layout:

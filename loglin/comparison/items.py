@@ -36,13 +36,19 @@ class Items:
     ) -> tuple["Items", list[Array]]:
         """The items that occur, and each side's item in each row."""
         coded = [side_names(table, side) for side in sides]
-        seen = {name for _, names in coded for name in names}
+        items = cls.of((name for _, names in coded for name in names), case_sensitive)
+        return items, [items.positions(names).astype(np.int32)[codes] for codes, names in coded]
+
+    @classmethod
+    def of(cls, names: Iterable[Any], case_sensitive: bool) -> "Items":
+        """From canonical names, which may repeat."""
+        seen = set(names)
         if len({isinstance(name, str) for name in seen}) > 1:
             seen = set(map(str, seen))
         items = cls(pd.Index(sorted(seen), name="item", tupleize_cols=False))
         if not case_sensitive:
             _refuse_case_variants(items.names)
-        return items, [items.positions(names).astype(np.int32)[codes] for codes, names in coded]
+        return items
 
     def positions(self, names: Iterable[Any]) -> Array:
         """-1 for a name that is not an item's."""

@@ -92,12 +92,14 @@ class Outcomes:
         given: For a block that follows only some outcomes of an earlier one, that block's name
             and those labels. Its probabilities are then conditional.
         split: Conditions under which a match is shared among outcomes, and the shares.
+        advice: What to tell the user whose match fits no outcome.
     """
 
     name: str
     outcomes: Mapping[Hashable, Outcome] = field(hash=False)
     given: Mapping[str, tuple[Hashable, ...]] = field(hash=False)
     split: Mapping[str, Mapping[Hashable, float]] = field(hash=False)
+    advice: str | None
 
     def __init__(
         self,
@@ -106,6 +108,7 @@ class Outcomes:
         *,
         given: Mapping[str, Any] | None = None,
         split: Mapping[str, Mapping[Any, float]] | None = None,
+        advice: str | None = None,
     ) -> None:
         if not isinstance(name, str) or not isinstance(outcomes, Mapping) or len(outcomes) < 2:
             raise ModelError(
@@ -127,6 +130,7 @@ class Outcomes:
                 for k, v in (given or {}).items()
             },
             split={condition: dict(shares) for condition, shares in (split or {}).items()},
+            advice=advice,
         )
         self._check()
 

@@ -1,5 +1,7 @@
 """Strengths with their standard errors, on the scales that people print them."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -11,6 +13,8 @@ from loglin.inference.estimates import with_limits
 from loglin.inference.quasi import quasi_errors, quasi_variances
 
 ELO_PER_LOGIT = 400 / np.log(10)
+ELO_CENTRE = 1500
+RATIO_UNITS = {"ratio": 1, "krach": 100}
 SCALES = ("log", "ratio", "krach", "elo")
 
 
@@ -35,13 +39,26 @@ def _split_by(groups: Array, members: Array) -> list[Array]:
 
 def rescaled(table: pd.DataFrame, scale: str) -> pd.DataFrame:
     """From the log scale; standard errors follow by the delta method."""
-    if scale not in SCALES:
-        raise ModelError(f"Unknown scale {scale!r}. Use one of {listing(SCALES)}.")
-    if scale == "log":
-        return table
-    if scale == "elo":
-        estimate, slope = 1500 + ELO_PER_LOGIT * table["estimate"], ELO_PER_LOGIT
-    else:
-        estimate = slope = np.exp(table["estimate"]) * (100 if scale == "krach" else 1)
+    estimate = to_scale(table["estimate"], scale)
+    slope = {"log": 1, "elo": ELO_PER_LOGIT}.get(scale, estimate)
     errors = {name: table[name] * slope for name in ("se", "quasi_se") if name in table}
     return table.assign(estimate=estimate, **errors)
+
+
+def to_scale(strengths: Any, scale: str) -> Any:
+    if checked_scale(scale) == "elo":
+        return ELO_CENTRE + ELO_PER_LOGIT * strengths
+    return strengths if scale == "log" else np.exp(strengths) * RATIO_UNITS[scale]
+
+
+def from_scale(ratings: Any, scale: str) -> Any:
+    if checked_scale(scale) == "elo":
+        return (ratings - ELO_CENTRE) / ELO_PER_LOGIT
+    with np.errstate(all="ignore"):
+        return ratings if scale == "log" else np.log(ratings / RATIO_UNITS[scale])
+
+
+def checked_scale(scale: str) -> str:
+    if scale not in SCALES:
+        raise ModelError(f"Unknown scale {scale!r}. Use one of {listing(SCALES)}.")
+    return scale

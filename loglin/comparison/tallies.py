@@ -142,5 +142,6 @@ def _refuse(block: Outcomes, table: Table, wrong: Array, conditions: Conditions)
     table.refuse(
         wrong,
         f"No outcome of {block.name} ({listing(block.outcomes)}) fits {match}",
-        "Correct the match or add an outcome; for draws, see the models davidson and krach.",
+        block.advice
+        or "Correct the match or add an outcome; for draws, see the models davidson and krach.",
     )

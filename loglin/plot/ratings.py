@@ -1,1 +1,145 @@
-__all__: list[str] = []
+"""Plots of ratings over time, and of how well forecasts are calibrated."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.dates import ConciseDateFormatter
+
+from loglin.api.rating_comparison import RatingComparison
+from loglin.api.track import Track
+from loglin.comparison.estimators.rating_design import observed
+from loglin.engine.arrays import Array
+from loglin.errors import ModelError
+from loglin.formula.table import listing
+from loglin.plot.end_labels import label_ends, room_for_labels
+
+__all__ = ["forecast_calibration", "rating_paths"]
+
+MOST_LABELLED = 20
+LABELLED_AT_EACH_END = 5
+MARKERS = "osD^v<>P"
+
+
+def rating_paths(track: Track, items: Sequence[Any] | None = None, ax: Axes | None = None) -> Axes:
+    """Each item's rating over time, labelled at its end.
+
+    Args:
+        items: The items to colour and label; the rest are grey. By default all of them, or the best
+            and worst five where there are too many.
+    """
+    ax = ax or plt.subplots(figsize=(8, 5), layout="constrained")[1]
+    history = track.history
+    key = "parameter" if "parameter" in history else "item"
+    ends = history.groupby(key).last().sort_values("rating", ascending=False, kind="stable")
+    room = room_for_labels(ax)
+    if items is not None:
+        known = track._matches.items
+        names = known.names[known.find([items] if isinstance(items, str) else list(items))]
+        chosen = ends.index[ends.get("item", ends.index).isin(names)]
+    elif len(ends) > min(MOST_LABELLED, room):
+        count = max(min(LABELLED_AT_EACH_END, room // 2), 1)
+        chosen = ends.index[:count].append(ends.index[-count:])
+    else:
+        chosen = ends.index
+
+    palette = plt.colormaps["tab10"](np.arange(10))
+    lines = {}
+    for name, path in history.groupby(key):
+        style: dict[str, Any] = {"color": "0.85", "linewidth": 0.6, "zorder": 1}
+        if name in chosen:
+            lap, place = divmod(chosen.get_loc(name), len(palette))
+            style = {
+                "color": palette[place],
+                "linewidth": 1.3,
+                "linestyle": ("-", "--", ":")[lap % 3],
+            }
+        times, ratings = path["time"].to_numpy(), [path["before"].iloc[0], *path["rating"]]
+        (lines[name],) = ax.plot(np.r_[times[:1], times], ratings, **style)
+
+    plan = track._runs[-1].plan
+    if history["time"].dtype.kind == "M":
+        ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))
+    ax.set_xlabel(plan.time or "Match", parse_math=False)
+    ax.set_ylabel("Rating" if plan.scale == "log" else f"Rating ({plan.scale} scale)")
+    ax.margins(x=0)
+    ax.spines[["top", "right"]].set_visible(False)
+    label_ends(ax, {str(name): lines[name] for name in chosen})
+    return ax
+
+
+def forecast_calibration(
+    source: Track | RatingComparison, outcome: Any = None, bins: int = 10, ax: Axes | None = None
+) -> Axes:
+    """How often outcomes happened against their forecast probability, with 95% Wilson intervals.
+
+    Args:
+        source: A track, for a curve for each result; or a comparison, for one for each system.
+        outcome: The one result to show. For a comparison it is "H" by default.
+        bins: The number of groups of forecasts, which are of about equal size.
+    """
+    if not isinstance(bins, int) or bins < 1:
+        raise ModelError(f"bins is {bins!r}, but must be a count from 1 up.")
+    curves = _curves(source, outcome)
+    ax = ax or plt.subplots(figsize=(5.5, 5.5), layout="constrained")[1]
+    ax.plot([0, 1], [0, 1], color="0.7", linewidth=0.8, zorder=1)
+    drawn = []
+    for position, curve in enumerate(curves.values()):
+        forecast, share, low, high = _binned(*curve, bins)
+        bars = np.array([share - low, high - share]).clip(0)
+        marker = MARKERS[position % len(MARKERS)]
+        drawn.append(
+            ax.errorbar(forecast, share, bars, marker=marker, markersize=4, elinewidth=0.6)
+        )
+    for text in ax.legend(drawn, list(map(str, curves)), frameon=False, loc="upper left").texts:
+        text.set_parse_math(False)
+    of = f" of {outcome or 'H'}" if isinstance(source, RatingComparison) else ""
+    ax.set(xlim=(0, 1), ylim=(0, 1), aspect="equal")
+    ax.set(xlabel=f"Forecast probability{of}", ylabel="Observed frequency")
+    return ax
+
+
+def _curves(source: Any, outcome: Any) -> dict[Any, tuple[Array, Array, Array]]:
+    """For each curve and match: the forecast, how often the outcome came, and how often any did."""
+    if isinstance(source, RatingComparison):
+        forecasts, label = source.forecasts, outcome or "H"
+        _require(label, forecasts.columns.unique("result"))
+        happened = (source.results == label).to_numpy(dtype=float)
+        columns = forecasts.xs(label, axis=1, level="result").items()
+        return {name: (own.to_numpy(), happened, np.ones(len(own))) for name, own in columns}
+    if not isinstance(source, Track) or not source.model.layout.blocks:
+        raise ModelError(
+            "Calibration needs probabilities: a track of a model with outcomes, or the result of "
+            "compare_ratings."
+        )
+    forecasts = source.forecasts
+    if outcome is not None:
+        _require(outcome, forecasts.columns)
+    each = [
+        observed(matches, slice(None)).T * (1 if matches.weights is None else matches.weights)
+        for matches in (run.matches for run in source._runs)
+    ]
+    counts = np.hstack(each)[: forecasts.shape[1]]
+    return {
+        label: (forecasts[label].to_numpy(), own, counts.sum(axis=0))
+        for label, own in zip(forecasts, counts, strict=True)
+        if outcome in (None, label)
+    }
+
+
+def _require(outcome: Any, known: pd.Index) -> None:
+    if outcome not in known:
+        raise ModelError(f"There is no outcome {outcome!r}. The outcomes are {listing(known)}.")
+
+
+def _binned(forecast: Array, happened: Array, sizes: Array, bins: int) -> tuple[Array, ...]:
+    edges = np.quantile(forecast, np.linspace(0, 1, bins + 1)[1:-1])
+    group = np.unique(np.searchsorted(edges, forecast), return_inverse=True)[1]
+    count = np.bincount(group, sizes)
+    share, spread = np.bincount(group, happened) / count, 1.96**2 / count
+    centre = (share + spread / 2) / (1 + spread)
+    reach = np.sqrt(spread * share * (1 - share) + spread**2 / 4) / (1 + spread)
+    return np.bincount(group, forecast * sizes) / count, share, centre - reach, centre + reach

@@ -1,0 +1,70 @@
+"""What each block of outcomes adds to what a match says about strength."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from loglin.api.paired_fit import PairedFit
+from loglin.api.track import Track
+from loglin.comparison.estimators.information import block_variances, lead_derivative
+from loglin.comparison.estimators.rating_design import means
+from loglin.comparison.estimators.tracking import Run
+from loglin.comparison.matches import Matches
+from loglin.engine.arrays import Array
+from loglin.errors import ModelError
+from loglin.formula.table import Table, as_frame
+from loglin.formula.tree import BoundSum
+
+
+def block_information(result: PairedFit | Track, fixtures: Any = None) -> pd.DataFrame:
+    """The Fisher information in one match about the difference between its sides' strengths.
+
+    There is a row for each match, and a column for each block or for a numeric response. The other
+    parameters count as known. A track gives it at the ratings before each match.
+
+    Args:
+        result: A maximum likelihood fit, or a track.
+        fixtures: For a fit, other matches than those fitted.
+    """
+    if isinstance(result, Track) and fixtures is None:
+        dispersion = result.model.distribution.dispersion or _forecast_dispersion(result)
+        return pd.concat([_of_run(run) for run in result._runs]) / dispersion
+    if not isinstance(result, PairedFit):
+        raise ModelError("block_information takes a PairedFit, or a Track with no fixtures.")
+    fitted, matches = result._fitted, result._fitted.matches
+    table = matches.table if fixtures is None else Table(as_frame(fixtures), matches.source.aliases)
+    inputs = matches.read(table)
+    bound = BoundSum.of(matches.compiled.tree, inputs, matches.layout.offsets)
+    eta, slots = bound.at(fitted.estimates.values, inputs.shape)
+    derivative = lead_derivative(matches, inputs, slots)
+    return _table(matches, derivative, eta, fitted.forecast(inputs), table) / result.dispersion
+
+
+def _of_run(run: Run) -> pd.DataFrame:
+    matches, eta = run.matches, run.predictor()
+    derivative = np.empty(eta.shape)
+    for rows, design in run.designs():
+        derivative[:, rows] = lead_derivative(matches, design.inputs, design.slots)
+    return _table(matches, derivative, eta, means(matches, eta), matches.table)
+
+
+def _forecast_dispersion(track: Track) -> float:
+    mean, runs = track.forecasts.to_numpy(), track._runs
+    errors = np.concatenate([np.asarray(run.matches.response) for run in runs]) - mean
+    sizes = np.concatenate([run.matches.sizes() for run in runs])
+    return float(np.average(errors**2 / track.model.distribution.variance(mean), weights=sizes))
+
+
+def _table(
+    matches: Matches, derivative: Array, eta: Array, mean: Array, rows: Table
+) -> pd.DataFrame:
+    if matches.layout.blocks:
+        values, names = block_variances(matches, derivative, mean), list(matches.layout.slices)
+    else:
+        values, names = (
+            derivative**2 * matches.model.distribution.at(mean, eta).weight,
+            ["response"],
+        )
+        values[np.isnan(mean)] = np.nan
+    return pd.DataFrame(values.T, rows.frame.index, pd.Index(names, name="block"))

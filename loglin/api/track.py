@@ -1,0 +1,175 @@
+"""Ratings that were updated match by match."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from loglin.api.rated import Rated, best_first, forecast_at, labelled
+from loglin.api.summary import Summary
+from loglin.comparison.estimators.continuation import read_fixtures
+from loglin.comparison.estimators.rating_design import log_probabilities, means, observed
+from loglin.comparison.estimators.tracking import Run, overall_sets
+from loglin.comparison.matches import Matches
+from loglin.comparison.strength_table import to_scale
+from loglin.engine.arrays import Array
+from loglin.formula.table import Table, listing
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Track(Rated):
+    """What `Model.track` returns. It is immutable and it pickles.
+
+    `ratings` and `history` are on the scale that `track` was given. Matches keep the labels of the
+    data's index.
+    """
+
+    _runs: tuple[Run, ...]
+
+    @property
+    def _matches(self) -> Matches:
+        return self._runs[-1].matches
+
+    @property
+    def _coefficients(self) -> Array:
+        last = self._runs[-1]
+        return last.coefficients + last.level * (last.owner >= 0)
+
+    @property
+    def ratings(self) -> pd.Series:
+        """Each item's rating after the last match, best first."""
+        return best_first(self.strengths(scale=self._runs[-1].plan.scale)["estimate"])
+
+    @property
+    def history(self) -> pd.DataFrame:
+        """A row for each side of each match, in order of time.
+
+        The columns are `match` (its label), `time` (its number, if there was no time column),
+        `item`, `before` and `rating` (after the match). Where a model has several sets of
+        strengths, each has a row, and `parameter` names it.
+        """
+        last, parts, done = self._runs[-1], [], 0
+        for run in self._runs:
+            parts.append(_history(run, done))
+            done += run.timeline.count
+        history = pd.concat(parts, ignore_index=True)
+        ratings = to_scale(history[["before", "rating"]] + last.level, last.plan.scale)
+        return history.assign(**ratings)
+
+    @property
+    def forecasts(self) -> Any:
+        """For each match played, the first block's probabilities from the ratings before it.
+
+        A numeric response gives a Series of means.
+        """
+        return self.block_forecasts(None)
+
+    def block_forecasts(self, block: str | None) -> Any:
+        """The `forecasts` of another block."""
+        parts = [
+            labelled(r.matches, means(r.matches, r.predictor()), r.matches.table.frame.index, block)
+            for r in self._runs
+        ]
+        return pd.concat(parts)
+
+    @property
+    def log_loss(self) -> float:
+        """The mean, over matches, of minus the log of the result's forecast probability.
+
+        A match that is shared among outcomes counts its share towards each. A numeric response has
+        NaN here, and an `rmse`.
+        """
+        if not self.model.layout.blocks:
+            return np.nan
+        result, total = next(iter(self.model.layout.slices.values())), 0.0
+        for run in self._runs:
+            cells = observed(run.matches, slice(None)).T * log_probabilities(
+                run.matches, run.predictor()
+            )
+            total -= float((cells[result] * _weights(run)).sum())
+        return total / self._size
+
+    @property
+    def rmse(self) -> float:
+        """The root mean squared error of a numeric response's forecasts; otherwise NaN."""
+        if self.model.layout.blocks:
+            return np.nan
+        errors = [r.matches.response - means(r.matches, r.predictor())[0] for r in self._runs]
+        squares = ((e**2 * _weights(r)).sum() for e, r in zip(errors, self._runs, strict=True))
+        return float(np.sqrt(sum(squares) / self._size))
+
+    @property
+    def _size(self) -> float:
+        return float(sum(run.matches.sizes().sum() for run in self._runs))
+
+    def update(self, data: Any) -> "Track":
+        """A new track that goes on through more matches, with the numbers of a single run.
+
+        Its history and forecasts cover the earlier matches too. Those of
+        `model.track(data, start=track)` cover only the new ones.
+        """
+        return Track(self._runs + self.model.track(data, start=self)._runs)
+
+    def _forecast(self, fixtures: Table) -> Array:
+        """An unseen item is refused, unless the track was told how newcomers start."""
+        last = self._runs[-1]
+        if last.plan.newcomer is None:
+            return forecast_at(last.matches, last.matches.read(fixtures), last.coefficients)
+        matches = read_fixtures(last.matches, fixtures)
+        known = pd.Series(last.coefficients, last.matches.compiled.names)
+        values = known.reindex(matches.compiled.names).to_numpy(copy=True)
+        for parameters in overall_sets(matches):
+            values[parameters[np.isnan(values[parameters])]] = last.plan.newcomer
+        return forecast_at(matches, matches.inputs, np.nan_to_num(values))
+
+    def _count_matches(self) -> str:
+        earlier = sum(run.matches.sizes().sum() for run in self._runs[:-1])
+        return f"{earlier:,.10g}, and then " * bool(earlier) + super()._count_matches()
+
+    def summary(self) -> Summary:
+        """The settings, the forecasts' score and the best ratings."""
+        last, plan = self._runs[-1], self._runs[-1].plan
+        held = self.params[last.owner < 0]
+        arrivals = last.matches.items.names[(last.past_experience == 0) & (last.experience > 0)]
+        facts = {
+            "Formula": self.model.formula,
+            "Matches": self._count_matches(),
+            "Step": repr(last.step) + f", {plan.passes} passes" * (plan.passes > 1),
+            "Held": ", ".join(f"{name} = {value:.4g}" for name, value in held.items()),
+            "Seasons": f"{len(last.timeline.labels)}, shrunk by {plan.shrink:g}"
+            * bool(plan.season),
+            "Newcomers": listing(arrivals, 6) if last.past_experience.any() else "",
+        }
+        if self.model.layout.blocks:
+            facts["Log loss"] = f"{self.log_loss:.4f}"
+        else:
+            facts["RMSE"] = f"{self.rmse:.4f}"
+        notes = ["The model's prior has no part in a track."] * bool(self.model.priors)
+        shown = {name: text for name, text in facts.items() if text}
+        return Summary("Ratings, match by match", shown, self._best(), notes)
+
+
+def _weights(run: Run) -> Any:
+    return 1.0 if run.matches.weights is None else run.matches.weights
+
+
+def _history(run: Run, done: int) -> pd.DataFrame:
+    matches, times = run.matches, run.timeline.times
+    index = np.vstack([design.index for _, design in run.designs()])
+    before, after = (np.vstack(batches) for batches in zip(*run.paths, strict=True))
+    # Two terms may act on one rating.
+    slots = np.sort(np.unique(index[0], return_index=True)[1])
+    rows = np.arange(len(index))[run.timeline.rows(slice(None))].repeat(len(slots))
+    numbers = np.arange(done + 1, done + len(index) + 1).repeat(len(slots))
+    parameters = index[:, slots].ravel()
+    columns = {
+        "match": matches.table.frame.index.to_flat_index()[rows],
+        "time": numbers if times is None else times[rows],
+        "item": matches.items.names[run.owner[parameters]],
+    }
+    if len(matches.sets) > 1:
+        columns["parameter"] = pd.Index(matches.compiled.names)[parameters]
+    return pd.DataFrame(
+        columns | {"before": before[:, slots].ravel(), "rating": after[:, slots].ravel()}
+    )

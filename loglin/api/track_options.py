@@ -1,0 +1,145 @@
+"""Turning the arguments of `Model.track` into a plan and an opening position."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from loglin.api.fit import Fit
+from loglin.api.paired_fit import PairedFit
+from loglin.api.rated import Rated
+from loglin.api.track import Track
+from loglin.comparison.declaration import Declaration
+from loglin.comparison.estimators.continuation import read_continuing
+from loglin.comparison.estimators.steps import as_step, require_number
+from loglin.comparison.estimators.tracking import Opening, Plan, Run, run
+from loglin.comparison.items import canonical, side_names
+from loglin.comparison.matches import Matches
+from loglin.comparison.strength_table import ELO_PER_LOGIT, checked_scale, from_scale
+from loglin.errors import DataError, ModelError
+from loglin.formula.table import Table, listing
+
+
+def continued(model: Declaration, start: Any) -> Run | None:
+    """The run to go on from, if `start` is a track of the same kind of model."""
+    return start._runs[-1] if isinstance(start, Track) and _is_alike(model, start.model) else None
+
+
+def track(model: Declaration, source: Table, start: Any, params: Any, **options: Any) -> Track:
+    earlier = continued(model, start)
+    plan = _plan(model, earlier, {k: v for k, v in options.items() if v is not None})
+    values: dict[str, float] = {}
+    ratings, known = None, []
+    if earlier:
+        values, known = _carried(model, earlier), earlier.matches.items.names.tolist()
+    elif isinstance(start, PairedFit | Rated) and _is_alike(model, start.model):
+        values = _finite(_split_params(start)[0], "start")
+        known = _matches_of(start).items.names.tolist()
+    elif start is not None:
+        ratings = _start_ratings(start, plan.scale)
+        known = ratings.index.tolist()
+    if known and not earlier:
+        _refuse_strangers(model, source, known)
+
+    taught = [each for each in (params, start) if isinstance(each, PairedFit | Rated)]
+    teacher = next((_matches_of(t) for t in taught if t.model.formula == model.formula), None)
+    matches = read_continuing(model, source, known, teacher)
+    return Track((run(matches, plan, Opening(values | _held(params), ratings, earlier)),))
+
+
+def _is_alike(model: Declaration, other: Declaration) -> bool:
+    same_scale = (model.estimator == "markov") == (other.estimator == "markov")
+    return model.formula == other.formula and same_scale
+
+
+def _matches_of(result: PairedFit | Rated) -> Matches:
+    return result._fitted.matches if isinstance(result, PairedFit) else result._matches
+
+
+def _split_params(result: PairedFit | Rated) -> tuple[pd.Series, pd.Series]:
+    """The strengths, and the other parameters."""
+    params, sets = result.params, _matches_of(result).sets
+    is_strength = np.isin(np.arange(len(params)), [each.parameters for each in sets])
+    return params[is_strength], params[~is_strength]
+
+
+def _plan(model: Declaration, earlier: Run | None, given: dict[str, Any]) -> Plan:
+    """What is not given is as it was in the run continued."""
+    plan = earlier.plan if earlier else Plan()
+    if plan.passes > 1:
+        raise ModelError(
+            "A track of several passes can't be continued as one run. Track all the matches "
+            "again, or pass start=track.ratings."
+        )
+    scale = checked_scale(given.get("scale", plan.scale))
+    if "step" in given:
+        unit = ELO_PER_LOGIT if scale == "elo" else 1.0
+        given |= {"step": as_step(given["step"]), "step_unit": unit}
+    elif not earlier or model.step != earlier.matches.model.step:
+        given |= {"step": None if model.step is None else as_step(model.step), "step_unit": 1.0}
+    if "newcomer" in given:
+        require_number("newcomer", given["newcomer"], -np.inf)
+        given["newcomer"] = float(from_scale(given["newcomer"], scale))
+        require_number("The log of newcomer", given["newcomer"], -np.inf)
+    return replace(plan, **given)
+
+
+def _carried(model: Declaration, earlier: Run) -> dict[str, float]:
+    values = pd.Series(earlier.coefficients, earlier.matches.compiled.names)
+    # A model that fixes other values than before means them.
+    is_refixed = repr(model.constrain) != repr(earlier.matches.model.constrain)
+    return (values[earlier.owner >= 0] if is_refixed else values).to_dict()
+
+
+def _start_ratings(start: Any, scale: str) -> pd.Series:
+    if isinstance(start, PairedFit):
+        ratings = start.strengths(se=False)["estimate"]
+    elif isinstance(start, Rated):
+        ratings = start.strengths()["estimate"]
+    else:
+        ratings = from_scale(_numbers(start, "start must map items to ratings"), scale)
+    names = pd.Index([canonical(name) for name in ratings.index], tupleize_cols=False)
+    if names.has_duplicates:
+        raise DataError(
+            f"start has two ratings for {listing(names[names.duplicated()], 1)}. Keep one."
+        )
+    _finite(ratings, "start")
+    return ratings.set_axis(names)
+
+
+def _held(params: Any) -> dict[str, float]:
+    if params is None:
+        return {}
+    if isinstance(params, PairedFit | Rated):
+        return _finite(_split_params(params)[1], "params")
+    given = params.params if isinstance(params, Fit) else params
+    return _finite(_numbers(given, "params must map parameter names to numbers"), "params")
+
+
+def _numbers(given: Any, wanted: str) -> pd.Series:
+    try:
+        if isinstance(given, Mapping | pd.Series):
+            return pd.Series(given, dtype=float)
+    except (TypeError, ValueError):
+        pass
+    raise ModelError(f"{wanted}, or be an earlier fit or track.")
+
+
+def _finite(values: pd.Series, what: str) -> dict[str, float]:
+    if len(bad := values.index[~np.isfinite(values.to_numpy())]):
+        raise DataError(
+            f"{what} has no finite value for {listing(bad, 5)}. Give one, or fit to more matches "
+            "or with a prior."
+        )
+    return values.to_dict()
+
+
+def _refuse_strangers(model: Declaration, source: Table, known: list[Any]) -> None:
+    playing = [name for side in model.sides for name in side_names(source, side)[1]]
+    if playing and set(map(str, known)).isdisjoint(map(str, playing)):
+        raise DataError(
+            f"start rates {listing(known, 3)}, but none of the items that play, such as "
+            f"{playing[0]!r}. Spell them alike."
+        )

@@ -1,0 +1,30 @@
+"""How much each block of outcomes says about the difference between two strengths."""
+
+import numpy as np
+
+from loglin.comparison.estimators.rating_design import is_rating, owners, side_of
+from loglin.comparison.estimators.tracking import overall_sets
+from loglin.comparison.matches import Matches
+from loglin.engine.arrays import Array
+from loglin.engine.designs import Slot
+from loglin.formula.factors import Inputs
+
+
+def lead_derivative(matches: Matches, inputs: Inputs, slots: list[Slot]) -> Array:
+    """Of each cell's predictor, as the first side gains half a unit and the second loses half."""
+    owner, overall = np.full(matches.compiled.size, -1), np.concatenate(overall_sets(matches))
+    owner[overall] = owners(matches)[overall]
+    derivative = np.zeros(inputs.shape)
+    for slot in slots:
+        if is_rating(slot, owner):
+            derivative += (0.5 - side_of(slot, inputs, owner)) * slot.entries()
+    return derivative
+
+
+def block_variances(matches: Matches, derivative: Array, probabilities: Array) -> Array:
+    """Blocks by matches: the variance of the score, times the chance that the block arises."""
+    chances, variances = matches.layout.unconditional(probabilities), []
+    for block in matches.layout.slices.values():
+        centred = derivative[block] - (probabilities[block] * derivative[block]).sum(axis=0)
+        variances.append((chances[block] * centred**2).sum(axis=0))
+    return np.array(variances)
