@@ -10,9 +10,10 @@ from loglin.api.rated import Rated, best_first, forecast_at, labelled
 from loglin.api.summary import Summary
 from loglin.comparison.estimators.continuation import read_fixtures
 from loglin.comparison.estimators.rating_design import log_probabilities, means, observed
+from loglin.comparison.estimators.steps import Constant
 from loglin.comparison.estimators.tracking import Run, overall_sets
 from loglin.comparison.matches import Matches
-from loglin.comparison.strength_table import to_scale
+from loglin.comparison.strength_table import ELO_PER_LOGIT, to_scale
 from loglin.engine.arrays import Array
 from loglin.formula.table import Table, listing
 
@@ -135,7 +136,7 @@ class Track(Rated):
         facts = {
             "Formula": self.model.formula,
             "Matches": self._count_matches(),
-            "Step": repr(last.step) + f", {plan.passes} passes" * (plan.passes > 1),
+            "Step": _describe_step(last) + f", {plan.passes} passes" * (plan.passes > 1),
             "Held": ", ".join(f"{name} = {value:.4g}" for name, value in held.items()),
             "Seasons": f"{len(last.timeline.labels)}, shrunk by {plan.shrink:g}"
             * bool(plan.season),
@@ -148,6 +149,13 @@ class Track(Rated):
         notes = ["The model's prior has no part in a track."] * bool(self.model.priors)
         shown = {name: text for name, text in facts.items() if text}
         return Summary("Ratings, match by match", shown, self._best(), notes)
+
+
+def _describe_step(run: Run) -> str:
+    if isinstance(run.step, Constant):
+        size = run.step.size / run.plan.step_unit
+        return f"K = {size * ELO_PER_LOGIT:.6g}" if run.plan.scale == "elo" else f"{size:.6g}"
+    return repr(run.step)
 
 
 def _weights(run: Run) -> Any:

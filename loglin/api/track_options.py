@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from loglin.api.fit import Fit
 from loglin.api.paired_fit import PairedFit
 from loglin.api.rated import Rated
 from loglin.api.track import Track
@@ -46,7 +45,8 @@ def track(model: Declaration, source: Table, start: Any, params: Any, **options:
     taught = [each for each in (params, start) if isinstance(each, PairedFit | Rated)]
     teacher = next((_matches_of(t) for t in taught if t.model.formula == model.formula), None)
     matches = read_continuing(model, source, known, teacher)
-    return Track((run(matches, plan, Opening(values | _held(params), ratings, earlier)),))
+    opening = Opening(values | _held(params, matches), ratings, earlier)
+    return Track((run(matches, plan, opening),))
 
 
 def _is_alike(model: Declaration, other: Declaration) -> bool:
@@ -109,13 +109,15 @@ def _start_ratings(start: Any, scale: str) -> pd.Series:
     return ratings.set_axis(names)
 
 
-def _held(params: Any) -> dict[str, float]:
+def _held(params: Any, matches: Matches) -> dict[str, float]:
+    """Strengths among them are passed over, so that `fit.params` means what `fit` does."""
     if params is None:
         return {}
     if isinstance(params, PairedFit | Rated):
         return _finite(_split_params(params)[1], "params")
-    given = params.params if isinstance(params, Fit) else params
-    return _finite(_numbers(given, "params must map parameter names to numbers"), "params")
+    given = _numbers(params, "params must map parameter names to numbers")
+    of_sets = tuple(f"{each.name}[" for each in matches.sets)
+    return _finite(given.drop([n for n in given.index if str(n).startswith(of_sets)]), "params")
 
 
 def _numbers(given: Any, wanted: str) -> pd.Series:
@@ -130,8 +132,8 @@ def _numbers(given: Any, wanted: str) -> pd.Series:
 def _finite(values: pd.Series, what: str) -> dict[str, float]:
     if len(bad := values.index[~np.isfinite(values.to_numpy())]):
         raise DataError(
-            f"{what} has no finite value for {listing(bad, 5)}. Give one, or fit to more matches "
-            "or with a prior."
+            f"{what} has no finite value for {listing(bad, 5)}. Pass finite values by name, or a "
+            "fit to more matches. A prior keeps strengths finite."
         )
     return values.to_dict()
 

@@ -1,5 +1,6 @@
 """Reading when things happened, without guessing between day-first and month-first dates."""
 
+import re
 import warnings
 
 import numpy as np
@@ -9,9 +10,9 @@ from loglin.engine.arrays import Array
 from loglin.errors import DataError
 from loglin.formula.table import Table, clean_text
 
-YEAR_LAST = r"^(\d{1,2})[/.-](\d{1,2})[/.-](\d{4}|\d{2})(?:[ T,]+(.*))?$"
+YEAR_LAST = re.compile(r"^(\d{1,2})[/.-](\d{1,2})[/.-](\d{4}|\d{2})(?:[ T,]+(.*))?$")
 # Without a year or a month's name, pandas would make up the rest of a date.
-UNMISTAKABLE = r"^\d{4}[/.-]\d{1,2}(?:\D|$)|[A-Za-z]{3}.*\d\d"
+UNMISTAKABLE = re.compile(r"^\d{4}[/.-]\d{1,2}(?:\D|$)|[A-Za-z]{3}.*\d\d")
 # As in strptime, 68 is 2068 and 69 is 1969.
 LAST_SHORT_YEAR = 68
 
@@ -64,14 +65,18 @@ def _read_text(table: Table, values: pd.Series, what: str, dayfirst: bool | None
 
 def _parse(text: pd.Series, dayfirst: bool) -> Array:
     """NaT for what can't be read in that order. pandas alone would swap the day and the month."""
-    spelled = text.where(text.str.contains(UNMISTAKABLE))
-    for at, (one, other, year, clock) in text.str.extract(YEAR_LAST).dropna(how="all").iterrows():
-        day, month = map(int, (one, other) if dayfirst else (other, one))
-        century = "" if len(year) == 4 else "20" if int(year) <= LAST_SHORT_YEAR else "19"
-        clock = f" {clock}" if isinstance(clock, str) else ""
-        spelled[at] = f"{century}{year}-{month:02}-{day:02}{clock}" if month <= 12 else None
+    spelled = pd.Series([_year_first(value, dayfirst) for value in text], dtype=object)
     with warnings.catch_warnings(action="ignore"):
         return _without_zone(pd.to_datetime(spelled, format="mixed", errors="coerce", utc=True))
+
+
+def _year_first(text: str, dayfirst: bool) -> str | None:
+    if not (parts := YEAR_LAST.match(text)):
+        return text if UNMISTAKABLE.search(text) else None
+    one, other, year, clock = parts.groups("")
+    day, month = map(int, (one, other) if dayfirst else (other, one))
+    century = "" if len(year) == 4 else "20" if int(year) <= LAST_SHORT_YEAR else "19"
+    return f"{century}{year}-{month:02}-{day:02} {clock}".rstrip() if month <= 12 else None
 
 
 def _without_zone(times: pd.Series) -> Array:

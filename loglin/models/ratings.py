@@ -1,5 +1,6 @@
 """Rating systems: Elo and its variants, least squares, Pugh's and the Markov ratings."""
 
+from collections.abc import Mapping
 from math import inf, lgamma
 from typing import Any
 
@@ -67,9 +68,12 @@ def elo_goal_difference(
     if b is None:
         terms.append(f"Mult(Const(excess), Param(b), {lead})")
     fixed = {name: value for name, value in {"u": u, "a": a}.items() if value is not None}
-    constrain = fixed | dict(options.pop("constrain", None) or {})
+    constrain = options.pop("constrain", None) or {}
+    if not isinstance(constrain, Mapping):
+        raise ModelError("Here constrain must map names to values, to join those of u and a.")
     formula = f"result + home_margin + away_margin ~ {' + '.join(terms)}"
-    return Model(formula, blocks, constrain=constrain or None, **{"step": ELO_STEP} | options)
+    options.setdefault("step", ELO_STEP)
+    return Model(formula, blocks, constrain=(fixed | dict(constrain)) or None, **options)
 
 
 def _venue(column: str) -> str:
