@@ -12,11 +12,13 @@ from loglin.comparison.cells import Cells
 from loglin.comparison.estimators.markov import markov
 from loglin.comparison.estimators.one_step import one_step
 from loglin.comparison.estimators.point_estimate import PointEstimate
+from loglin.comparison.estimators.rating_design import refuse_random_terms
 from loglin.comparison.matches import Matches
 from loglin.comparison.terms import SIDES
 from loglin.engine.arrays import Array
 from loglin.engine.part import LOG_OF_NOTHING
-from loglin.formula.fitting import Search
+from loglin.errors import ModelError
+from loglin.formula.search import Search
 from loglin.formula.table import Table
 
 ESTIMATORS = {"one_step": one_step, "markov": markov}
@@ -31,7 +33,15 @@ class RatingFit(Rated):
 
     @classmethod
     def of(cls, cells: Cells, search: Search) -> Self:
-        return cls(cells, ESTIMATORS[cells.matches.model.estimator](cells, search))
+        name = cells.matches.model.estimator
+        if search.method != "ml" or search.cov or search.is_robust or search.start is not None:
+            raise ModelError(
+                f"method, cov, cluster and start are for the likelihood. The {name} estimator "
+                "takes none of them."
+            )
+        cells.require_matches(f"The {name} estimator")
+        refuse_random_terms(cells.matches, f"The {name} estimator")
+        return cls(cells, ESTIMATORS[name](cells, search))
 
     @property
     def _matches(self) -> Matches:

@@ -217,3 +217,16 @@ def test_no_borrowed_likelihood(model):
     for name in ("bse", "llf", "aic"):
         with pytest.raises(AttributeError, match="maximise no likelihood"):
             getattr(fit, name)
+
+
+@pytest.mark.parametrize("options", [{"method": "firth"}, {"cov": "robust"}, {"cluster": "home"}])
+def test_the_likelihoods_options_are_refused(options):
+    with pytest.raises(ll.ModelError, match="for the likelihood"):
+        models.pugh().fit(WINS, **options)
+
+
+def test_random_terms_are_refused():
+    model = models.pugh().replace(formula="result ~ Random(strength(home, away))")
+    for estimate in (model.fit, model.track):
+        with pytest.raises(ll.ModelError, match="Make it fixed"):
+            estimate(WINS)

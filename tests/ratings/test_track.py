@@ -13,7 +13,8 @@ import loglin as ll
 from loglin.comparison.cells import Cells
 from loglin.comparison.estimators.continuation import read_continuing
 from loglin.formula.dates import read_dates
-from loglin.formula.fitting import Search, Task
+from loglin.formula.fitting import Task
+from loglin.formula.search import Search
 from loglin.formula.table import Table
 
 models = ll.models

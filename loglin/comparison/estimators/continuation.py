@@ -9,7 +9,7 @@ import numpy as np
 from loglin.comparison.compiler import PairedCompiler
 from loglin.comparison.declaration import Declaration
 from loglin.comparison.items import Items, canonical, side_names
-from loglin.comparison.matches import Matches, read_matches
+from loglin.comparison.matches import Matches, compile_matches
 from loglin.comparison.terms import SIDES
 from loglin.engine.arrays import Array
 from loglin.formula.factors import Inputs
@@ -27,10 +27,10 @@ def read_continuing(
     """
     known = [canonical(name) for name in known]
     if not known and teacher is None:
-        return read_matches(model, source)
+        return compile_matches(model, source)
     # Only who met and what happened: a few new rows may be too few to teach the other terms.
     bare = replace(model, formula=f"{sides(model.formula)[0]} ~ strength{model.sides!r}")
-    played = read_matches(bare, source)
+    played = compile_matches(bare, source)
     items = Items.of([*played.items.names.tolist(), *known], model.case_sensitive)
     positions = items.positions(played.items.names).astype(np.int32)
     codes = [positions[played.inputs.by_row[side]] for side in SIDES]

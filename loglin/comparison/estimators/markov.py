@@ -17,7 +17,8 @@ from loglin.comparison.estimators.rating_design import owners
 from loglin.engine.arrays import Array, Sparse
 from loglin.engine.strata import BlockStrata
 from loglin.errors import ConvergenceError, ModelError
-from loglin.formula.fitting import Search, Task
+from loglin.formula.fitting import Task
+from loglin.formula.search import Search
 from loglin.formula.table import listing
 
 MOST_FACTORISED_FIRST = 500

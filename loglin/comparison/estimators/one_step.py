@@ -1,6 +1,7 @@
 """One Fisher scoring step from least squares (Pugh's Versus Sports Simulator)."""
 
 from dataclasses import replace
+from math import exp
 
 import numpy as np
 
@@ -14,10 +15,11 @@ from loglin.engine.problem import Problem
 from loglin.engine.scoring import maximise
 from loglin.engine.steps import Stepper
 from loglin.errors import ModelError
-from loglin.formula.fitting import Search, Task
+from loglin.formula.fitting import Task
+from loglin.formula.search import Search
 
 # Pugh fixes the level with one more game, won by all teams together. It takes their sum from 1 to:
-PUGH_TOTAL = 2 + 1 / np.e
+PUGH_TOTAL = 2 + exp(-1)
 
 
 def one_step(cells: Cells, search: Search) -> PointEstimate:

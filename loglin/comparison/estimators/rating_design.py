@@ -12,7 +12,7 @@ from loglin.engine.arrays import Array
 from loglin.engine.designs import Slot
 from loglin.errors import ModelError
 from loglin.formula.factors import Inputs
-from loglin.formula.tree import BoundSum
+from loglin.formula.tree import BoundSum, Linear
 from loglin.inference.prediction import mean_of
 
 
@@ -24,6 +24,12 @@ def owners(matches: Matches) -> Array:
     for each in matches.sets:
         owner[each.parameters] = np.arange(len(matches.items))
     return owner
+
+
+def refuse_random_terms(matches: Matches, what: str) -> None:
+    for term in matches.compiled.tree.walk():
+        if isinstance(term, Linear) and term.components:
+            raise ModelError(f"{what} can't estimate the variance of {term.label}. Make it fixed.")
 
 
 @dataclass(frozen=True, eq=False)

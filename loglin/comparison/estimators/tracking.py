@@ -11,7 +11,7 @@ import pandas as pd
 from scipy.special import logsumexp
 
 from loglin.comparison.estimators.kernels import should_compile
-from loglin.comparison.estimators.rating_design import RatingDesign, owners
+from loglin.comparison.estimators.rating_design import RatingDesign, owners, refuse_random_terms
 from loglin.comparison.estimators.steps import NAMED, Constant, Step, as_step, require_number
 from loglin.comparison.estimators.sweep import Sweep, batches, is_least_squares
 from loglin.comparison.estimators.timeline import Timeline
@@ -126,6 +126,7 @@ class Run:
 
 
 def run(matches: Matches, plan: Plan, opening: Opening) -> Run:
+    refuse_random_terms(matches, "track")
     earlier, owner = opening.earlier, owners(matches)
     timeline = Timeline.of(
         matches.table, plan.time, plan.dayfirst, plan.season, earlier.timeline if earlier else None
