@@ -5,16 +5,20 @@ from types import ModuleType
 
 from loglin import datasets, models
 from loglin.api.anova import anova
-from loglin.api.competition import *  # noqa: F403
+from loglin.api.block_information import block_information
+from loglin.api.competition import cross_validate, fit_structure, repair_results
 from loglin.api.fit import Fit
 from loglin.api.gnm import gnm
 from loglin.api.model import Model, paired
 from loglin.api.multinomial import MultinomialFit, expand_categorical, multinomial
+from loglin.api.odds import Odds
 from loglin.api.paired_fit import PairedFit
-from loglin.api.ratings import *  # noqa: F403
-from loglin.api.reading import *  # noqa: F403
+from loglin.api.rating_comparison import RatingComparison, compare_ratings
+from loglin.api.rating_fit import RatingFit
 from loglin.api.regression_fit import RegressionFit
 from loglin.api.summary import Summary, to_latex
+from loglin.api.track import Track
+from loglin.comparison.estimators.steps import Step
 from loglin.comparison.outcomes import Outcome, Outcomes
 from loglin.comparison.prior import Prior
 from loglin.engine.families import Family
@@ -27,6 +31,8 @@ from loglin.errors import (
     LoglinError,
     ModelError,
 )
+from loglin.files.converters import from_win_matrix, from_winners, split_score
+from loglin.files.reader import read_matches
 from loglin.formula.nonlinear import Term, term
 from loglin.inference.bootstrap import Bootstrap
 from loglin.inference.hypotheses import Test
@@ -49,22 +55,36 @@ __all__ = [
     "Model",
     "ModelError",
     "MultinomialFit",
+    "Odds",
     "Outcome",
     "Outcomes",
     "PairedFit",
     "Prior",
     "QuasiVariances",
+    "RatingComparison",
+    "RatingFit",
     "RegressionFit",
+    "Step",
     "Summary",
     "Term",
     "Test",
+    "Track",
     "anova",
+    "block_information",
+    "compare_ratings",
+    "cross_validate",
     "datasets",
     "expand_categorical",
+    "fit_structure",
+    "from_win_matrix",
+    "from_winners",
     "gnm",
     "models",
     "multinomial",
     "paired",
+    "read_matches",
+    "repair_results",
+    "split_score",
     "term",
     "to_latex",
 ]

@@ -14,8 +14,6 @@ from loglin.league.repairs import repair
 from loglin.league.seasons import over_seasons, with_fixed
 from loglin.league.validation import score_table, validate
 
-__all__ = ["cross_validate", "fit_structure", "repair_results"]
-
 
 def fit_structure(
     model: Model,

@@ -38,7 +38,7 @@ class SparseSolver:
         ridge: Array | None = None,
         previous: "SparseSolver | None" = None,
     ) -> None:
-        self.method = previous.method if previous else method
+        self.method: str = previous.method if previous else method
         self._guide: tuple[SparseFactor, Array] | None = previous._guide if previous else None
         self._information, self._free = information, free
         extra = np.zeros(len(free)) if ridge is None else ridge

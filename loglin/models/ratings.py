@@ -12,8 +12,6 @@ from loglin.comparison.strength_table import ELO_PER_LOGIT
 from loglin.errors import ModelError
 from loglin.models.wins import AWAY_WIN, DRAW, HOME_WIN, WIN_OR_LOSS, krach, strengths
 
-__all__ = ["elo", "elo_goal_difference", "least_squares", "markov", "pugh"]
-
 # At football's rates, the Poisson tail beyond this is under 1e-17.
 WIDEST_MARGIN = 41
 

@@ -5,11 +5,8 @@ from typing import Any
 from loglin.api.model import Model
 from loglin.errors import ModelError
 from loglin.formula.table import listing
-from loglin.models.association_football import alt3
 from loglin.models.rugby_bonuses import FORMS, JOINT_FORMS, Form
 from loglin.models.rugby_points import SYSTEMS, RugbyPoints
-
-__all__ = ["RugbyPoints", "alt3", "rugby"]
 
 
 def rugby(

@@ -1,4 +1,22 @@
 """Plots, which need the `plot` extra. Each takes an optional Axes, and returns it."""
 
-from loglin.plot.competition import *  # noqa: F403
-from loglin.plot.ratings import *  # noqa: F403
+from loglin.plot.competition import (
+    outcomes,
+    positions,
+    rank_by_prior,
+    rank_differences,
+    rule,
+    strengths,
+)
+from loglin.plot.ratings import forecast_calibration, rating_paths
+
+__all__ = [
+    "forecast_calibration",
+    "outcomes",
+    "positions",
+    "rank_by_prior",
+    "rank_differences",
+    "rating_paths",
+    "rule",
+    "strengths",
+]

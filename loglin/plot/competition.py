@@ -17,8 +17,6 @@ from loglin.formula.table import suggest
 from loglin.inference.wald import critical_value
 from loglin.plot.labels import ACCENT, FAINT, INK, axes, label_points, label_rows, literal, row_font
 
-__all__ = ["outcomes", "positions", "rank_by_prior", "rank_differences", "rule", "strengths"]
-
 MOST_NAMED = 20
 MOST_NUMBERED = 24
 

@@ -17,8 +17,6 @@ from loglin.errors import ModelError
 from loglin.formula.table import listing
 from loglin.plot.end_labels import label_ends, room_for_labels
 
-__all__ = ["forecast_calibration", "rating_paths"]
-
 MOST_LABELLED = 20
 LABELLED_AT_EACH_END = 5
 MARKERS = "osD^v<>P"
