@@ -51,7 +51,8 @@ class Model(Declaration):
         Args:
             data: A data frame with a row for each match. A match with no result is a fixture.
             columns: The data's own name for each column that the model names differently.
-            **search: `start`, `starts`, `seed`, `tolerance` and the like, as for `gnm`.
+            **search: `cluster`, `cov`, `method`, `start`, `starts`, `seed`, `tolerance` and the
+                like, as for `gnm`.
         """
         how = Search.of(**search)
         cells = read_cells(self, data, columns, how)

@@ -16,7 +16,7 @@ from loglin.api.summary import Summary
 from loglin.api.track import Track
 from loglin.comparison.conditions import Conditions
 from loglin.comparison.estimators.point_estimate import ScheduleError
-from loglin.comparison.estimators.results import calibrated, match_scores
+from loglin.comparison.estimators.results import calibrated
 from loglin.comparison.estimators.steps import require_number
 from loglin.comparison.estimators.timeline import Timeline
 from loglin.comparison.estimators.tracking import overall_sets
@@ -24,9 +24,11 @@ from loglin.comparison.items import Items, side_names
 from loglin.engine.arrays import Array
 from loglin.errors import DataError, ModelError
 from loglin.formula.table import Table
+from loglin.league.scores import brier, log_loss, ranked_probability
 from loglin.progress import progress
 
 MOST_ITEMS_SHOWN = 30
+RULES = {"log_loss": log_loss, "brier": brier, "rps": ranked_probability}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -74,8 +76,10 @@ class RatingComparison:
         each = {}
         for name in self._left_out.index:
             chances = self._forecasts[name]
-            happened = chances.columns.to_numpy()[:, None] == self._results.to_numpy()
-            each[name] = pd.DataFrame(match_scores(chances.to_numpy().T, happened))
+            happened = self._results.to_numpy()[:, None] == chances.columns.to_numpy()
+            each[name] = pd.DataFrame(
+                {label: rule(chances.to_numpy(), happened * 1.0) for label, rule in RULES.items()}
+            )
         table = pd.DataFrame({name: own.mean() for name, own in each.items()}).T
         table = table.sort_values("log_loss", kind="stable").rename_axis("system")
         best = each[table.index[0]]["log_loss"]

@@ -96,7 +96,7 @@ def side_names(table: Table, side: str) -> tuple[Array, list[Any]]:
     names = [canonical(name) for name in distinct.tolist()]
     if "" in names or codes.min(initial=0) < 0:
         blank = np.array([name == "" for name in [*names, ""]])[codes]
-        cure = "Name both sides. A team called NA needs keep_default_na=False in pandas.read_csv."
+        cure = "Name both sides. If a team is called NA, read the file with ll.read_matches."
         table.refuse(blank, f"Column {table.source(side)!r} is blank", cure)
     return codes, names
 

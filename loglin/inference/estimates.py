@@ -155,8 +155,7 @@ class Estimates:
         count, step = gradients.shape[0], max(1, BATCH_ENTRIES // max(self.size, 1))
         solver = self._solver_for(count)
         if count > self.size:
-            whole = self._covariance(sparse.eye_array(self.size, format="csr"), solver, check=False)
-            return np.maximum(quadratic_forms(gradients, whole), 0)
+            return np.maximum(quadratic_forms(gradients, self.generalised_covariance()), 0)
         variances = np.zeros(count)
         for start in range(0, count, step):
             columns = self.pull(gradients[start : start + step])
@@ -186,6 +185,11 @@ class Estimates:
         covariance = np.full((count, count), np.nan)
         covariance[np.ix_(estimable, estimable)] = self._covariance(gradients[estimable], solver)
         return covariance
+
+    def generalised_covariance(self) -> Array:
+        """Of all the parameters; only its estimable combinations mean anything."""
+        identity = sparse.eye_array(self.size, format="csr")
+        return self._covariance(identity, self._solver_for(self.size), check=False)
 
     def _covariance(self, gradients: Sparse, solver: Solver, check: bool = True) -> Array:
         columns = self.pull(gradients)

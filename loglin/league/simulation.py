@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import linalg, sparse
+from scipy import linalg
 
 from loglin.comparison.fitted import Fitted
 from loglin.comparison.forecast import draw_outcomes, expected_points, points_of
@@ -139,8 +139,7 @@ def _covariance_root(estimates: Estimates) -> Array:
     if np.isnan(estimates.dispersion):
         raise DataError("There are too few matches to estimate the dispersion. Add more.")
     # What is not estimable is included: only combinations that are will reach a forecast.
-    identity = sparse.eye_array(estimates.size, format="csr")
-    covariance = estimates._covariance(identity, estimates.solution.solver, check=False)
+    covariance = estimates.generalised_covariance()
     # Scaling keeps a covariate's units from costing the other parameters their accuracy.
     scale = np.sqrt(covariance.diagonal().clip(1e-300))
     scale[scale < 1e-100] = np.inf

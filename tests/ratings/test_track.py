@@ -12,7 +12,7 @@ from support import ROOT, close, data, games
 import loglin as ll
 from loglin.comparison.cells import Cells
 from loglin.comparison.estimators.continuation import read_continuing
-from loglin.formula.dates import read_dates
+from loglin.files.times import read_times
 from loglin.formula.fitting import Task
 from loglin.formula.search import Search
 from loglin.formula.table import Table
@@ -197,7 +197,7 @@ def test_fixtures_are_counted_and_move_nothing():
 
 def dates(*values, **options):
     return (
-        read_dates(Table.of({"date": list(values)}), "date", **options)
+        read_times(Table.of({"date": list(values)}), "date", **options)
         .astype("M8[D]")
         .astype(str)
         .tolist()
@@ -221,7 +221,7 @@ def test_dates():
 
 def test_the_dates_of_the_premier_league():
     epl = data("football/epl.csv")
-    times = pd.Series(read_dates(Table.of(epl), "Date"))
+    times = pd.Series(read_times(Table.of(epl), "Date"))
     assert ((times - pd.DateOffset(months=7)).dt.year == epl.Season.str[:4].astype(int)).all()
 
 
@@ -229,9 +229,9 @@ def test_the_dates_of_the_premier_league():
     ("values", "options", "message"),
     [
         (["01/02/2024", "02/01/2024"], {}, "dayfirst=True or dayfirst=False"),
-        (["13/02/2024", "02/13/2024"], {}, "not a date .* in row 1"),
+        (["13/02/2024", "02/13/2024"], {}, "in row 1, month first, but .* day first"),
         (["13/02/2024"], {"dayfirst": False}, "not a date"),
-        (["2024-01-01", "2024-13-01"], {}, "not a date .* in row 1"),
+        (["2024-01-01", "2024-13-01"], {}, "in row 1, which is not a date"),
         (["2024-01-01", "soon"], {}, "'soon'"),
         (["2024-01-01", None], {}, "blank in row 1"),
     ],

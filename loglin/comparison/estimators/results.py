@@ -1,4 +1,4 @@
-"""Forecasts of home win, draw and away win from any system's lead, and their scores."""
+"""Forecasts of home win, draw and away win from any system's lead."""
 
 import numpy as np
 from scipy.special import softmax
@@ -37,12 +37,3 @@ def _design(leads: Array, outcomes: int) -> FactoredDesign:
     columns = [(value, own[:, None]) for own in np.eye(outcomes)[:-1] for value in (None, leads)]
     slots = [Slot(position, *column) for position, column in enumerate(columns)]
     return FactoredDesign(slots, (outcomes, len(leads)), len(slots))
-
-
-def match_scores(chances: Array, results: Array) -> dict[str, Array]:
-    """Each match's log loss, Brier score and ranked probability score. Lower is better."""
-    errors = chances - results
-    with np.errstate(divide="ignore"):
-        log_loss = -np.log((chances * results).sum(axis=0))
-    ranked = (errors.cumsum(axis=0)[:-1] ** 2).mean(axis=0)
-    return {"log_loss": log_loss, "brier": (errors**2).sum(axis=0), "rps": ranked}

@@ -9,7 +9,7 @@ import pandas as pd
 
 from loglin.comparison.conditions import label_key
 from loglin.engine.arrays import Array
-from loglin.formula.dates import read_dates
+from loglin.files.times import read_times
 from loglin.formula.table import Table
 
 
@@ -43,7 +43,9 @@ class Timeline:
     ) -> "Timeline":
         order = times = spellings = None
         if time is not None:
-            times, spellings = _read_times(table, time, dayfirst, earlier and earlier.spellings)
+            times, spellings = _continued_times(
+                table, time, dayfirst, earlier and earlier.spellings
+            )
             order = np.argsort(times, kind="stable") if (times[1:] < times[:-1]).any() else None
         starts: list[int] = []
         labels = earlier.labels if earlier else []
@@ -61,13 +63,13 @@ class Timeline:
         return list(pairwise([0, *self.seasons, self.count]))
 
 
-def _read_times(
+def _continued_times(
     table: Table, time: str, dayfirst: bool | None, past: pd.Series | None
 ) -> tuple[Array, pd.Series]:
     if past is None:
-        return read_dates(table, time, dayfirst), table[time].drop_duplicates()
+        return read_times(table, time, dayfirst), table[time].drop_duplicates()
     column, name = pd.concat([past, table[time]]), table.source(time)
-    earlier, times = np.split(read_dates(Table(column.to_frame(name)), name, dayfirst), [len(past)])
+    earlier, times = np.split(read_times(Table(column.to_frame(name)), name, dayfirst), [len(past)])
     table.forbid(
         times < earlier.max(),
         f"Column {name!r} is before the last match already tracked",
