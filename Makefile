@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test lint docs oldest installs benchmark
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
@@ -15,7 +15,17 @@ lint: .venv/dev-installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: .venv/dev-installed
+	$(BIN)/mkdocs build
+
+oldest: .venv-oldest/installed
+	.venv-oldest/bin/python -m pytest -q
+
+installs: .venv/dev-installed
+	$(BIN)/python .ci/installs.py
+
 benchmark: .venv/dev-installed
+	$(BIN)/python -m pip install --quiet --editable ".[benchmarks]"
 	$(BIN)/python -m benchmarks.speed
 
 $(BIN)/python:
@@ -28,3 +38,8 @@ $(BIN)/python:
 .venv/dev-installed: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
 	touch $@ .venv/installed
+
+.venv-oldest/installed: pyproject.toml .ci/oldest.txt
+	$(PYTHON) -m venv .venv-oldest
+	.venv-oldest/bin/python -m pip install --quiet --constraint .ci/oldest.txt --editable ".[test]"
+	touch $@

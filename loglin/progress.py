@@ -1,8 +1,8 @@
-"""Progress bars for long runs."""
+"""Long runs: showing their progress, and handing them to an executor."""
 
 import sys
-from collections.abc import Iterable
-from typing import TypeVar
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
 
 Step = TypeVar("Step")
 PATIENCE_SECONDS = 2
@@ -14,3 +14,17 @@ def progress(steps: Iterable[Step], label: str, total: int | None = None) -> Ite
 
     watched = True if "ipykernel" in sys.modules else sys.stderr and sys.stderr.isatty()
     return tqdm(steps, label, total, leave=False, delay=PATIENCE_SECONDS, disable=not watched)
+
+
+def run_all(
+    work: Callable[[Any], Step], tasks: Sequence[Any], executor: Any, label: str
+) -> list[Step]:
+    """Each task's result, in order. The executor is None, or has `submit` as a Dask client does."""
+    if executor is None:
+        return [work(task) for task in progress(tasks, label)]
+    futures = [executor.submit(work, task) for task in tasks]
+    try:
+        return [future.result() for future in progress(futures, label)]
+    finally:
+        for future in futures:
+            future.cancel()

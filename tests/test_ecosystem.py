@@ -1,9 +1,10 @@
 import subprocess
 import sys
+import tomllib
 
 import pandas as pd
 import pytest
-from support import close
+from support import ROOT, close
 
 import loglin as ll
 
@@ -44,3 +45,9 @@ def test_every_error_is_one_family():
     ]
     assert len(errors) == 6
     assert all(issubclass(error, ll.LoglinError) for error in errors)
+
+
+def test_the_oldest_versions_tested_are_the_oldest_allowed():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    floors = {each.split(",")[0].replace(">=", "==") for each in project["dependencies"]}
+    assert set((ROOT / ".ci" / "oldest.txt").read_text().splitlines()[1:]) <= floors

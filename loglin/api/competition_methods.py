@@ -116,6 +116,7 @@ class CompetitionMethods:
         per_match: bool = False,
         seed: int = 0,
         at: At = None,
+        executor: Any = None,
     ) -> Outlook:
         """Play out the season, for final points and the chance of each position.
 
@@ -124,6 +125,7 @@ class CompetitionMethods:
             uncertainty: Whether each draw has its own parameters, from the normal approximation
                 to the estimates.
             per_match: Whether positions go by points per match. Ties are broken by lot.
+            executor: A `concurrent.futures` executor or a Dask client. It changes no result.
         """
         fitted, notes = self._fitted, []
         if fitted.result.solution.has_dropped_cells:
@@ -131,5 +133,7 @@ class CompetitionMethods:
                 "Some estimates are infinite, and what they make impossible is never drawn. "
                 "A prior keeps strengths finite."
             )
-        simulation = simulate_rest(fitted, fixtures, draws, uncertainty, per_match, seed, at)
+        simulation = simulate_rest(
+            fitted, fixtures, draws, uncertainty, per_match, seed, at, executor
+        )
         return Outlook.of(simulation, notes)

@@ -1,6 +1,7 @@
 """The rest of a season, simulated many times over."""
 
 from collections.abc import Mapping
+from functools import partial
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from loglin.comparison.forecast import draw_outcomes, expected_points, points_of
 from loglin.comparison.matches import Matches
 from loglin.comparison.settings import matching_rows
 from loglin.comparison.terms import SIDES
-from loglin.engine.arrays import Array, unit_rows
+from loglin.engine.arrays import Array, Sparse, unit_rows
 from loglin.errors import DataError, LimitError, ModelError
 from loglin.formula.factors import Inputs
 from loglin.inference.estimates import Estimates
@@ -22,12 +23,13 @@ from loglin.league.coming import coming
 from loglin.league.endings import winning_side
 from loglin.league.grand_slam import always_won, meets_everyone
 from loglin.league.table import totals, whole_if_possible
-from loglin.progress import progress
+from loglin.progress import run_all
 
 MOST_CELLS = 2_000_000_000
 MOST_STORED = 50_000_000
 MOST_UNCERTAIN_PARAMETERS = 3000
 BATCH_CELLS = 1_000_000
+TASKS = 50
 
 
 class Simulation(NamedTuple):
@@ -50,6 +52,7 @@ def simulate_rest(
     per_match: bool,
     seed: int,
     at: Mapping[str, Any] | None,
+    executor: Any,
 ) -> Simulation:
     matches, rng = fitted.matches, np.random.default_rng(seed)
     inputs, forecasts = _forecast_fixtures(fitted, fixtures, at)
@@ -69,14 +72,13 @@ def simulate_rest(
         _covariance_root(fitted.estimates) if uncertainty else np.zeros((fitted.estimates.size, 0))
     )
     slopes = matches.predictor(inputs).at(fitted.estimates.values)[1].rows()
-    final, step = np.empty((draws, count)), max(1, BATCH_CELLS // max(forecasts.size, count))
-    for first in progress(range(0, draws, step), "Seasons"):
-        size = min(step, draws - first)
-        changes = slopes @ (root @ rng.standard_normal((root.shape[1], size)))
-        earned, won = _play(fitted, forecasts, changes.reshape(*forecasts.shape, size), rng)
-        won_all = takes_part @ won.reshape(-1, size) == remaining[:, None]
-        final[first : first + size] = points + (takes_part @ earned.reshape(-1, size)).T
-        final[first : first + size] += slam * won_all.T
+    step = max(1, BATCH_CELLS // max(forecasts.size, count))
+    sizes = np.diff([*range(0, draws, step), draws])
+    # Each batch has its own stream of random numbers, so no executor changes the answer.
+    batches = list(zip(sizes, rng.spawn(len(sizes)), strict=True))
+    tasks = [batches[k::TASKS] for k in range(min(TASKS, len(batches)))]
+    gains = partial(_gains, fitted, forecasts, slopes, root, takes_part, slam)
+    final = points + np.vstack(run_all(gains, tasks, executor, "Seasons"))
 
     members = np.flatnonzero(played + remaining > 0)
     names, groups, final = matches.items.names[members], fitted.cells.groups, final[:, members]
@@ -92,6 +94,25 @@ def simulate_rest(
     places = pd.RangeIndex(1, shares.shape[1] + 1, name="position")
     by_draw = pd.DataFrame(final, columns=names).rename_axis("draw")
     return Simulation(start, by_draw, pd.DataFrame(shares, names, places))
+
+
+def _gains(
+    fitted: Fitted,
+    forecasts: Array,
+    slopes: Sparse,
+    root: Array,
+    takes_part: Sparse,
+    slam: Array,
+    batches: list[tuple[int, np.random.Generator]],
+) -> Array:
+    """Draws by items: the points that the remaining fixtures bring."""
+    remaining, gains = takes_part.sum(axis=1)[:, None], []
+    for size, rng in batches:
+        changes = slopes @ (root @ rng.standard_normal((root.shape[1], size)))
+        earned, won = _play(fitted, forecasts, changes.reshape(*forecasts.shape, size), rng)
+        won_all = takes_part @ won.reshape(-1, size) == remaining
+        gains.append((takes_part @ earned.reshape(-1, size)).T + slam * won_all.T)
+    return np.vstack(gains)
 
 
 def _forecast_fixtures(

@@ -89,6 +89,9 @@ def test_a_worker_killed_in_the_middle_of_a_fit(client, monkeypatch):
 def test_a_client_is_an_executor(client):
     fit = RUGBY.fit(SEASON)
     close(fit.bootstrap(4, executor=client).replicates, fit.bootstrap(4).replicates, 1e-12)
+    spread, here = (fit.simulate_table(draws=30_000, executor=e) for e in (client, None))
+    close(spread.points, here.points, 0)
+    close(spread.positions, here.positions, 0)
 
 
 def test_what_a_dask_frame_cannot_do_is_refused(client):

@@ -1,0 +1,35 @@
+"""Install a wheel and a git URL into clean environments, and run the README's first example."""
+
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+
+
+def run(*command: object, cwd: Path) -> str:
+    words = [str(word) for word in command]
+    return subprocess.run(words, cwd=cwd, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def try_install(url: str, folder: Path) -> None:
+    readme = (ROOT / "README.md").read_text("utf-8")
+    code, shown = re.findall(r"```python\n(.*?)```\n\n```text\n(.*?)```", readme, re.DOTALL)[0]
+    folder.mkdir()
+    run(sys.executable, "-m", "venv", "env", cwd=folder)
+    python = folder / "env" / "bin" / "python"
+    run(python, "-m", "pip", "install", "--quiet", f"loglin[plot] @ {url}", cwd=folder)
+    printed = run(python, "-c", code, cwd=folder)
+    if printed.split() != shown.split() or not (folder / "strengths.png").exists():
+        sys.exit(f"From {url}, the example printed:\n{printed}")
+    print(f"The example runs from the {folder.name}.")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as name:
+        scratch = Path(name)
+        run(sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", ROOT, cwd=scratch)
+        try_install(next(scratch.glob("*.whl")).as_uri(), scratch / "wheel")
+        try_install(f"git+{ROOT.as_uri()}", scratch / "repository")
