@@ -21,7 +21,6 @@ from loglin.inference.estimates import Estimates
 from loglin.inference.result import Result
 from loglin.inference.wald import Estimate, wald_table
 
-MOST_SHOWN = 60
 RESAMPLING = ("matches", "rows", "clusters", "parametric")
 
 
@@ -250,54 +249,6 @@ class Fit(InferenceMethods):
 
     def _repr_html_(self) -> str:
         return self.summary()._repr_html_()
-
-    def _fit_facts(self) -> dict[str, str]:
-        facts = {
-            "Deviance": f"{self.deviance:.3f} on {round(self.df_resid, 1):,.10g} degrees of freedom"
-        }
-        if self.family.dispersion is None:
-            facts["Dispersion"] = f"{self.dispersion:.5g}"
-        if not np.isnan(self.llf):
-            facts["Likelihood"] = f"log {self.llf:.3f}, AIC {self.aic:.3f}, BIC {self.bic:.3f}"
-        if self._result.task.search.method == "firth":
-            facts["Method"] = "mean bias reduction (Firth)"
-        if sandwich := self._estimates.sandwich:
-            clusters = sandwich.clusters
-            facts["Errors"] = f"robust, with {clusters:,} clusters" if clusters else "robust"
-        if self._result.task.penalties:
-            facts["Random SD"] = "; ".join(f"{k}: {v:.4g}" for k, v in self.random_sd.items())
-        return facts
-
-    def _parameter_table(self, chosen: Array) -> dict[str, pd.DataFrame]:
-        caption, tree = "Parameters", self._compiled.tree
-        random = [term.parameters() for term in tree.linear if term.components]
-        chosen = np.setdiff1d(chosen, np.concatenate([chosen[:0], *random]))
-        if len(chosen) > MOST_SHOWN:
-            caption += f" (the first {MOST_SHOWN} of {len(chosen):,}; tidy() has them all)"
-        return {caption: self._tidy(chosen[:MOST_SHOWN])} if len(chosen) else {}
-
-    def _notes(self, absorbed: str) -> list[str]:
-        """Why some numbers are missing or infinite. `absorbed` says why a column has no effect."""
-        estimates, values = self._estimates, self._estimates.parameters
-        idle = estimates.without_effect
-        reasons = [
-            (np.isinf(values), "Infinite, since the likelihood keeps rising as they diverge"),
-            (np.isnan(values) & ~idle, "Undetermined, since other estimates are infinite"),
-            (idle, f"Not estimable, since {absorbed}"),
-            (
-                estimates.aliased & np.isfinite(values),
-                "Not estimable alone, since other values fit equally well (aliased); "
-                "combinations such as contrasts may be",
-            ),
-            (~np.isnan(self._result.task.fixed), "Fixed"),
-        ]
-        notes = [
-            f"{why}: {listing(self._names[which], 6)}." for which, why in reasons if which.any()
-        ]
-        if len(self._result.optima) > 1:
-            found = (f"{row.deviance:.6g} ({row.starts})" for row in self.optima.itertuples())
-            notes.append(f"Deviances reached, with their numbers of starts: {', '.join(found)}.")
-        return notes
 
 
 def _statistic_of(fit: Fit, statistic: Callable[[Any], Any] | None) -> pd.Series:

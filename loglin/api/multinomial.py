@@ -12,7 +12,7 @@ from loglin.engine.arrays import Array, ratio
 from loglin.engine.designs import SparseDesign
 from loglin.engine.families import POISSON
 from loglin.errors import DataError, FormulaError
-from loglin.formula.compiler import complete_rows, leaves, nonlinear_terms
+from loglin.formula.inventory import complete_rows, leaves, nonlinear_terms
 from loglin.formula.regression import Regression, compile_regression
 from loglin.formula.search import Search
 from loglin.formula.syntax import Atom, parse_response, parse_terms, sides

@@ -10,6 +10,7 @@ import pandas as pd
 from loglin.api.checking_methods import CheckingMethods
 from loglin.api.competition_methods import CompetitionMethods
 from loglin.api.fit import Fit
+from loglin.api.fit_report import fit_facts, parameter_notes, parameter_table
 from loglin.api.summary import Summary
 from loglin.comparison.cell_table import cell_table
 from loglin.comparison.fitted import Fitted
@@ -216,9 +217,10 @@ class PairedFit(Fit, CompetitionMethods, CheckingMethods):
         structural = np.ones(self._estimates.size, dtype=bool)
         for each in matches.sets:
             structural[each.parameters] = False
-        notes = self._notes(
+        notes = parameter_notes(
+            self,
             "they add the same to every outcome of a match, which changes no probability; "
-            "let them interact with strength(...) or an attribute"
+            "let them interact with strength(...) or an attribute",
         )
         if groups.any():
             link = "only the prior links them" if self.model.priors else "no match links them"
@@ -226,8 +228,8 @@ class PairedFit(Fit, CompetitionMethods, CheckingMethods):
                 f"The schedule has {groups.max() + 1} groups, and {link}. Ranks, contrasts and "
                 "forecasts hold within a group, and strengths can't be compared across groups."
             )
-        tables = self._parameter_table(np.flatnonzero(structural)) | self._strongest()
-        return Summary("Paired-comparison fit", facts | self._fit_facts(), tables, notes)
+        tables = parameter_table(self, np.flatnonzero(structural)) | self._strongest()
+        return Summary("Paired-comparison fit", facts | fit_facts(self), tables, notes)
 
     def _count_matches(self) -> str:
         matches = self._fitted.matches

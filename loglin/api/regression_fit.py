@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from loglin.api.fit import Fit
+from loglin.api.fit_report import fit_facts, parameter_notes, parameter_table
 from loglin.api.summary import Summary
 from loglin.engine.arrays import Array
 from loglin.errors import ModelError
@@ -204,7 +205,7 @@ class RegressionFit(Fit):
         is_linear = self._estimates.solution.problem.is_linear
         return Summary(
             f"Generalised {'linear' if is_linear else 'nonlinear'} model",
-            facts | self._fit_facts(),
-            self._parameter_table(np.arange(self._estimates.size)),
-            self._notes(absorbed),
+            facts | fit_facts(self),
+            parameter_table(self, np.arange(self._estimates.size)),
+            parameter_notes(self, absorbed),
         )

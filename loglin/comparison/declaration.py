@@ -14,7 +14,7 @@ from loglin.comparison.outcomes import Outcomes
 from loglin.comparison.prior import Prior, as_priors
 from loglin.engine.families import POISSON, Family, find_family
 from loglin.errors import FormulaError, ModelError
-from loglin.formula.compiler import leaves, nonlinear_terms
+from loglin.formula.inventory import leaves, nonlinear_terms
 from loglin.formula.syntax import Atom, Expression, parse_response, parse_terms, sides
 from loglin.formula.table import listing
 from loglin.formula.text import split

@@ -18,8 +18,9 @@ from loglin.comparison.terms import FIRST, NEWCOMERS, SECOND, SIDES, Strength
 from loglin.engine.arrays import Array
 from loglin.engine.part import Predictor
 from loglin.errors import DataError
-from loglin.formula.compiler import Compiled, complete_rows
+from loglin.formula.compiler import Compiled
 from loglin.formula.factors import Inputs
+from loglin.formula.inventory import complete_rows
 from loglin.formula.regression import checked_response, read_response
 from loglin.formula.table import Table
 from loglin.formula.tree import Linear

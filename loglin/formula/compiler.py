@@ -1,7 +1,7 @@
 """From a parsed formula and a table to a tree of terms with named parameters."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import prod
 from typing import Any, NamedTuple
@@ -22,7 +22,14 @@ from loglin.formula.factors import (
     SharedLevels,
     product_names,
 )
-from loglin.formula.nonlinear import TERMS, DiagonalReference, Product, Term
+from loglin.formula.inventory import (
+    FIXED_TERMS,
+    RANDOM_TERMS,
+    SHARED_LEVEL_TERMS,
+    delta_terms,
+    nonlinear_terms,
+)
+from loglin.formula.nonlinear import DiagonalReference, Product
 from loglin.formula.patsy_terms import TensorSmooth
 from loglin.formula.random_terms import Component, Periods, RandomFactor, RandomLevels
 from loglin.formula.syntax import Atom, Call, Expression, literal, parse_call, parse_terms
@@ -33,9 +40,6 @@ from loglin.formula.variables import Variable
 
 MOST_PARAMETERS = 2_000_000
 MOST_INSTANCES = 100
-FIXED_TERMS = ("Const", "offset")
-RANDOM_TERMS = ("Random", "RandomWalk")
-SHARED_LEVEL_TERMS = ("MultHomog", "Dref")
 
 
 @dataclass(frozen=True, eq=False)
@@ -287,7 +291,7 @@ class Compiler:
         ]
         if call.name == "MultHomog":
             return Nonlinear(str(call), Product(), tuple(effects), instance)
-        delta = parse_terms(_delta_text(call), True)
+        delta = delta_terms(call)
         weights = [self._sum(delta, Place(f"{label}.delta(", ")", a)) for a in call.arguments]
         return Nonlinear(str(call), DiagonalReference(), (*weights, *effects), instance)
 
@@ -303,44 +307,3 @@ def _positive(call: Call, text: str) -> float:
     if not isinstance(value, int | float) or not 0 < value < np.inf:
         raise FormulaError(f"In {call}, a standard deviation must be a positive number.")
     return float(value)
-
-
-def _delta_text(call: Call) -> str:
-    return str(literal(dict(call.options).get("delta", "1").lstrip("~ "))).lstrip("~ ")
-
-
-def nonlinear_terms(context: Mapping[str, Any]) -> dict[str, Term]:
-    """The built-in terms and the user's own."""
-    terms = dict(TERMS)
-    for name, value in context.items():
-        if isinstance(value, type) and issubclass(value, Term):
-            value = value()
-        if isinstance(value, Term):
-            terms[name] = value
-    return terms
-
-
-def leaves(expression: Expression, terms: Mapping[str, Term]) -> Iterator[Atom]:
-    """The atoms that are not made of further formulas."""
-    for atom in expression.atoms():
-        call = atom.call
-        if call and call.name in (*terms, "instances"):
-            for text in call.arguments[: 1 if call.name == "instances" else None]:
-                yield from leaves(parse_terms(text, False), terms)
-        elif call and call.name in RANDOM_TERMS and call.arguments:
-            yield from leaves(parse_terms(call.arguments[0], False), terms)
-            yield from map(Atom.of, call.arguments[1:])
-        elif call and call.name in (*FIXED_TERMS, *SHARED_LEVEL_TERMS):
-            yield from map(Atom.of, call.arguments)
-            yield from leaves(parse_terms(_delta_text(call), True), terms)
-        elif not (call and call.name == "Param"):
-            yield atom
-
-
-def complete_rows(atoms: Sequence[Atom], table: Table) -> Array:
-    """The rows with a value in every column that the atoms read."""
-    complete = np.ones(len(table), dtype=bool)
-    for name in dict.fromkeys(name for atom in atoms for name in atom.columns(table)):
-        if name in table:
-            complete &= table[name].notna().to_numpy()
-    return complete

@@ -13,8 +13,9 @@ from loglin.engine.part import Part
 from loglin.engine.problem import Problem
 from loglin.engine.strata import FactorStrata
 from loglin.errors import DataError, FormulaError
-from loglin.formula.compiler import Compiled, Compiler, complete_rows, leaves, nonlinear_terms
+from loglin.formula.compiler import Compiled, Compiler
 from loglin.formula.factors import Covariate, Inputs
+from loglin.formula.inventory import complete_rows, leaves, nonlinear_terms
 from loglin.formula.patsy_terms import PatsyMatrix
 from loglin.formula.syntax import Atom, parse_response, parse_terms, sides
 from loglin.formula.table import Table, plain

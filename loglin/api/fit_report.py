@@ -1,0 +1,57 @@
+"""The parts of a summary that every kind of fit has."""
+
+import numpy as np
+import pandas as pd
+
+from loglin.api.fit import Fit
+from loglin.engine.arrays import Array
+from loglin.formula.table import listing
+
+MOST_SHOWN = 60
+
+
+def fit_facts(fit: Fit) -> dict[str, str]:
+    facts = {"Deviance": f"{fit.deviance:.3f} on {round(fit.df_resid, 1):,.10g} degrees of freedom"}
+    if fit.family.dispersion is None:
+        facts["Dispersion"] = f"{fit.dispersion:.5g}"
+    if not np.isnan(fit.llf):
+        facts["Likelihood"] = f"log {fit.llf:.3f}, AIC {fit.aic:.3f}, BIC {fit.bic:.3f}"
+    if fit._result.task.search.method == "firth":
+        facts["Method"] = "mean bias reduction (Firth)"
+    if sandwich := fit._estimates.sandwich:
+        clusters = sandwich.clusters
+        facts["Errors"] = f"robust, with {clusters:,} clusters" if clusters else "robust"
+    if fit._result.task.penalties:
+        facts["Random SD"] = "; ".join(f"{k}: {v:.4g}" for k, v in fit.random_sd.items())
+    return facts
+
+
+def parameter_table(fit: Fit, chosen: Array) -> dict[str, pd.DataFrame]:
+    caption, tree = "Parameters", fit._compiled.tree
+    random = [term.parameters() for term in tree.linear if term.components]
+    chosen = np.setdiff1d(chosen, np.concatenate([chosen[:0], *random]))
+    if len(chosen) > MOST_SHOWN:
+        caption += f" (the first {MOST_SHOWN} of {len(chosen):,}; tidy() has them all)"
+    return {caption: fit._tidy(chosen[:MOST_SHOWN])} if len(chosen) else {}
+
+
+def parameter_notes(fit: Fit, absorbed: str) -> list[str]:
+    """Why some numbers are missing or infinite. `absorbed` says why a column has no effect."""
+    estimates, values = fit._estimates, fit._estimates.parameters
+    idle = estimates.without_effect
+    reasons = [
+        (np.isinf(values), "Infinite, since the likelihood keeps rising as they diverge"),
+        (np.isnan(values) & ~idle, "Undetermined, since other estimates are infinite"),
+        (idle, f"Not estimable, since {absorbed}"),
+        (
+            estimates.aliased & np.isfinite(values),
+            "Not estimable alone, since other values fit equally well (aliased); "
+            "combinations such as contrasts may be",
+        ),
+        (~np.isnan(fit._result.task.fixed), "Fixed"),
+    ]
+    notes = [f"{why}: {listing(fit._names[which], 6)}." for which, why in reasons if which.any()]
+    if len(fit._result.optima) > 1:
+        found = (f"{row.deviance:.6g} ({row.starts})" for row in fit.optima.itertuples())
+        notes.append(f"Deviances reached, with their numbers of starts: {', '.join(found)}.")
+    return notes
