@@ -54,9 +54,9 @@ CASES = {
 }
 
 
-def fit_case(case, family, **options):
+def fit_case(case, family):
     source, formula = CASES[case]
-    table = classic(*source)
+    table, options = classic(*source), {}
     if source[0] == "wheat":
         treatment = table.tillage + table.summerCrop + table.manure + table.N
         table["treatment"] = pd.Categorical(treatment, treatment.unique())

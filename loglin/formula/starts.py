@@ -5,7 +5,7 @@ are fitted, and each product leaves its saddle point at zero along the leading s
 of the residuals.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -14,16 +14,16 @@ from scipy.sparse.linalg import eigsh, lsmr, svds
 
 from loglin.engine.arrays import Array, Sparse, ratio, scale_rows
 from loglin.engine.designs import SparseDesign
-from loglin.engine.part import Local, Part
 from loglin.engine.problem import Problem
 from loglin.engine.scoring import Control, maximise
 from loglin.engine.starting import regression_start
 from loglin.errors import ConvergenceError
 from loglin.formula.factors import Inputs
 from loglin.formula.nonlinear import TERMS, Product
-from loglin.formula.tree import BoundSum, Nonlinear, Sum
+from loglin.formula.tree import BoundSum, Linear, Node, Nonlinear, Sum
 
 ROUGHLY = Control(tolerance=0.3, max_iterations=6)
+MOST_HALVINGS = 20
 
 
 class Starter:
@@ -45,11 +45,11 @@ class Starter:
         if not self._tree.nonlinear:
             return regression_start(replace(self._problem, free=self._open), coefficients)
         with np.errstate(all="ignore"):
-            linear = self._mask(Sum(tuple(self._tree.linear)))
+            linear = self._mask(self._tree.linear)
             for term in self._tree.nonlinear:
                 self._neutralise(term, 0.0, coefficients, rng)
                 if not self._saddle(term) and (vanishing := self._vanishing_argument(term)):
-                    linear |= self._mask(Sum(tuple(vanishing.linear)))
+                    linear |= self._mask(vanishing.linear)
             self._check_own_terms(coefficients, rng)
             if at_random:
                 self._scatter(self._open & ~linear, self._tree, rng.lognormal(), coefficients, rng)
@@ -59,9 +59,11 @@ class Starter:
                     self._leave_saddle(term, pair, coefficients)
         return coefficients
 
-    def _mask(self, tree: Sum) -> Array:
+    def _mask(self, terms: Iterable[Node]) -> Array:
+        """The parameters of these terms that still need a value."""
         mask = np.zeros(len(self._open), dtype=bool)
-        mask[tree.parameters()] = True
+        for term in terms:
+            mask[term.parameters()] = True
         return mask & self._open
 
     def _evaluate(self, tree: Sum, coefficients: Array) -> tuple[Array, Sparse]:
@@ -77,7 +79,7 @@ class Starter:
         """The argument that starts a product at zero: a shared one if any, else the last."""
         if not isinstance(term.function, Product):
             return None
-        able = [a for a in term.arguments if self._mask(Sum(tuple(a.linear))).any()]
+        able = [a for a in term.arguments if self._mask(a.linear).any()]
         shared = [a for a in able if any(t.is_shared for t in a.linear)]
         return next(reversed(shared or able), None)
 
@@ -86,15 +88,14 @@ class Starter:
         if not isinstance(term.function, Product):
             return ()
         plain = [a for a in term.arguments if len(a.linear) == len(a.terms)]
-        unknown = [
-            a for a in plain if self._mask(a).any() and not self._given[a.parameters()].any()
-        ]
-        pair = unknown[-2:]
-        if len(pair) == 2 and np.array_equal(pair[0].parameters(), pair[1].parameters()):
-            return pair
-        return (
-            pair if len(pair) == 2 and not any(t.is_shared for a in pair for t in a.linear) else ()
-        )
+        pair = [
+            a for a in plain if self._mask(a.terms).any() and not self._given[a.parameters()].any()
+        ][-2:]
+        if len(pair) < 2:
+            return ()
+        homogeneous = np.array_equal(pair[0].parameters(), pair[1].parameters())
+        # Parameters that other terms share are fitted there, so they are not stuck at zero.
+        return pair if homogeneous or not any(t.is_shared for a in pair for t in a.linear) else ()
 
     def _neutralise(
         self, term: Nonlinear, target: float, coefficients: Array, rng: np.random.Generator
@@ -108,16 +109,17 @@ class Starter:
             self._aim(argument, start, coefficients, rng)
             if term.instance > 1 and argument not in zeros:
                 # Copies that start alike would stay alike.
-                self._scatter(self._mask(argument), argument, 0.5, coefficients, rng)
+                self._scatter(self._mask(argument.terms), argument, 0.5, coefficients, rng)
 
     def _aim(self, tree: Sum, target: float, coefficients: Array, rng: np.random.Generator) -> None:
-        own = self._mask(Sum(tuple(t for t in tree.linear if not t.is_shared or not t.span[1:])))
+        """Move a sum's own linear coefficients so that its value is near `target`."""
+        own = self._mask(t for t in tree.linear if not t.is_shared or len(t.span) == 1)
         for term in tree.nonlinear:
             self._neutralise(term, 0.0 if own.any() else target, coefficients, rng)
-        if not own.any() or (target == 0 and len(tree.linear) == len(tree.terms)):
+        if target == 0 or not own.any():
             return
         value, rows = self._evaluate(tree, coefficients)
-        if target == 0 or not np.isfinite(value).all():
+        if not np.isfinite(value).all():
             return
         scale = _inverse_norms(rows[:, own], np.ones(len(value)))
         coefficients[own] += scale * lsmr(rows[:, own] * scale, target - value, atol=1e-10)[0]
@@ -126,8 +128,8 @@ class Starter:
         self, chosen: Array, tree: Sum, size: float, coefficients: Array, rng: np.random.Generator
     ) -> None:
         """Add noise that moves each argument by about `size`, whatever its covariates' units."""
-        for term in Sum(tree.terms).walk():
-            if term in Sum((term,)).linear and chosen[term.parameters()].any():
+        for term in tree.walk():
+            if isinstance(term, Linear) and chosen[term.parameters()].any():
                 rows = self._evaluate(Sum((term,)), coefficients)[1]
                 largest = abs(rows).max(axis=0).toarray().ravel()
                 coefficients += chosen * ratio(rng.normal(0, size, len(chosen)), largest)
@@ -147,6 +149,7 @@ class Starter:
             term.function.check(arguments, term.label)
 
     def _fit(self, chosen: Array, coefficients: Array) -> Array:
+        """A few scoring steps in the chosen coefficients alone."""
         if not chosen.any():
             return coefficients
         problem = replace(self._problem, free=chosen)
@@ -157,42 +160,46 @@ class Starter:
             return start if error.state is None else error.state.coefficients.copy()
 
     def _leave_saddle(self, term: Nonlinear, pair: Sequence[Sum], coefficients: Array) -> None:
+        """Set a product's two zero arguments along the direction that helps the fit most."""
         parts = self._problem.parts[: len(self._batches)]
-        locals_ = [part.at(coefficients) for part in parts]
-        residual, weight = map(np.concatenate, zip(*map(_residuals, parts, locals_), strict=True))
-        others = np.ones(len(weight))
-        for argument in term.arguments:
-            if argument not in pair:
-                others = others * self._evaluate(argument, coefficients)[0]
-        masks = [self._mask(argument) for argument in pair]
+        states = [part.at(coefficients) for part in parts]
+        others = np.prod(
+            [self._evaluate(a, coefficients)[0] for a in term.arguments if a not in pair], axis=0
+        )
+        score = np.concatenate([state.score.ravel() for state in states]) * others
+        weight = np.concatenate([state.weight.ravel() for state in states]) * others**2
+        masks = [self._mask(argument.terms) for argument in pair]
         left, right = (
             self._evaluate(a, coefficients)[1][:, m] for a, m in zip(pair, masks, strict=True)
         )
-        homogeneous = np.array_equal(masks[0], masks[1])
-        scales = [_inverse_norms(rows, weight * others**2) for rows in (left, right)]
-        if homogeneous:
-            scales = [_inverse_norms(left + right, weight * others**2)] * 2
-        cross = scale_rows(
-            sparse.csr_array(left.T @ scale_rows(right, residual * others)), scales[0]
-        )
-        if not np.isfinite(cross.data).all():
+        step = _rank_one_step(left, right, score, weight, np.array_equal(masks[0], masks[1]))
+        if step is None:
             return
-        u, v = _leading_pair(sparse.csr_array(cross * scales[1]), homogeneous)
-        u, v = u * scales[0], v * scales[1]
-        change = (left @ u) * (right @ v) * others
-        length = ratio(residual @ change, weight @ change**2)
-        balance = np.sqrt(ratio(np.abs(right @ v).max(), np.abs(left @ u).max())) or 1.0
-        root = np.sqrt(abs(length))
-        coefficients[masks[0]] = root * u * (1 if homogeneous else balance * np.sign(length))
-        coefficients[masks[1]] = root * v / (1 if homogeneous else balance)
-        for _ in range(20):
+        coefficients[masks[0]], coefficients[masks[1]] = step
+        for _ in range(MOST_HALVINGS):
             if all(np.isfinite(part.at(coefficients).deviance) for part in parts):
                 break
             coefficients[masks[0] | masks[1]] /= 2
 
 
-def _residuals(part: Part, local: Local) -> tuple[Array, Array]:
-    return local.score.ravel(), local.weight.ravel()
+def _rank_one_step(
+    left: Sparse, right: Sparse, score: Array, weight: Array, homogeneous: bool
+) -> tuple[Array, Array] | None:
+    """The u and v for which (left @ u) * (right @ v) is a scoring step from zero."""
+    sides = (left + right,) * 2 if homogeneous else (left, right)
+    scales = [_inverse_norms(rows, weight) for rows in sides]
+    cross = scale_rows(sparse.csr_array(left.T @ scale_rows(right, score)), scales[0])
+    if not np.isfinite(cross.data).all():
+        return None
+    u, v = _leading_pair(sparse.csr_array(cross * scales[1]), homogeneous)
+    u, v = u * scales[0], v * scales[1]
+    change = (left @ u) * (right @ v)
+    length = ratio(score @ change, weight @ change**2)
+    root = np.sqrt(abs(length))
+    if homogeneous:
+        return root * u, root * v
+    balance = np.sqrt(ratio(np.abs(right @ v).max(), np.abs(left @ u).max())) or 1.0
+    return root * u * balance * np.sign(length), root * v / balance
 
 
 def _inverse_norms(rows: Sparse, weight: Array) -> Array:
