@@ -46,6 +46,11 @@ def parse_python(code: str) -> tuple[ast.Expression, dict[str, str]]:
 
     if len(code) > LONGEST:
         raise FormulaError(f"An expression is over {LONGEST} characters long. Make it a column.")
+    if conversion := re.search(r"(?<![\w.])as\.\w+(?=\()", re.sub(QUOTED, "_", code)):
+        raise FormulaError(
+            f"{conversion.group()} is R's. Write C(x) for a factor; for numbers, convert the "
+            "column first."
+        )
     source = re.sub(rf"{QUOTED}|[^\W\d]\w*", stand_in, code)
     try:
         tree = ast.parse(f"({source.strip() or '!'}\n)", mode="eval")
@@ -63,7 +68,11 @@ def parse_python(code: str) -> tuple[ast.Expression, dict[str, str]]:
 def normalise(code: str) -> str:
     """One spelling for an expression, as formulaic names it."""
     tree, quoted = parse_python(code)
-    return re.sub(r"_quoted\d+_", lambda m: quoted.get(m.group(), m.group()), ast.unparse(tree))
+    return _restored(ast.unparse(tree), quoted)
+
+
+def _restored(source: str, quoted: dict[str, str]) -> str:
+    return re.sub(r"_quoted\d+_", lambda m: quoted.get(m.group(), m.group()), source)
 
 
 class _ColumnFinder(ast.NodeTransformer):
@@ -86,8 +95,8 @@ class _ColumnFinder(ast.NodeTransformer):
         return node
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
-        # R's dotted names, such as home.wins.
-        dotted = ast.unparse(node)
+        # R's dotted names, such as home.wins or yield.scaled.
+        dotted = _restored(ast.unparse(node), self._quoted)
         return self._column(dotted) if dotted in self._known else self.generic_visit(node)
 
     def visit_Call(self, node: ast.Call) -> ast.AST:

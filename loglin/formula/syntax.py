@@ -13,7 +13,7 @@ from formulaic.parser.types import ASTNode, Factor
 
 from loglin.errors import FormulaError, LimitError
 from loglin.formula.snippets import Snippet
-from loglin.formula.text import code_spans, depths, split
+from loglin.formula.text import QUOTED, code_spans, depths, split
 
 MOST_TERMS = 5000
 PLACEHOLDER = re.compile(r"_call(\d+)_")
@@ -172,6 +172,11 @@ def _without_calls(text: str, calls: list[str]) -> str:
     if any(token in "~|" for _, token, _ in depths(algebra)):
         raise FormulaError(
             f"{text!r} has a stray ~ or |. To absorb a factor, pass eliminate='name'."
+        )
+    if re.search(r"(?<![\w.])\.(?![\w.])", re.sub(QUOTED, "_", algebra)):
+        raise FormulaError(
+            f"{text!r} has a dot, which stands for earlier terms only in fit.update(...). "
+            "Name the columns."
         )
     return algebra
 

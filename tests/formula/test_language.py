@@ -102,6 +102,12 @@ def test_an_unseen_level_is_refused():
         ll.gnm("y ~ a", TABLE).predict({"a": ["P"]})
 
 
+def test_names_may_hold_dots_and_keywords():
+    table = TABLE.rename(columns={"x": "a . b", "z": "as.z", "y": "yield.scaled"})
+    fit = ll.gnm("I(yield.scaled) ~ `a . b` + I(1. * as.z)", table)
+    close(fit.params, ll.gnm("y ~ x + z", TABLE).params)
+
+
 def test_levels_are_never_evaluated():
     table = {"a": ["1/0", "{name}", "__import__('os')"] * 2, "y": [1, 2, 3, 3, 4, 5]}
     close(ll.gnm("y ~ 0 + a", table).estimate("a[{name}] - a[1/0]").estimate, 1)
@@ -126,6 +132,9 @@ def test_levels_are_never_evaluated():
         ("y ~ Const(a)", "needs a number"),
         ("y ~ I(n^2)", r"n\*\*2"),
         ("y ~ factor(n)", r"C\(x\)"),
+        ("y ~ as.factor(n)", r"as.factor is R's. Write C\(x\)"),
+        ("y ~ Mult(a, as.numeric(b))", "convert the column"),
+        ("y ~ . - x", "only in fit.update"),
         ("y ~ x | a", "eliminate"),
         ("y ~ xx", "Did you mean 'x'"),
         ("y ~ log(xx)", "Did you mean 'x'"),
