@@ -18,6 +18,7 @@ from loglin.inference.hypotheses import (
 from loglin.inference.result import Result
 
 TESTS = ("lr", "f", "score")
+R_NAMES = {"chisq": "lr", "lrt": "lr", "rao": "score"}
 KINDS = ("sequential", "drop")
 
 
@@ -26,7 +27,8 @@ def anova(*fits: Fit, test: str | None = None, kind: str = "sequential") -> pd.D
 
     Args:
         test: "lr" (likelihood ratio), "f" or "score". The default is "f" where the dispersion is
-            estimated and "lr" otherwise. The dispersion is always the largest model's.
+            estimated and "lr" otherwise. The dispersion is always the largest model's. R's names,
+            "Chisq", "LRT" and "Rao", work too.
         kind: For one fit: "sequential" adds the terms in order, and "drop" removes one at a time.
 
     Returns:
@@ -35,6 +37,7 @@ def anova(*fits: Fit, test: str | None = None, kind: str = "sequential") -> pd.D
     if not fits or not all(isinstance(fit, Fit) for fit in fits):
         raise ModelError("Pass the fits one after another: ll.anova(small, large).")
     test = (test or ("f" if fits[0].family.dispersion is None else "lr")).lower()
+    test = R_NAMES.get(test, test)
     if test not in TESTS or kind not in KINDS:
         raise ModelError(f"test must be one of {TESTS}, and kind one of {KINDS}.")
     for fit in fits:

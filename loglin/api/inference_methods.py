@@ -96,10 +96,18 @@ class InferenceMethods:
         runaway = gradient @ np.where(self._result.solution.faded, self._estimates.parameters, 0)
         return self._table(value + runaway, np.where(runaway == 0, error, np.nan), gradient, labels)
 
-    def quasi_variances(self, term: str | Sequence[str]) -> QuasiVariances:
-        """Quasi-variances, with their worst errors, for a term given as to `contrasts`."""
+    def quasi_variances(
+        self,
+        term: str | Sequence[str],
+        reference: Any = "first",
+        scale: Any = None,
+        weights: Any = None,
+    ) -> QuasiVariances:
+        """Quasi-variances, with their worst errors, for the contrasts that `contrasts` gives."""
         rows, labels = level_rows(self._compiled, term)
-        values, gradient = scaled_contrasts(self._estimates, rows, labels, labels[0], None, None)
+        values, gradient = scaled_contrasts(
+            self._estimates, rows, labels, reference, scale, weights
+        )
         covariance = self._estimates.covariance(gradient)
         covariance[self._spans_groups(gradient)] = np.nan
         return QuasiVariances.of(pd.Series(values, labels), covariance)
@@ -154,6 +162,11 @@ class InferenceMethods:
             values: By default, a grid that reaches three standard errors each way.
         """
         profile = self._profile(expression)
+        if np.isnan(profile.estimate):
+            raise ModelError(
+                f"{expression} is not estimable, so its profile is flat. Profile a contrast, or "
+                "identify it with constrain=."
+            )
         if values is None and not profile.se > 0:
             raise ModelError(f"{expression} has no standard error to set a grid by. Pass values=.")
         grid = profile.centre + profile.se * np.linspace(-3, 3, 25) if values is None else values

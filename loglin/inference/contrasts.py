@@ -85,6 +85,11 @@ def _is(given: Any, word: str) -> bool:
 
 
 def _level(labels: pd.Index, level: Any) -> Array:
+    if isinstance(level, list | np.ndarray | pd.Series):
+        raise ModelError(
+            "reference and scale each take one level or word. For a weighted mean, pass "
+            "reference='mean', scale='sd' and weights=."
+        )
     chosen = np.array([str(label) == str(level) for label in labels], dtype=float)
     if not chosen.any():
         if not (_is(level, "first") or _is(level, "last")):

@@ -69,9 +69,10 @@ class QuasiVariances:
     """Quasi-variances, and how far the standard errors that they give can be from the true ones.
 
     Attributes:
-        table: By level: `estimate` and `se` against the first level, `quasi_se` and `quasi_var`.
+        table: By level: `estimate` and `se` against the reference, `quasi_se` and `quasi_var`.
         simple_errors: The lowest and highest relative error among differences of two levels.
-        worst_errors: The same among all contrasts.
+        worst_errors: The same among all contrasts. Scaling fixes one contrast, so the highest
+            is then infinite.
     """
 
     table: pd.DataFrame
@@ -86,17 +87,15 @@ class QuasiVariances:
         )
         if np.isnan(quasi).any():
             raise ModelError(
-                "Quasi-variances need two or more levels whose differences are all estimable. "
-                "List the parameters of those that are; a score's scale must be fixed first."
+                "Quasi-variances need two or more levels whose differences are all estimable and "
+                "not fixed. List the parameters of those that are; for a product's scores, pass "
+                "reference='mean' and scale='unit'."
             )
         pairs = np.triu_indices(count, 1)
         simple = (
             np.sqrt((quasi[:, None] + quasi)[pairs] / contrast_variances(covariance)[pairs]) - 1
         )
-        basis = linalg.helmert(count)
-        ratios = linalg.eigvalsh(basis * quasi @ basis.T, basis @ covariance @ basis.T)
-        worst = np.sqrt(ratios.clip(0)) - 1
-        return cls(table, _extremes(simple), _extremes(worst))
+        return cls(table, _extremes(simple), _extremes(_worst_errors(quasi, covariance)))
 
     def __repr__(self) -> str:
         return (
@@ -104,6 +103,15 @@ class QuasiVariances:
             f"{self.simple_errors[0]:+.1%} to {self.simple_errors[1]:+.1%}; "
             f"of all contrasts: {self.worst_errors[0]:+.1%} to {self.worst_errors[1]:+.1%}"
         )
+
+
+def _worst_errors(quasi: Array, covariance: Array) -> Array:
+    """The stationary values of the relative error, infinite for a contrast with no variance."""
+    basis = linalg.helmert(len(quasi))
+    true = basis @ covariance @ basis.T
+    ridge = 1e-14 * true.trace() * np.eye(len(true))
+    ratios = linalg.eigvalsh(basis * quasi @ basis.T, true + ridge)
+    return np.sqrt(np.where(ratios > 1e9, np.inf, ratios.clip(0))) - 1
 
 
 def _extremes(values: Array) -> tuple[float, float]:

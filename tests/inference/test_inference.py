@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from glm_cases import FORMULAS, as_in_r, fit_case
-from scipy import stats
+from scipy import optimize, stats
 from support import close, games, own_reference
 
 import loglin as ll
@@ -240,3 +240,48 @@ def test_multinomial_weights_and_missing_cases():
     close(fit.tidy(), plain.tidy())
     close(fit.aic, plain.aic)
     assert list(fit.dropped) == [len(counted) - 1]
+
+
+@pytest.mark.parametrize(("name", "key"), [("Chisq", "lr"), ("LRT", "lr"), ("Rao", "score")])
+def test_anova_takes_rs_names_for_its_tests(name, key):
+    close(ll.anova(PLAIN, test=name)[["statistic", "p_value"]][1:].T, R[key], 0, 1e-6)
+
+
+def association():
+    return ll.gnm(
+        "count ~ SES + MHS + Mult(SES, MHS)", ll.datasets.mental_health(), family="poisson"
+    )
+
+
+def test_quasi_variances_of_scaled_scores():
+    fit, term = association(), "Mult(., MHS).SES"
+    with pytest.raises(ll.ModelError, match="scale='unit'"):
+        fit.quasi_variances(term)
+    found = fit.quasi_variances(term, "mean", "unit")
+    first, second = np.triu_indices(6, 1)
+
+    def differences(params):
+        scores = params.filter(like=term).to_numpy()
+        return (scores[first] - scores[second]) / (scores.std() * np.sqrt(6))
+
+    def log_errors(quasi):
+        return np.log((quasi[first] + quasi[second]) / true**2)
+
+    true = fit.estimate(differences)["se"].to_numpy()
+    best = optimize.least_squares(log_errors, np.full(6, 0.01), gtol=1e-14, ftol=1e-14)
+    close(found.table["quasi_var"], best.x, 1e-7)
+    close(found.simple_errors, np.expm1([best.fun.min() / 2, best.fun.max() / 2]), 1e-5)
+    # The scores' sum of squares is fixed, so one contrast has no variance at all.
+    assert found.worst_errors[0] <= found.simple_errors[0]
+    assert found.worst_errors[1] == np.inf
+
+
+def test_weights_given_as_rs_reference_are_redirected():
+    with pytest.raises(ll.ModelError, match="weights="):
+        association().contrasts("Mult(., MHS).SES", np.ones(6) / 6)
+
+
+@pytest.mark.parametrize("values", [None, [0, 1]])
+def test_an_aliased_parameter_has_no_profile(values):
+    with pytest.raises(ll.ModelError, match="not estimable"):
+        association().profile("Mult(., MHS).SES[A]", values)
