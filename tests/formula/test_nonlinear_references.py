@@ -205,3 +205,73 @@ def test_formulas_carry_over_from_r(name):
     formula, table, options = overview_models()[name]
     fit = ll.gnm(formula, table, **options)
     close([fit.deviance, fit.df_resid], own_reference("inference")[name], 1e-6)
+
+
+def further_overview_models():
+    """Each with the statistic and degrees of freedom that gnm 1.1-2 prints."""
+    health, voting = ll.datasets.mental_health(), ll.datasets.voting()
+    barley = ll.datasets.barley()
+    barley["variety.binary"] = barley.variety.isin([*"236"]).astype("category")
+    poisson, wedderburn = {"family": "poisson"}, {"family": "wedderburn"}
+    ends = {"Mult(1, ., MHS).SES[A]": 0, "Mult(1, ., MHS).SES[F]": 1}
+    return [
+        (
+            "count ~ SES + MHS + Mult(1, SES, MHS)",
+            health,
+            poisson | {"constrain": ends},
+            "deviance",
+            3.570562451,
+            8,
+        ),
+        (
+            "count ~ SES + MHS + instances(Mult(SES, MHS), 2)",
+            health,
+            poisson,
+            "deviance",
+            0.5225353071,
+            3,
+        ),
+        (
+            "count ~ origin + destination + Diag(origin, destination) + Mult(origin, destination)",
+            ll.datasets.occupational_status(),
+            poisson,
+            "deviance",
+            29.1491528,
+            28,
+        ),
+        (
+            "cbind(count, total - count) ~ Dref(origin, destination)",
+            voting.assign(count=voting.percentage / 100 * voting.total),
+            {"family": "binomial"},
+            "deviance",
+            21.22093265,
+            19,
+        ),
+        (
+            "y ~ variety + Mult(site, variety.binary)",
+            barley,
+            wedderburn,
+            "pearson_chi2",
+            63.80741,
+            71,
+        ),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("formula", "table", "options", "name", "value", "df"), further_overview_models()
+)
+def test_further_models_of_the_overview(formula, table, options, name, value, df):
+    fit = ll.gnm(formula, table, **options)
+    close([getattr(fit, name), fit.df_resid], [value, df], 0, 2e-7)
+
+
+@pytest.mark.parametrize(
+    ("right", "slow"), [("Exp(1 + x)", 0), ("Exp(1 + x, inst = 1) + Exp(1 + x, inst = 2)", 2)]
+)
+def test_exact_exponentials_are_found_from_the_first_start(right, slow):
+    x = np.arange(1, 101)
+    y = np.exp(-x / 10) + slow * np.exp(-x / 50)
+    fit = ll.gnm(f"y ~ {right}", {"x": x, "y": y})
+    close(fit.fittedvalues, y)
+    assert fit.optima["starts"].tolist() == [1]
