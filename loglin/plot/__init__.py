@@ -9,14 +9,18 @@ from loglin.plot.competition import (
     strengths,
 )
 from loglin.plot.ratings import forecast_calibration, rating_paths
+from loglin.plot.regression import profile, residuals, scores
 
 __all__ = [
     "forecast_calibration",
     "outcomes",
     "positions",
+    "profile",
     "rank_by_prior",
     "rank_differences",
     "rating_paths",
+    "residuals",
     "rule",
+    "scores",
     "strengths",
 ]

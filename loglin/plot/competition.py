@@ -15,7 +15,18 @@ from loglin.engine.arrays import Array
 from loglin.errors import ModelError
 from loglin.formula.table import suggest
 from loglin.inference.wald import critical_value
-from loglin.plot.labels import ACCENT, FAINT, INK, axes, label_points, label_rows, literal, row_font
+from loglin.plot.intervals import draw_intervals
+from loglin.plot.labels import (
+    ACCENT,
+    FAINT,
+    INK,
+    axes,
+    label_points,
+    label_rows,
+    literal,
+    require,
+    row_font,
+)
 
 MOST_NAMED = 20
 MOST_NUMBERED = 24
@@ -30,20 +41,11 @@ def strengths(fit: PairedFit, ax: Axes | None = None, *, alpha: float = 0.05, **
         alpha: 0.05 gives 95% intervals.
         **which: `name`, `at` or `items`, as for `fit.strengths`.
     """
-    _require(fit, PairedFit, "model.fit(matches)")
+    require(fit, PairedFit, "model.fit(matches)")
     table = fit.strengths(**which).sort_values(["group", "estimate"], ascending=[True, False])
     reach = critical_value(alpha, np.inf) * table["quasi_se"].to_numpy()
-    ax, rows, value = axes(ax, len(table)), np.arange(len(table)), table["estimate"].to_numpy()
-    finite, edge = np.isfinite(value), ax.get_yaxis_transform()
-    ax.errorbar(value[finite], rows[finite], xerr=reach[finite], fmt="o", color=INK, ms=4, lw=1.2)
-    for limit, place, marker in ((np.inf, 0.985, ">"), (-np.inf, 0.015, "<")):
-        for row in rows[value == limit]:
-            ax.plot(place, row, marker, color=ACCENT, transform=edge, scalex=False)
-    size, step = row_font(ax, len(table))
-    for row in rows[np.isnan(value) & (rows % step == 0)]:
-        ax.text(0.5, row, "undetermined", transform=edge, ha="center", va="center", fontsize=size)
-    ax.margins(x=0.08)
-    ax.grid(color=FAINT, linewidth=0.4, alpha=0.6)
+    ax, value = axes(ax, len(table)), table["estimate"].to_numpy()
+    draw_intervals(ax, value, reach)
     label_rows(ax, table.index, table["group"])
     name, arrows = literal(which.get("name") or "strength"), np.isinf(value).any()
     interval = f"{100 * (1 - alpha):g}% comparison intervals" + "; arrows are infinite" * int(
@@ -59,7 +61,7 @@ def outcomes(fit: PairedFit, ax: Axes | None = None, *, block: str | None = None
     Args:
         block: One block's name; all blocks by default.
     """
-    _require(fit, PairedFit, "model.fit(matches)")
+    require(fit, PairedFit, "model.fit(matches)")
     counts = fit.outcome_counts()
     if block is not None:
         counts = counts.loc[[fit.model.layout.block(block).name]]
@@ -83,7 +85,7 @@ def rank_by_prior(
         ranks: From `fit.rank_by_prior()`, or some of its rows, such as one group's.
         highlight: The items to colour; by default, the five whose ranks move most.
     """
-    _require(ranks, pd.DataFrame, "fit.rank_by_prior()")
+    require(ranks, pd.DataFrame, "fit.rank_by_prior()")
     ranks = ranks.astype(float).sort_index(axis=1).dropna(how="all")
     if ranks.empty:
         raise ModelError("No item has a rank to plot. Try a prior with some weight.")
@@ -126,7 +128,7 @@ def rule(assessment: Assessment, ax: Axes | None = None, *, adjustments: bool = 
         assessment: From `fit.assess(rule)`.
         adjustments: Whether to plot what each adds to points per match, in place of the ratings.
     """
-    _require(assessment, Assessment, "fit.assess(rule)")
+    require(assessment, Assessment, "fit.assess(rule)")
     columns = ["schedule", "rule_schedule"] if adjustments else ["projected", "rule"]
     table = _most_at_odds(assessment)
     table = table[np.isfinite(table[columns]).all(axis=1)]
@@ -156,7 +158,7 @@ def rank_differences(assessment: Assessment, ax: Axes | None = None) -> Axes:
     Args:
         assessment: From `fit.assess(rule)`.
     """
-    _require(assessment, Assessment, "fit.assess(rule)")
+    require(assessment, Assessment, "fit.assess(rule)")
     table = assessment.table
     ax, places = axes(ax, len(table)), table["rank_difference"].astype(float).to_numpy()
     ax.barh(np.arange(len(table)), places, 0.7, color=np.where(places > 0, ACCENT, INK))
@@ -177,7 +179,7 @@ def positions(outlook: Outlook, ax: Axes | None = None) -> Axes:
     Args:
         outlook: From `fit.simulate_table()`.
     """
-    _require(outlook, Outlook, "fit.simulate_table()")
+    require(outlook, Outlook, "fit.simulate_table()")
     chances = outlook.positions.to_numpy()
     rows, places = chances.shape
     ax = axes(ax, rows, width=7 if places <= 14 else 10)
@@ -200,8 +202,3 @@ def positions(outlook: Outlook, ax: Axes | None = None) -> Axes:
         ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
         ax.set_xlabel("Final position")
     return ax
-
-
-def _require(given: Any, kind: type, source: str) -> None:
-    if not isinstance(given, kind):
-        raise ModelError(f"This plots what {source} returns, not a {type(given).__name__}.")

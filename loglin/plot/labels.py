@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.transforms import Bbox
 
 from loglin.engine.arrays import Array
+from loglin.errors import ModelError
 
 INK, ACCENT, FAINT = "#1f5f99", "#d1600f", "#c4c4c4"
 LARGEST_FONT, SMALLEST_FONT, LINE_SPACING = 10, 6, 1.25
@@ -18,11 +19,16 @@ LONGEST_LABEL = 32
 OFFSETS = [(5, 0), (-5, 0), (4, 7), (-4, 7), (4, -7), (-4, -7)]
 
 
-def literal(value: Any) -> str:
+def require(given: Any, kind: type, source: str) -> None:
+    if not isinstance(given, kind):
+        raise ModelError(f"This plots what {source} returns, not a {type(given).__name__}.")
+
+
+def literal(value: Any, longest: int = LONGEST_LABEL) -> str:
     """A user's value as text that matplotlib won't read as mathematics."""
     text = " ".join(str(value).split())
-    if len(text) > LONGEST_LABEL:
-        text = f"{text[: LONGEST_LABEL - 11]}…{text[-10:]}"
+    if len(text) > longest:
+        text = f"{text[: longest - 11]}…{text[-10:]}"
     return text.replace("$", r"\$")
 
 
