@@ -18,6 +18,7 @@ from loglin.api.rating_fit import RatingFit
 from loglin.api.regression_fit import RegressionFit
 from loglin.api.summary import Summary, to_latex
 from loglin.api.track import Track
+from loglin.comparison.decay import decay_weights
 from loglin.comparison.estimators.steps import Step
 from loglin.comparison.outcomes import Outcome, Outcomes
 from loglin.comparison.prior import Prior
@@ -74,6 +75,7 @@ __all__ = [
     "compare_ratings",
     "cross_validate",
     "datasets",
+    "decay_weights",
     "expand_categorical",
     "fit_structure",
     "from_win_matrix",

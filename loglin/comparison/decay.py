@@ -1,0 +1,78 @@
+"""Weights by which old matches count for less."""
+
+from datetime import timedelta
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from loglin.errors import DataError, ModelError
+from loglin.files.dates import parse_dates
+
+DAY = pd.Timedelta(days=1)
+NUMBERS = ("integer", "floating", "mixed-integer-float")
+
+
+def decay_weights(
+    times: Any, half_life: Any, *, now: Any = None, dayfirst: bool | None = None
+) -> pd.Series:
+    """A weight for each match: 1 at the time `now`, and halved for each `half_life` before it.
+
+    A later match has weight 0, so that a fit knows only what was known then. A blank time has a
+    blank weight, which a fit accepts for a fixture and refuses for a match with a result.
+
+    Args:
+        times: Dates, as text or not; or numbers, such as rounds or years.
+        half_life: For dates, a number of days or a `timedelta`; for numbers, in their own unit.
+        now: The latest of the times by default. Give it if they include fixtures to come.
+        dayfirst: Whether 03/04/2024 is in April, where the dates leave that open.
+
+    Returns:
+        The weights, with the index of `times` if it is a Series.
+    """
+    if np.ndim(times) != 1:
+        raise DataError("times is a column of dates or numbers, such as matches['date'].")
+    column = pd.Series(times, name=getattr(times, "name", None) or "times")
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        column = column.astype(object)
+    is_span = isinstance(half_life, timedelta | np.timedelta64)
+    span = pd.Timedelta(half_life) / DAY if is_span else half_life
+    if not (_is_number(span) and span > 0):
+        raise ModelError(
+            f"half_life is {half_life!r}, but must be a positive number or a timedelta. "
+            "With dates, a number counts days."
+        )
+    if column.isna().all():
+        ages = pd.Series(np.nan, column.index)
+    elif pd.api.types.infer_dtype(column) not in NUMBERS:
+        ages = _ages_in_days(column, now, dayfirst)
+    elif is_span or not (now is None or (_is_number(now) and np.isfinite(now))):
+        raise ModelError("The times are numbers, so half_life and now must be numbers too.")
+    else:
+        ages = _ages(column, now)
+    return (0.5 ** (ages.clip(lower=0) / span)).mask(ages < 0, 0.0).rename("weight")
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool | np.timedelta64)
+
+
+def _ages(column: pd.Series, now: float | None) -> pd.Series:
+    numbers = pd.to_numeric(column).astype(float)
+    if np.isinf(numbers).any():
+        raise DataError(f"Column {column.name!r} holds an infinite time. Correct it or blank it.")
+    return (numbers.max() if now is None else now) - numbers
+
+
+def _ages_in_days(column: pd.Series, now: Any, dayfirst: bool | None) -> pd.Series:
+    dates = parse_dates(column, dayfirst)
+    if now is None:
+        return (dates.max() - dates) / DAY
+    given = pd.Timestamp(now) if isinstance(now, np.datetime64) else now
+    moment = parse_dates(pd.Series([given], name="now"), dayfirst).iloc[0]
+    if pd.isna(moment):
+        raise ModelError(f"now is {now!r}, but must be a date such as '2024-02-01'.")
+    if (moment.tz is None) != (dates.dt.tz is None):
+        raise DataError("Give a time zone to both now and the times, or to neither.")
+    return (moment - dates) / DAY

@@ -1,0 +1,103 @@
+from datetime import date, timedelta
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import logit
+from support import close, games
+
+import loglin as ll
+
+BT = ll.models.bradley_terry(weights="w")
+DAYS = ["2024-01-01", "2024-01-11", "2024-01-21"]
+
+
+@pytest.mark.parametrize("half_life", [10, timedelta(10), np.timedelta64(240, "h")])
+@pytest.mark.parametrize(
+    "times",
+    [
+        DAYS,
+        ["01/01/2024", "11 Jan 2024", "21/01/24"],
+        [date.fromisoformat(day) for day in DAYS],
+        np.array(DAYS, "datetime64[D]"),
+        pd.to_datetime(DAYS, utc=True),
+        pd.Categorical(DAYS),
+    ],
+)
+def test_dates_halve_each_half_life(times, half_life):
+    close(ll.decay_weights(times, half_life), [0.25, 0.5, 1])
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "Int64", float, object, "category"])
+def test_numbers_keep_their_index_and_later_ones_count_for_nothing(dtype):
+    weights = ll.decay_weights(pd.Series([5, 1, 3], [7, 7, 2], dtype), 2, now=3)
+    close(weights, [0, 0.5, 1])
+    assert weights.index.tolist() == [7, 7, 2]
+
+
+@pytest.mark.parametrize("now", ["2024-01-11", date(2024, 1, 11), np.datetime64("2024-01-11")])
+def test_a_reference_date(now):
+    close(ll.decay_weights([*DAYS, None, ""], 10, now=now), [0.5, 1, 0, np.nan, np.nan])
+
+
+def test_extreme_half_lives_and_no_times():
+    close(ll.decay_weights([0, 1, 1e6], 1e-3, now=1), [0, 1, 0], 1e-300)
+    close(ll.decay_weights([0, 1, 2], np.inf, now=1), [1, 1, 0])
+    assert ll.decay_weights([None], 1, now="2024-01-01").isna().all()
+    assert ll.decay_weights([], 1).empty
+
+
+def test_the_order_of_day_and_month_is_never_guessed():
+    unclear = ["01/02/2024", "01/03/2024"]
+    with pytest.raises(ll.DataError, match="dayfirst=True"):
+        ll.decay_weights(unclear, 1)
+    with pytest.raises(ll.DataError, match=r"'now'.*dayfirst=True"):
+        ll.decay_weights(DAYS, 1, now="01/02/2024")
+    close(ll.decay_weights(unclear, 29, dayfirst=True), [0.5, 1])
+    close(ll.decay_weights(unclear, 1, dayfirst=False), [0.5, 1])
+
+
+@pytest.mark.parametrize(
+    ("times", "half_life", "now", "message"),
+    [
+        *[(DAYS, bad, None, "positive number") for bad in (0, -1, np.nan, "6m", True, None)],
+        ("date", 1, None, "column of dates"),
+        ([1, 2], timedelta(1), None, "must be numbers"),
+        ([1, 2], 1, "2024-01-01", "must be numbers"),
+        ([1, np.inf], 1, None, "infinite"),
+        (DAYS, 1, 2024, "not a date"),
+        (DAYS, 1, "", "must be a date"),
+        (["2024-01-01", "soon"], 1, None, "not a date"),
+        (pd.to_datetime(DAYS, utc=True), 1, "2024-01-01", "time zone"),
+    ],
+)
+def test_bad_input(times, half_life, now, message):
+    with pytest.raises(ll.LoglinError, match=message):
+        ll.decay_weights(times, half_life, now=now)
+
+
+def test_a_fit_ignores_later_matches_and_keeps_its_fixtures():
+    rows = games("A-B 3-2", "A-B 2-0", time=range(7))
+    fixtures = pd.DataFrame({"home": "A", "away": "B", "time": [9, np.nan]})
+    table = pd.concat([rows, fixtures], ignore_index=True)
+    fit = BT.fit(table.assign(w=ll.decay_weights(table["time"], 2, now=4)))
+    close(fit.params, BT.fit(rows[:5].assign(w=0.5 ** (np.arange(4, -1, -1) / 2))).params)
+    assert "2 fixtures to come" in fit.summary()
+    with pytest.raises(ll.DataError, match="weight is missing"):
+        BT.fit(rows.assign(w=ll.decay_weights([None, *range(6)], 2)))
+
+
+def test_errors_are_those_of_a_weighted_proportion():
+    """The model's count a weight as that many matches; robust ones, as one match's influence."""
+    won = np.random.default_rng(0).random(4000) < 0.6
+    w = ll.decay_weights(range(4000), 300)
+    rows = pd.DataFrame(
+        {"home": "A", "away": "B", "home_score": won * 1, "away_score": 0.5, "w": w}
+    )
+    share = np.average(won, weights=w)
+    information = w.sum() * share * (1 - share)
+    model, robust = (BT.fit(rows, cov=cov).contrast("A", "B") for cov in ("model", "robust"))
+    close([model.estimate, model.se], [logit(share), information**-0.5])
+    close(robust.se, np.linalg.norm(w * (won - share)) / information)
+    # Over many half-lives, the squared weights sum to half of what the weights do.
+    close(model.se / robust.se, np.sqrt(2), 0.05)
