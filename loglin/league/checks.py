@@ -6,7 +6,12 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from loglin.comparison.by_match import block_totals, fitted_shares, observed
+from loglin.comparison.by_match import (
+    block_totals,
+    fitted_shares,
+    observed,
+    weights_are_frequencies,
+)
 from loglin.comparison.fitted import Fitted
 from loglin.comparison.terms import FIRST, SECOND, SIDES
 from loglin.engine.arrays import Array, ratio
@@ -44,6 +49,10 @@ def outcome_counts(fitted: Fitted) -> pd.DataFrame:
         raise ModelError("A numeric response has no outcomes to count. Use residuals().")
     counts, means = fitted.cells.counts.astype(float), fitted.result.means()
     variance = (means * (1 - ratio(means, block_totals(fitted.matches, counts)))).sum(axis=1)
+    if _weights_are_influences(fitted):
+        shares = fitted_shares(fitted.cells, fitted.result)
+        sizes = block_totals(fitted.matches, observed(fitted.matches))
+        variance = (sizes * shares * (1 - shares)) @ _weights(fitted) ** 2
     actual, expected = counts.sum(axis=1), means.sum(axis=1)
     index = pd.MultiIndex.from_tuples(fitted.matches.layout.labels, names=["block", "outcome"])
     columns = {
@@ -76,13 +85,14 @@ def item_residuals(fitted: Fitted) -> pd.DataFrame:
         sides = (matches.inputs.by_row[key] for key in SIDES)
         return np.array([np.bincount(side, weights * values, len(matches.items)) for side in sides])
 
-    gain, spread = totals(surprise) * [[1], [-1]], totals(variance)
+    gain = totals(surprise) * [[1], [-1]]
+    spread = totals(variance * weights if _weights_are_influences(fitted) else variance)
     columns = {"z": ratio(gain.sum(axis=0), np.sqrt(spread.sum(axis=0)))}
     columns |= {
         f"z_{side}": z
         for side, z in zip(matches.model.sides, ratio(gain, np.sqrt(spread)), strict=True)
     }
-    columns["volatility"] = ratio(totals(surprise**2).sum(axis=0), spread.sum(axis=0))
+    columns["volatility"] = ratio(totals(surprise**2).sum(axis=0), totals(variance).sum(axis=0))
     return pd.DataFrame(columns, matches.items.names)
 
 
@@ -103,6 +113,16 @@ def discrepancies(fitted: Fitted) -> pd.Series:
         scale = sum(a * b for a, b in combinations(leads.variance, 2))
         found["blocks"] = ratio((weights @ together) ** 2, weights @ scale)
     return pd.Series(found, dtype=float).rename_axis("statistic")
+
+
+def _weights_are_influences(fitted: Fitted) -> bool:
+    """Whether each weight scales one match, whose variance then goes with the weight's square.
+
+    A numeric response's weights are precisions, and pooled rows no longer show their own.
+    """
+    matches = fitted.matches
+    is_single = bool(matches.layout.blocks) and matches.repeats is None
+    return is_single and not weights_are_frequencies(matches)
 
 
 def _weights(fitted: Fitted) -> Array:

@@ -56,7 +56,9 @@ def rank_intervals(
         )
     table, members = _table(fitted, at)
     # One strength an item orders the table as it does, and its estimate is nearer to normal.
-    if len(matches.sets) == 1 and matches.sets[0].is_main and not matches.traits:
+    # A nonlinear term may reverse that order, or leave the strengths' scale open.
+    is_plain = not (matches.traits or matches.compiled.tree.nonlinear)
+    if is_plain and len(matches.sets) == 1 and matches.sets[0].is_main:
         gradients = strength_rows(matches)[members]
         values = gradients @ estimates.values
     else:

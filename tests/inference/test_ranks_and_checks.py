@@ -113,3 +113,21 @@ def test_a_conditional_block_is_simulated_after_its_condition():
         CONDITIONAL.fit(SEASON).bootstrap(5, "parametric", statistic=totals).replicates,
         [[0, 56]] * 5,
     )
+
+
+@pytest.mark.parametrize("multiplier", ["Const(1) + x", "1 + x"])
+def test_ranks_follow_a_multiplier_that_reverses_the_strengths(multiplier):
+    rows = pd.concat([games("A-B 80-10", "B-C 80-10", x=0), games("A-B 10-40", "B-C 10-40", x=1)])
+    fit = BT.replace(formula=f"result ~ Mult({multiplier}, strength(home, away))").fit(rows)
+    close(fit.rank_intervals(at={"x": 0}).loc[[*"ABC"]], [[1, 1], [2, 2], [3, 3]])
+    close(fit.rank_intervals(at={"x": 1}).loc[[*"CBA"]], [[1, 1], [2, 2], [3, 3]])
+
+
+def test_residuals_do_not_depend_on_the_scale_of_fractional_weights():
+    rows = games("A-B 3-1", "B-A 3-1", w=0.3)
+    plain, weighted = BT.fit(rows), BT.replace(weights="w").fit(rows)
+    close(weighted.outcome_counts()["z"], [np.sqrt(2), -np.sqrt(2)])
+    close(weighted.item_residuals(), plain.item_residuals())
+    tripled = BT.replace(weights="w").fit(rows.assign(w=3))
+    close(tripled.outcome_counts()["z"], [np.sqrt(6), -np.sqrt(6)])
+    close(tripled.item_residuals()["z_home"], [np.sqrt(3)] * 2)
