@@ -128,3 +128,16 @@ def test_judges_vary_about_the_populations_strengths():
     close(fit.strengths()["estimate"], fit.params[:6])
     plain = fit.update("preferred ~ strength(school1, school2)")
     assert (fit.strengths()["se"] > plain.strengths()["se"]).all()
+
+
+def test_a_later_period_is_read_as_the_last_one_fitted():
+    table = drifting_season()[0]
+    model = ll.Model("result ~ RandomWalk(strength(home, away), year, sd=0.5, start=1)", WINS)
+    fixtures = pd.DataFrame({"home": [0, 1], "away": [2, 3], "year": [2007, 2030]})
+    fit, with_fixtures = model.fit(table), model.fit(pd.concat([table, fixtures]))
+    last = fit.strengths(at={"year": 2006})["estimate"].to_numpy()
+    for each in (fit, with_fixtures):
+        close(each.predict(fixtures)["H"], expit(last[:2] - last[2:4]))
+        close(each.strengths(at={"year": 2030})["estimate"], last)
+        close(each.table(at={"year": 2030})["projected"], fit.table()["projected"])
+    assert with_fixtures.simulate_table(draws=10).points.shape == (10, 5)
