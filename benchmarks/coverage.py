@@ -1,6 +1,9 @@
-"""How often 95% intervals hold the truth, in simulated studies: python -m benchmarks.coverage."""
+"""How often 95% intervals hold the truth, in simulated studies.
 
-import sys
+python -m benchmarks.coverage [replicates]
+"""
+
+import argparse
 from collections.abc import Callable
 from functools import cache, partial
 
@@ -37,13 +40,18 @@ def round_robin(teams: int) -> tuple[np.ndarray, ...]:
     return np.nonzero(1 - np.eye(teams))
 
 
-def covers(estimate: ll.Estimate, truth: float) -> float:
-    return float(estimate.lower <= truth <= estimate.upper)
+def covers(interval: ll.Estimate | pd.Series, truth: float) -> float:
+    """NaN if there is no interval, as for an infinite estimate."""
+    if np.isnan([interval.lower, interval.upper]).any():
+        return np.nan
+    return float(interval.lower <= truth <= interval.upper)
 
 
-def league(teams: int, rounds: int, method: str, rng: np.random.Generator) -> dict[str, float]:
+def league(
+    teams: int, rounds: int, method: str, rng: np.random.Generator, best: float = 0.5
+) -> dict[str, float]:
     """Double round robins with three points for a win, among evenly spaced strengths."""
-    strength, (home, away) = np.linspace(0.5, -0.5, teams), round_robin(teams)
+    strength, (home, away) = np.linspace(best, -best, teams), round_robin(teams)
     expected = chances(strength[home], strength[away]) @ POINTS
     projected = (np.bincount(home, expected[:, 0]) + np.bincount(away, expected[:, 1])) / (
         2 * teams - 2
@@ -56,7 +64,7 @@ def league(teams: int, rounds: int, method: str, rng: np.random.Generator) -> di
     points, ranks = fit.projected_intervals().loc[one], fit.rank_intervals().sort_index()
     return {
         "contrast": covers(fit.contrast(one, other), strength[one] - strength[other]),
-        "projected points": float(points["lower"] <= projected[one] <= points["upper"]),
+        "projected points": covers(points, projected[one]),
         "all ranks": float(((ranks["lower"] <= rank) & (rank <= ranks["upper"])).all()),
     }
 
@@ -97,21 +105,32 @@ def population_strengths() -> np.ndarray:
 STUDIES: dict[str, Study] = {
     "20 teams, 38 matches each": partial(league, 20, 1, "ml"),
     "10 teams, 72 matches each": partial(league, 10, 4, "ml"),
+    # Rank intervals can hardly miss unless the items are all but tied.
+    "10 near-equal teams, 72 matches each": partial(league, 10, 4, "ml", best=0.001),
     "6 teams, 10 matches each": partial(league, 6, 1, "ml"),
     "6 teams, 10 matches each, Firth": partial(league, 6, 1, "firth"),
     "50 judges, clustered": partial(judged, 50),
     "8 judges, clustered": partial(judged, 8),
 }
 
-if __name__ == "__main__":
-    count = int(sys.argv[1]) if sys.argv[1:] else 1000
-    print("| Study | Interval | Coverage, % | Monte Carlo SE |\n|---|---|--:|--:|")
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("replicates", nargs="?", type=int, default=2000)
+    seeds = range(parser.parse_args().replicates)
+    print("| Study | Interval | Coverage, % | Monte Carlo SE | No interval, % | Target |")
+    print("|---|---|--:|--:|--:|---|")
     for label, study in STUDIES.items():
-        hits = pd.DataFrame(
-            [study(np.random.default_rng(seed)) for seed in progress(range(count), label)]
-        )
+        hits = pd.DataFrame([study(np.random.default_rng(seed)) for seed in progress(seeds, label)])
         for name, column in hits.items():
-            print(
-                f"| {label} | {name} | {100 * column.mean():.1f} | {100 * column.sem():.1f} |",
-                flush=True,
-            )
+            # Having no interval counts as a miss.
+            covered = 100 * column.fillna(0)
+            least, most = (95, 100) if name == "all ranks" else (93, 97)
+            verdict = "met" if least <= covered.mean() <= most else "missed"
+            figures = (covered.mean(), covered.sem(), 100 * column.isna().mean())
+            cells = [label, name, *(f"{x:.1f}" for x in figures), verdict]
+            print(f"| {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
