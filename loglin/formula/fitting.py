@@ -137,7 +137,7 @@ class Task:
         best: Solution | None = None
         failures: list[ConvergenceError] = []
         reached: list[float] = []
-        while len(reached) < (wanted if best else wanted + spare):
+        while len(reached) < wanted + spare * (best is None or _may_be_a_saddle(best)):
             try:
                 solution = maximise(problem, starter.start(rng, bool(reached)), search.control)
             except ConvergenceError as error:
@@ -152,3 +152,10 @@ class Task:
                 failures[0].params = pd.Series(failures[0].state.coefficients, self.names)
             raise failures[0]
         return best, reached
+
+
+def _may_be_a_saddle(solution: Solution) -> bool:
+    """Where one factor of a product is exactly 0, the other has no score to move it."""
+    magnitude = solution.state.information.magnitude
+    idle = solution.problem.free & ~solution.faded & (magnitude <= 1e-24 * magnitude.max(initial=0))
+    return bool(idle.any()) and not solution.has_dropped_cells

@@ -26,6 +26,8 @@ class Term:
     derivatives: Callable[..., Sequence[Any]] | None = None
 
     def accepts(self, count: int) -> bool:
+        if isinstance(self.value, np.ufunc):
+            return count == self.value.nin
         try:
             signature(self.value).bind(*range(count))
         except TypeError:

@@ -18,6 +18,8 @@ from loglin.formula.syntax import Atom
 from loglin.formula.table import Table, listing, plain, suggest
 from loglin.formula.transforms import FUNCTIONS, LABEL_FUNCTIONS, Categories, factorise
 
+IN_PLACE_OF_R = {"factor": " Write C(x) for a factor.", "interaction": " Write a:b."}
+
 
 class Variable:
     """A column or a Python expression. The first table that it reads teaches it.
@@ -98,7 +100,7 @@ class Variable:
                 "Dref",
                 "Const",
             ]
-            hint = " Write C(x) for a factor." if name == "factor" else suggest(name, known, 0.8)
+            hint = IN_PLACE_OF_R.get(name) or suggest(name, known, 0.8)
             return FormulaError(
                 f"{self.name} calls {name}, which is not a function here.{hint} A model term such "
                 "as Mult can't stand inside an ordinary function; pass your own functions in "

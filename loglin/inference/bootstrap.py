@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import pandas as pd
 from loglin.engine.arrays import Array
 from loglin.errors import ConvergenceError, LimitError, ModelError
 from loglin.inference.wald import critical_value
-from loglin.progress import progress
+from loglin.progress import run_all
 
 MOST_VALUES = 100_000_000
 TASKS = 40
@@ -67,18 +68,8 @@ def replicate(
             "in all, or a million resamples. Take fewer, or pass a smaller statistic=."
         )
     seeds = np.random.SeedSequence(seed).spawn(count)
-    batches = [
-        (one, index, seeds[k * count // TASKS : (k + 1) * count // TASKS]) for k in range(TASKS)
-    ]
-    if executor is None:
-        results = [_run(*batch) for batch in progress(batches, label)]
-    else:
-        futures = [executor.submit(_run, *batch) for batch in batches]
-        try:
-            results = [future.result() for future in progress(futures, label)]
-        finally:
-            for future in futures:
-                future.cancel()
+    batches = [seeds[k * count // TASKS : (k + 1) * count // TASKS] for k in range(TASKS)]
+    results = run_all(partial(_run, one, index), batches, executor, label)
     return pd.DataFrame(np.vstack(results), columns=index).rename_axis("resample")
 
 

@@ -183,3 +183,10 @@ def test_judge_discrimination():
     close([fit.contrast("A", "B").estimate, fit.contrast("A", "B").se], [np.log(3), np.sqrt(4 / 3)])
     close(fit.params.filter(like="judge"), [np.log(2), -np.inf])
     close(fit.predict({"home": "A", "away": "B", "judge": [*"abc"]})["H"], [0.75, 0.9, 0.5])
+
+
+def test_balanced_results_do_not_hold_a_product_at_its_saddle():
+    rows = pd.concat([games("A-B 40-5", "B-C 40-5", x=0.0), games("A-B 5-40", "B-C 5-40", x=1.0)])
+    model = ll.models.bradley_terry()
+    fit = model.replace(formula="result ~ Mult(Const(1) + x, strength(home, away))").fit(rows)
+    close([fit.deviance, fit.params.filter(like="x").item()], [0, -2], 1e-7)
