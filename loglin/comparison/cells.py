@@ -10,6 +10,7 @@ import pandas as pd
 from scipy import sparse
 from scipy.sparse import csgraph
 
+from loglin.comparison.first_guess import from_totals
 from loglin.comparison.matches import Matches
 from loglin.comparison.settings import matching_rows
 from loglin.comparison.terms import FIRST, SECOND, SIDES
@@ -125,6 +126,10 @@ class Cells:
 
     def batch_inputs(self) -> list[Inputs]:
         return [self.inputs.take(batch) for batch in self.batches]
+
+    def first_guess(self, tree: Sum) -> Array | None:
+        layout, size = self.matches.layout, self.compiled.size
+        return from_totals(tree, self.inputs, layout, self.counts, size) if layout.blocks else None
 
     def parts(self, tree: Sum, form: str) -> list[Part]:
         """The data's, and then one for each prior."""

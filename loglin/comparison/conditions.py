@@ -103,6 +103,9 @@ class _Checker:
         raise FormulaError(f"The condition {self._text!r} can't use {ast.unparse(node)}. {GRAMMAR}")
 
 
+_key = lru_cache(maxsize=4096)(ast.dump)
+
+
 def condition_columns(text: str) -> list[str]:
     tree = parse_condition(text)
     functions = [node.func for node in ast.walk(tree) if isinstance(node, ast.Call)]
@@ -152,8 +155,12 @@ class Conditions:
             return True
         if not all(isinstance(node, ast.Name) for node in operands):
             return False
+        if any(_key(node) in self._numbers for node in operands):
+            return False
         # Names, as in `winner == home`; but a score column with one typo is still a score.
         columns = [self._table[node.id] for node in operands if isinstance(node, ast.Name)]
+        if any(column.dtype.kind in "biuf" for column in columns):
+            return False
         samples = (column.iloc[:1000].dropna().astype(object) for column in columns)
         return all(pd.to_numeric(sample, errors="coerce").isna().mean() > 0.5 for sample in samples)
 
@@ -178,7 +185,7 @@ class Conditions:
             if not isinstance(node.value, int | float):
                 raise FormulaError(f"the text {node.value!r} can only be compared, by == or !=.")
             return np.float64(node.value)
-        key = ast.dump(node)
+        key = _key(node)
         if key not in self._numbers:
             self._numbers[key] = self._calculate(node)
         return self._numbers[key]

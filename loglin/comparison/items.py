@@ -1,8 +1,10 @@
 """The things compared: one number for each, however its name was typed."""
 
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -37,25 +39,33 @@ class Items:
         """The items that occur, and each side's item in each row."""
         coded = [side_names(table, side) for side in sides]
         items = cls.of((name for _, names in coded for name in names), case_sensitive)
-        return items, [items.positions(names).astype(np.int32)[codes] for codes, names in coded]
+        return items, [items.look_up(names).take(codes) for codes, names in coded]
 
     @classmethod
     def of(cls, names: Iterable[Any], case_sensitive: bool) -> "Items":
         """From canonical names, which may repeat."""
         seen = set(names)
-        if len({isinstance(name, str) for name in seen}) > 1:
+        if any(issubclass(kind, str) for kind in set(map(type, seen))):
             seen = set(map(str, seen))
-        items = cls(pd.Index(sorted(seen), name="item", tupleize_cols=False))
-        if not case_sensitive:
-            _refuse_case_variants(items.names)
-        return items
+            if not case_sensitive and len(set(map(str.casefold, seen))) < len(seen):
+                _refuse_case_variants(sorted(seen))
+        return cls(pd.Index(sorted(seen), name="item", tupleize_cols=False))
 
     def positions(self, names: Iterable[Any]) -> Array:
         """-1 for a name that is not an item's."""
-        names = [canonical(name) for name in names]
+        return self.look_up(map(canonical, names))
+
+    def look_up(self, names: Iterable[Any]) -> Array:
+        """The `positions` of names that are canonical already."""
         if self.names.inferred_type == "string":
-            names = [str(name) for name in names]
-        return self.names.get_indexer(pd.Index(names, tupleize_cols=False))
+            names = map(str, names)
+        else:
+            names = (name if isinstance(name, Hashable) else None for name in names)
+        return np.fromiter(map(self._position_of.get, names, repeat(-1)), np.int32)
+
+    @cached_property
+    def _position_of(self) -> dict[Any, int]:
+        return dict(zip(self.names.tolist(), range(len(self)), strict=True))
 
     def find(self, names: Sequence[Any]) -> Array:
         positions = self.positions(names)
@@ -101,9 +111,9 @@ def side_names(table: Table, side: str) -> tuple[Array, list[Any]]:
     return codes, names
 
 
-def _refuse_case_variants(names: pd.Index) -> None:
+def _refuse_case_variants(names: list[str]) -> None:
     spellings: dict[str, str] = {}
-    for name in names.tolist() if names.inferred_type == "string" else ():
+    for name in names:
         if (other := spellings.setdefault(name.casefold(), name)) != name:
             raise DataError(
                 f"The items {other!r} and {name!r} differ only in case. Spell them alike, or pass "

@@ -91,7 +91,7 @@ class Matches:
             if not self.knows_newcomers:
                 self._refuse_unseen(fixtures, coded, new[0])
             items, by_item = self.with_newcomers(new, item_table)
-        codes = [items.positions(own).astype(np.int32)[which] for which, own in coded]
+        codes = [items.look_up(own)[which] for which, own in coded]
         _refuse_self_matches(fixtures, items, codes)
         by_row = self.compiled.read(fixtures).by_row | dict(zip(SIDES, codes, strict=True))
         return replace(self.inputs, rows=len(fixtures), by_row=by_row, by_item=by_item)

@@ -1,6 +1,9 @@
 """Choosing the level of the strengths, which the matches leave free."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import reduce
+from operator import add
 
 import numpy as np
 from scipy import sparse
@@ -24,20 +27,23 @@ def normalised(estimates: Estimates, cells: Cells) -> Estimates:
     for shifts in _free_shifts(estimates, cells):
         rows, owner = _levels(matches, shifts)
         allowed = estimates.push(shifts.moves)
-        if clean_difference(rows @ allowed, rows @ shifts.moves).nnz:
+        if estimates.chart and clean_difference(rows @ allowed, rows @ shifts.moves).nnz:
             continue
         rule = "logistic" if method == "auto" else method
         rule = rule if shifts.sets[0].is_level else "geometric"
-        amounts, weights = _solve(rule, estimates, rows, owner, len(matches.sets) > 1)
-        gauge = sparse.csr_array((weights, (owner, np.arange(len(owner))))) @ rows
+        limits = np.zeros(len(owner))
+        if _may_not_compare(estimates, matches, shifts):
+            limits = _limits_against_anchor(estimates, rows, owner)
+        amounts, weights = _solve(rule, rows @ estimates.values, limits, owner)
         # A row that sums several sets rises by more than the shift.
-        move = allowed / (rows @ allowed).sum(axis=1).mean()
+        rise = (rows @ (allowed @ np.ones(len(amounts)))).mean()
+        move = allowed if rise == 1 else allowed / rise
         if estimates.solution.problem.is_linear or _changes_nothing(estimates, move):
             values = values + move @ amounts
             moves.append(move)
-            gauges.append(gauge)
+            gauges.append(_sums_by(owner, weights, rows))
     if moves:
-        chart = Chart(values, sparse.hstack(moves, "csr"), sparse.vstack(gauges, "csr"))
+        chart = Chart(values, _joined(sparse.hstack, moves), _joined(sparse.vstack, gauges))
         return replace(estimates, chart=chart.after(estimates.chart))
     if method != "auto":
         raise ModelError(
@@ -84,7 +90,7 @@ def _levels(matches: Matches, shifts: Shifts) -> tuple[Sparse, Array]:
     size, moved = matches.compiled.size, shifts.owner >= 0
     by_side = [tuple(each for each in shifts.sets if side in each.sides) for side in (0, 1)]
     blocks = [
-        sum(unit_rows(each.parameters[moved], size) for each in sets)
+        reduce(add, (unit_rows(each.parameters[moved], size) for each in sets))
         for sets in dict.fromkeys(by_side)
         if sets
     ]
@@ -93,17 +99,32 @@ def _levels(matches: Matches, shifts: Shifts) -> tuple[Sparse, Array]:
         blocks = [
             rows + point_rows(matches, traits, np.array([1.0, 0]), {})[moved] for rows in blocks
         ]
-    return sparse.vstack(blocks, "csr"), np.tile(shifts.owner[moved], len(blocks))
+    return _joined(sparse.vstack, blocks), np.tile(shifts.owner[moved], len(blocks))
 
 
-def _solve(
-    rule: str, estimates: Estimates, rows: Sparse, owner: Array, may_alias: bool
-) -> tuple[Array, Array]:
-    """Each shift's amount, and the weights of the mean strength that the condition holds still."""
-    level, limits = rows @ estimates.values, np.zeros(len(owner))
+def _joined(stack: Callable[..., Sparse], blocks: list[Sparse]) -> Sparse:
+    return stack(blocks, "csr") if blocks[1:] else blocks[0]
+
+
+def _sums_by(owner: Array, weights: Array, rows: Sparse) -> Sparse:
+    row = np.repeat(np.arange(len(owner)), np.diff(rows.indptr))
+    entries = weights[row] * rows.data, (owner[row], rows.indices)
+    return sparse.csr_array(entries, shape=(owner.max() + 1, rows.shape[1]))
+
+
+def _may_not_compare(estimates: Estimates, matches: Matches, shifts: Shifts) -> bool:
+    """Whether two strengths of one shift might differ by an infinite or undetermined amount."""
     solution = estimates.solution
-    if solution.has_dropped_cells or may_alias or solution.state.information.is_dense:
-        limits = _limits_against_anchor(estimates, rows, owner)
+    if solution.has_dropped_cells or len(matches.sets) > 1:
+        return True
+    if not solution.state.information.is_dense:
+        return False
+    has_no_penalty = all(part.is_data for part in solution.problem.parts)
+    return not (has_no_penalty and solution.nullity == shifts.moves.shape[1])
+
+
+def _solve(rule: str, level: Array, limits: Array, owner: Array) -> tuple[Array, Array]:
+    """Each shift's amount, and the weights of the mean strength that the condition holds still."""
     finite = limits == 0
     count = np.bincount(owner, finite)
     amount, weights = -np.bincount(owner, level * finite) / count, finite * 1.0

@@ -65,7 +65,7 @@ class Prior:
         offset = None
         if self.centre is not None:
             offset = LOSS * np.resize(self.centres(items), len(own))
-        design = FactoredDesign(slots, (2, len(own)), size)
+        design = FactoredDesign.of(slots, (2, len(own)), size)
         counts, strata = (
             np.full(design.shape, float(self.weight)),
             BlockStrata((slice(0, 2),), len(own)),

@@ -1,13 +1,13 @@
 """The ways of adding a constant to strengths that change no probability."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg, sparse
 
 from loglin.comparison.strength_sets import StrengthSet
-from loglin.engine.arrays import Array, Sparse, as_dense, ratio, unit_rows
+from loglin.engine.arrays import Array, Sparse, as_dense, ratio
 from loglin.engine.information import Information
 
 MOST_STRUCTURAL = 2000
@@ -32,15 +32,24 @@ class ShiftFinder:
     def __init__(self, information: Information, free: Array, structural: Array) -> None:
         self._information, self._free = information, free
         self._structural = structural if len(structural) <= MOST_STRUCTURAL else structural[:0]
-        self._coupling = self._times(unit_rows(self._structural, len(free)).T).T
+        every = np.arange(len(self._structural))
+        self._coupling = self._times(self._columns(self._structural, every, 1.0, len(every))).T
         scale = ratio(np.ones(1), np.sqrt(information.magnitude[self._structural]))
         block = as_dense(self._coupling[:, self._structural]) * scale * scale[:, None]
         self._inverse = linalg.pinvh(block, atol=1e-11) * scale * scale[:, None]
 
-    def _times(self, columns: Sparse) -> Array | Sparse:
-        if self._information.is_dense or columns.shape[1] <= 16:
-            return self._information @ columns.toarray()
-        return self._information.sparse() @ columns
+    def _columns(self, rows: Array, columns: Array, values: Any, count: int) -> Any:
+        """A matrix with a row for each parameter; dense, which is quicker, unless it is large."""
+        shape, values = (len(self._free), count), np.broadcast_to(values, len(rows))
+        if count > 16 and not self._information.is_dense:
+            return sparse.csr_array((values, (rows, columns)), shape=shape)
+        matrix = np.zeros(shape)
+        matrix[rows, columns] = values
+        return matrix
+
+    def _times(self, columns: Array | Sparse) -> Array | Sparse:
+        whole = self._information.sparse() if sparse.issparse(columns) else self._information
+        return whole @ columns
 
     def all(self, sets: Sequence[StrengthSet], groups: Array) -> list[Shifts]:
         """Each set by itself if it can move alone; the main sets that can't, together."""
@@ -55,21 +64,20 @@ class ShiftFinder:
         if (~is_null).sum() > 1:
             groups = np.where(is_null, np.cumsum(is_null), 0)[groups]
             moves, is_null = self._test(sets, groups)
-        return Shifts(
-            sets, moves[:, is_null], np.where(is_null, np.cumsum(is_null) - 1, -1)[groups]
-        )
+        owner = np.where(is_null, np.cumsum(is_null) - 1, -1)[groups]
+        return Shifts(sets, sparse.csr_array(moves[:, is_null]), owner)
 
-    def _test(self, sets: Sequence[StrengthSet], groups: Array) -> tuple[Sparse, Array]:
+    def _test(self, sets: Sequence[StrengthSet], groups: Array) -> tuple[Any, Array]:
         members = np.concatenate([each.parameters for each in sets])
         owner, count = np.tile(groups, len(sets)), groups.max() + 1
-        shape = len(self._free), count
-        ones = sparse.csr_array((np.ones(len(members)), (members, owner)), shape=shape)
+        ones = self._columns(members, owner, 1.0, count)
         cross = as_dense(self._coupling @ ones)
         undo = -self._inverse @ cross
-        left = as_dense(ones.multiply(self._times(ones)).sum(axis=0)) + (cross * undo).sum(axis=0)
+        left = (ones * self._times(ones)).sum(axis=0) + (cross * undo).sum(axis=0)
         size = np.bincount(owner, self._information.magnitude[members], count)
         is_null = (left <= 1e-11 * size) & (np.bincount(owner, ~self._free[members], count) == 0)
         effect = np.abs(undo) * np.sqrt(self._information.magnitude[self._structural, None])
         rows, columns = np.nonzero(effect > 1e-9 * np.sqrt(size))
-        entries = undo[rows, columns], (self._structural[rows], columns)
-        return ones + sparse.csr_array(entries, shape=shape), is_null
+        return ones + self._columns(
+            self._structural[rows], columns, undo[rows, columns], count
+        ), is_null

@@ -59,6 +59,11 @@ class DenseSolver:
     def aliases(self) -> int:
         return len(self._doubtful) - self._weak.shape[1]
 
+    @property
+    def nullity(self) -> int:
+        """The size of `null_space`: the aliases, and the free columns that are all zero."""
+        return self.aliases + int(np.count_nonzero(self._free & (self._scale == 0)))
+
     @cached_property
     def _doubtful_directions(self) -> Array:
         directions = np.zeros((len(self._free), len(self._doubtful)))

@@ -14,6 +14,7 @@ from loglin.engine.strata import BlockStrata, Strata
 
 Shape = tuple[int, int]
 EVERY_OUTCOME = np.ones((1, 1))
+CACHED_ENTRIES = 80_000
 
 
 class Slot(NamedTuple):
@@ -29,6 +30,10 @@ class Slot(NamedTuple):
 
     def entries(self) -> Array:
         return self.loading if self.value is None else self.loading * self.value
+
+    def is_constant(self) -> bool:
+        """Whether it is the same in every row, as an outcome's attribute is."""
+        return isinstance(self.index, int) and self.value is None
 
 
 class Design(Protocol):
@@ -71,11 +76,14 @@ class DenseDesign:
         return self.columns @ cells.ravel()
 
     def inform(self, information: Information, weight: Array, strata: Strata | None) -> None:
-        weighted = self.columns * weight.ravel()
-        gram = weighted @ self.columns.T
+        size, flat = len(self.columns), weight.ravel()
+        gram, step = np.zeros((size, size)), max(CACHED_ENTRIES // max(size, 1), 2000)
+        for start in range(0, len(flat), step):
+            columns = self.columns[:, start : start + step]
+            gram += (columns * flat[start : start + step]) @ columns.T
         information.magnitude += gram.diagonal()
-        if strata and len(gram):
-            sums = np.stack([strata.sum(column.reshape(self.shape)) for column in weighted])
+        if strata and size:
+            sums = strata.weighted_sums(self.columns, weight)
             gram -= ratio(sums, strata.sum(weight)) @ sums.T
         information.add_matrix(gram)
 
@@ -117,6 +125,9 @@ class FactoredDesign:
     """Slots as they are, so that a row of many outcomes is stored, and visited, once.
 
     The information of two slots is the covariance of their loadings over a row's outcomes.
+
+    Attributes:
+        slots: Those that are the same in every row come last.
     """
 
     slots: Sequence[Slot]
@@ -125,7 +136,7 @@ class FactoredDesign:
 
     @classmethod
     def of(cls, slots: Sequence[Slot], shape: Shape, size: int) -> "FactoredDesign":
-        return cls(slots, shape, size)
+        return cls(sorted(slots, key=Slot.is_constant), shape, size)
 
     @cached_property
     def _loadings(self) -> Array:
@@ -134,6 +145,18 @@ class FactoredDesign:
             row[:] = slot.loading[:, 0]
         return loadings
 
+    @cached_property
+    def _constant(self) -> Array:
+        """The index of each constant slot."""
+        return np.array([slot.index for slot in self.slots if slot.is_constant()], dtype=np.intp)
+
+    def _varying(self) -> list[Slot]:
+        """With indices of the machine's width, which NumPy would otherwise convert at each use."""
+        return [
+            slot if isinstance(slot.index, int) else slot._replace(index=slot.index.astype(np.intp))
+            for slot in self.slots[: len(self.slots) - len(self._constant)]
+        ]
+
     def apply(self, coefficients: Array) -> Array:
         effects = np.empty((len(self.slots), self.shape[1]))
         for effect, slot in zip(effects, self.slots, strict=True):
@@ -141,49 +164,78 @@ class FactoredDesign:
         return self._loadings.T @ effects
 
     def transpose_apply(self, cells: Array) -> Array:
-        total = np.zeros(self.size)
-        for slot, by_row in zip(self.slots, self._loadings @ cells, strict=True):
-            self._scatter(total, slot.index, _times(by_row, slot.value))
+        total, count = np.zeros(self.size), len(self.slots) - len(self._constant)
+        for slot, by_row in zip(self.slots, self._loadings[:count] @ cells, strict=False):
+            _scatter(total, slot.index, _times(by_row, slot.value))
+        if len(self._constant):
+            np.add.at(total, self._constant, self._loadings[count:] @ cells.sum(axis=1))
         return total
 
     def inform(self, information: Information, weight: Array, strata: Strata | None) -> None:
         if strata and not isinstance(strata, BlockStrata):
             return SparseDesign(self.rows(), self.shape).inform(information, weight, strata)
-        loadings = self._loadings
+        loadings, varying = self._loadings, self._varying()
         blocks = strata.blocks if isinstance(strata, BlockStrata) else ()
-        sums = [loadings[:, block] @ weight[block] for block in blocks]
-        means = [ratio(s, weight[block].sum(axis=0)) for s, block in zip(sums, blocks, strict=True)]
-        for position, slot in enumerate(self.slots):
+        # The product of two slots' shares is what a block's stratum absorbs of their information.
+        shares = [_shares(loadings[:, block], weight[block]) for block in blocks]
+        for position, slot in enumerate(varying):
             moments = (loadings[position] * loadings[position:]) @ weight
             square = _times(_times(moments[0], slot.value), slot.value)
-            self._scatter(information.magnitude, slot.index, square)
-            for total, mean in zip(sums, means, strict=True):
-                moments -= mean[position] * total[position:]
-            self._add_row(information, self.slots[position:], _times(moments, slot.value))
+            _scatter(information.magnitude, slot.index, square)
+            for loaded, share in shares:
+                later = loaded[loaded >= position] if position in loaded else ()
+                own = len(loaded) - len(later)
+                for other, values in zip(later, share[own:], strict=True):
+                    moments[other - position] -= share[own] * values
+            self._add_row(information, slot, position, _times(moments, slot.value))
+        if len(self._constant):
+            self._inform_constants(information, weight, shares)
 
-    def _add_row(self, information: Information, slots: Sequence[Slot], moments: Array) -> None:
-        """Add the covariances of the first slot with itself and with each of the others."""
-        own = slots[0].index
-        for position, (other, moment) in enumerate(zip(slots, moments, strict=True)):
+    def _add_row(self, information: Information, slot: Slot, position: int, moments: Array) -> None:
+        """Add the covariances of a slot with itself and with each of the later ones."""
+        own, later = slot.index, self.slots[position:]
+        _scatter(information.own_diagonal, own, _times(moments[0], slot.value))
+        for other, moment in zip(later[1:], moments[1:], strict=True):
             values = _times(moment, other.value)
-            if position == 0:
-                information.add_diagonal(self._scatter(np.zeros(self.size), own, values))
-            elif isinstance(other.index, int):
-                information.add_border(other.index, self._scatter(np.zeros(self.size), own, values))
+            if isinstance(other.index, int):
+                _scatter(information.border(other.index), own, values)
             elif isinstance(own, int):
-                information.add_border(own, self._scatter(np.zeros(self.size), other.index, values))
+                _scatter(information.border(own), other.index, values)
             else:
-                information.add_pairs(own, other.index, values.copy())
+                information.add_pairs(np.asarray(later[0].index), other.index, values.copy())
 
-    def _scatter(self, total: Array, index: int | Array, values: Array) -> Array:
-        if isinstance(index, int):
-            total[index] += values.sum()
-        else:
-            np.add.at(total, index, values)
-        return total
+    def _inform_constants(
+        self, information: Information, weight: Array, shares: list[tuple[Array, Array]]
+    ) -> None:
+        """Their information adds up over the rows, so that matrix products find it."""
+        first = len(self.slots) - len(self._constant)
+        loadings = self._loadings[first:]
+        gram = (loadings * weight.sum(axis=1)) @ loadings.T
+        np.add.at(information.magnitude, self._constant, gram.diagonal())
+        for loaded, share in shares:
+            own = loaded[loaded >= first] - first
+            last = share[len(loaded) - len(own) :]
+            gram[np.ix_(own, own)] -= last @ last.T
+        rows, columns = np.repeat(self._constant, len(gram)), np.tile(self._constant, len(gram))
+        information.add_pairs(rows, columns, gram.ravel() / 2)
 
     def rows(self, cells: Array | None = None) -> Sparse:
         return _long_rows(self.slots, self.shape, self.size, cells)
+
+
+def _shares(loadings: Array, weight: Array) -> tuple[Array, Array]:
+    """The slots that load on a block, and their weighted sums over the root of its weight."""
+    loaded = np.flatnonzero(loadings.any(axis=1))
+    sums = loadings[loaded] @ weight
+    sums *= 1 / np.sqrt(weight.sum(axis=0) + 1e-300)
+    return loaded, sums
+
+
+def _scatter(total: Array, index: int | Array, values: Array) -> None:
+    if isinstance(index, int):
+        total[index] += values.sum()
+    else:
+        np.add.at(total, index, values)
 
 
 def _times(values: Array, factor: Array | None) -> Array:
@@ -217,9 +269,10 @@ def build_design(slots: Sequence[Slot], shape: Shape, size: int, form: str = "au
     """Hold slots in the form named, or in the one that scores them fastest."""
     separable = all(slot.loading.shape[1] == 1 for slot in slots)
     if form == "auto" or (form == "factored" and not separable):
-        if separable and shape[0] > 1:
+        work = shape[0] * shape[1] * size**2
+        if separable and shape[0] > 1 and work > 1e6:
             form = "factored"
-        elif size <= 3 * len(slots) or shape[0] * shape[1] * size**2 < 1e7:
+        elif size <= 3 * len(slots) or work < 1e7:
             form = "dense"
         else:
             form = "sparse"

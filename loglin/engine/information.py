@@ -19,13 +19,14 @@ class Information:
 
     Attributes:
         magnitude: The diagonal before elimination, against which rounding error is judged.
+        own_diagonal: A part of the diagonal, to add to in place.
     """
 
     def __init__(self, size: int) -> None:
         self.size = size
         self.magnitude = np.zeros(size)
         self._square: Array | None = np.zeros((size, size)) if size <= DENSE_SIZE else None
-        self._diagonal = np.zeros(size)
+        self.own_diagonal = np.zeros(size)
         self._borders: dict[int, Array] = defaultdict(self._zeros)
         self._triplets: list[tuple[Array, Array, Array]] = []
 
@@ -43,36 +44,32 @@ class Information:
         else:
             upper = sparse.triu(matrix, k=1, format="coo")
             self._triplets.append((upper.row, upper.col, upper.data))
-            self._diagonal += matrix.diagonal()
+            self.own_diagonal += matrix.diagonal()
 
     def add(self, other: "Information") -> None:
         self.magnitude += other.magnitude
         self.add_matrix(other.dense() if other.is_dense else other.sparse())
 
-    def add_diagonal(self, values: Array) -> None:
-        self._diagonal += values
-
-    def add_border(self, index: int, values: Array) -> None:
-        """Add a vector to one row and to the same column."""
-        if self._square is not None:
-            self._square[index] += values
-        else:
-            self._borders[index] += values
+    def border(self, index: int) -> Array:
+        """A vector to add to in place, which counts towards one row and the same column."""
+        return self._borders[index] if self._square is None else self._square[index]
 
     def add_pairs(self, rows: Array, columns: Array, values: Array) -> None:
         """Add each value at (row, column) and at (column, row)."""
         if self._square is not None:
-            np.add.at(self._square.ravel(), rows * self.size + columns, values)
+            np.add.at(self._square.ravel(), rows * np.intp(self.size) + columns, values)
         else:
-            self._triplets.append((rows, columns, values))
+            self._triplets.append(
+                (rows.astype(np.int32, copy=False), columns.astype(np.int32, copy=False), values)
+            )
 
     @cached_property
     def _half(self) -> Array | sparse.coo_array:
         if self._square is not None:
-            return self._square + np.diag(self._diagonal / 2)
+            return self._square + np.diag(self.own_diagonal / 2)
         every = np.arange(self.size, dtype=np.int32)
         pieces, self._triplets = self._triplets, []
-        pieces.append((every, every, self._diagonal / 2))
+        pieces.append((every, every, self.own_diagonal / 2))
         for index, values in self._borders.items():
             used = every[values != 0]
             pieces.append((used, np.full_like(used, index), values[used]))

@@ -145,6 +145,10 @@ class Part:
         return self.strata.sum(self._counts)
 
     @cached_property
+    def _log_totals(self) -> Array:
+        return np.log(self._totals)
+
+    @cached_property
     def saturated(self) -> float:
         """The multinomial log-likelihood of the observed proportions."""
         many = self.y > 1 if self.y.dtype.kind == "u" else self.y > 0
@@ -165,11 +169,12 @@ class Part:
         faintest = mean.min() if self.dropped is None else mean.min(where=~self.dropped, initial=1)
         sums = strata.sum(mean if self.weights is None else mean * self.weights)
         sums[sums == 0] = 1
-        share = self._totals / sums
-        strata.update(np.multiply, mean, share)
-        deviance = 2 * (self.saturated - kernel + self._totals @ np.log(sums))
+        strata.update(np.multiply, mean, self._totals / sums)
+        logs = np.log(sums, out=sums)
+        deviance = 2 * (self.saturated - kernel + self._totals @ logs)
         weight = mean if self.weights is None else mean * self.weights
-        return Local(design, mean, deviance, counts - weight, weight, np.log(share) - top, faintest)
+        eliminated = self._log_totals - logs - top
+        return Local(design, mean, deviance, counts - weight, weight, eliminated, faintest)
 
     def _general(self, eta: Array, design: Design) -> Local:
         eliminated = None

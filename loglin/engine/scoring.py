@@ -1,16 +1,19 @@
 """Fisher scoring: the one loop that fits every model."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
 
 from loglin.engine.arrays import EPSILON, Array
 from loglin.engine.fading import faded
+from loglin.engine.information import DENSE_SIZE
 from loglin.engine.problem import Problem, State
 from loglin.engine.recession import FAINT, drop_vanishing_cells
 from loglin.engine.solution import Solution
 from loglin.engine.solvers import METHODS, Solver
 from loglin.engine.steps import Stepper
+from loglin.engine.threads import one_thread
 from loglin.errors import ConvergenceError, ModelError
 
 
@@ -42,6 +45,12 @@ def maximise(
 
     `like` is the solver of a similar problem, whose work may serve again.
     """
+    is_large_and_dense = control.solver == "dense" and problem.size > DENSE_SIZE
+    with nullcontext() if is_large_and_dense else one_thread():
+        return _iterate(problem, start, control, like)
+
+
+def _iterate(problem: Problem, start: Array, control: Control, like: Solver | None) -> Solution:
     state = problem.evaluate(start)
     if not state.is_valid:
         raise ConvergenceError(
@@ -63,7 +72,7 @@ def maximise(
             state, progress = recalled, Progress()
         elif converged:
             lost = faded(problem, state, stepper.peak)
-            return Solution(problem, state, iteration, control.solver, lost)
+            return Solution(problem, state, iteration, control.solver, lost).reusing(stepper.solver)
         elif iteration == control.max_iterations:
             break
         elif better := stepper.advance(state, step, progress.is_creeping(floor * 1e9)):

@@ -9,6 +9,7 @@ from scipy import sparse
 
 from loglin.engine.arrays import Array, Sparse
 from loglin.engine.cone import Cone
+from loglin.engine.dense_solver import DenseSolver
 from loglin.engine.problem import Problem, State
 from loglin.engine.recession import recession_bounds
 from loglin.engine.solvers import Solver, factorise_for_inference
@@ -33,6 +34,12 @@ class Solution:
         # Sparse factorisations don't pickle, and can be made again.
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
+    def reusing(self, last: Solver | None) -> "Solution":
+        """A linear problem's last step was solved with the information that inference needs."""
+        if isinstance(last, DenseSolver) and self.problem.is_linear:
+            self.__dict__["solver"] = last
+        return self
+
     @property
     def coefficients(self) -> Array:
         return self.state.coefficients
@@ -54,7 +61,12 @@ class Solution:
 
     @property
     def rank(self) -> int:
-        return int(self.problem.free.sum() - self.faded.sum()) - self.null_space.shape[1]
+        return int(self.problem.free.sum() - self.faded.sum()) - self.nullity
+
+    @property
+    def nullity(self) -> int:
+        solver = self.solver
+        return solver.nullity if isinstance(solver, DenseSolver) else self.null_space.shape[1]
 
     @cached_property
     def cone(self) -> Cone:

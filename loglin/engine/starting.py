@@ -14,7 +14,7 @@ def regression_start(problem: Problem, coefficients: Array, method: str = "auto"
 
     If that leaves the range of the mean, it retreats towards the fit of a constant mean.
     """
-    if problem.parts[0].is_multinomial:
+    if problem.parts[0].is_multinomial or not problem.free.any():
         return coefficients
     means = [part.family.starting_mean(part.y) for part in problem.parts]
     start = _regress(problem, coefficients, means, method)

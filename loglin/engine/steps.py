@@ -4,6 +4,7 @@ import numpy as np
 
 from loglin.engine.arrays import EPSILON, Array
 from loglin.engine.fading import FAR, NEAR, faded
+from loglin.engine.families import is_log_linear
 from loglin.engine.problem import Problem, State
 from loglin.engine.solvers import Solver, factorise
 
@@ -27,6 +28,7 @@ class Stepper:
         self.peak = np.zeros(problem.size) if peak is None else peak
         self._damping = 1e-4
         self._accuracy = 0.0
+        self._is_canonical = all(is_log_linear(part.family) for part in problem.parts)
         self._recalled = np.zeros(problem.size, dtype=bool)
         self._recent: list[tuple[Array, Array, Array]] = []
 
@@ -45,7 +47,9 @@ class Stepper:
         self._recent = [*self._recent[1 - MEMORY :], (state.coefficients, step, state.score)]
         if not self.problem.is_linear and (leap := self._leap(state, step)):
             return leap
-        if is_slow and len(self._recent) > 2:
+        # Where scoring is Newton's method, nothing is faster than its own step.
+        is_newton = self.problem.is_linear and state.merit is None and self._is_canonical
+        if is_slow and not is_newton and len(self._recent) > 2:
             if better := self._try(state, self._extrapolated_step()):
                 return better
             self._recent = self._recent[-1:]

@@ -43,6 +43,10 @@ class Strata:
         by_cell = (weight.ravel(), self.codes(), np.arange(cells + 1))
         return sparse.csc_array(by_cell, shape=(self.size, cells))
 
+    def weighted_sums(self, columns: Array, weight: Array) -> Array:
+        """For each of some columns, given as rows in flat order, its sum over each stratum."""
+        raise NotImplementedError
+
     def mean(self, cells: Array, weight: Array) -> Array:
         return ratio(self.sum(weight * cells), self.sum(weight))
 
@@ -65,6 +69,10 @@ class FactorStrata(Strata):
 
     def sum(self, cells: Array) -> Array:
         return np.bincount(self.codes(), cells.ravel(), self.size)
+
+    def weighted_sums(self, columns: Array, weight: Array) -> Array:
+        indicator = self.indicator(weight)
+        return np.stack([indicator @ column for column in columns])
 
     def max(self, cells: Array) -> Array:
         largest = np.full(self.size, -np.inf)
@@ -91,6 +99,10 @@ class BlockStrata(Strata):
 
     def sum(self, cells: Array) -> Array:
         return np.concatenate([cells[block].sum(axis=0, dtype=float) for block in self.blocks])
+
+    def weighted_sums(self, columns: Array, weight: Array) -> Array:
+        cells = columns.reshape(len(columns), *weight.shape)
+        return np.hstack([np.einsum("ckr,kr->cr", cells[:, b], weight[b]) for b in self.blocks])
 
     def max(self, cells: Array) -> Array:
         return np.concatenate([cells[block].max(axis=0) for block in self.blocks])

@@ -38,6 +38,9 @@ class Observations(Protocol):
 
     def batch_inputs(self) -> Sequence[Inputs]: ...
 
+    def first_guess(self, tree: Sum) -> Array | None:
+        """A start for a linear predictor with no constraints, if a quick one is known."""
+
     def parts(self, tree: Sum, form: str) -> Sequence[Part]:
         """One for each batch, and then any pseudo-observations."""
 
@@ -120,7 +123,10 @@ class Task:
         return replace(self, tree=tree, fixed=fixed, search=replace(self.search, start=None))
 
     def _starter(self, problem: Problem) -> Starter:
-        start = given_values(self.names, self.search.start, "start")
+        start = self.search.start
+        if start is None and not (self.tree.nonlinear or self.tied) and problem.free.all():
+            start = self.observations.first_guess(self.tree)
+        start = given_values(self.names, start, "start")
         given = np.where(np.isnan(self.fixed), np.where(np.isinf(start), np.nan, start), self.fixed)
         return Starter(self.tree, self.observations.batch_inputs, problem, given)
 

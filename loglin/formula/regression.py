@@ -112,6 +112,9 @@ class Regression:
     def batch_inputs(self) -> list[Inputs]:
         return [self.inputs]
 
+    def first_guess(self, tree: Sum) -> None:
+        return None
+
     def parts(self, tree: Sum, form: str) -> list[Part]:
         predictor = tree.bind(self.inputs, self.compiled.size, form, _row(self.offset))
         strata = FactorStrata(self.eliminated.codes[None]) if self.eliminated else None

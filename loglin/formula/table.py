@@ -67,6 +67,8 @@ class Table:
         return self.as_numbers(self[name], f"Column {self.source(name)!r}")
 
     def as_numbers(self, column: pd.Series, what: str) -> Array:
+        if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
+            return column.to_numpy().astype(float, copy=False)
         if column.dtype.kind in "biuf":
             return column.to_numpy(dtype=float, na_value=np.nan)
         codes, distinct = pd.factorize(column)

@@ -36,4 +36,4 @@ def calibrated(leads: Array, results: Array, wanted: Array) -> Array | None:
 def _design(leads: Array, outcomes: int) -> FactoredDesign:
     columns = [(value, own[:, None]) for own in np.eye(outcomes)[:-1] for value in (None, leads)]
     slots = [Slot(position, *column) for position, column in enumerate(columns)]
-    return FactoredDesign(slots, (outcomes, len(leads)), len(slots))
+    return FactoredDesign.of(slots, (outcomes, len(leads)), len(slots))
