@@ -11,6 +11,8 @@ import numpy as np
 
 from benchmarks.speed.workloads import WORKLOADS, Workload
 
+ROUNDS, TOO_SLOW_TO_REPEAT = 3, 15
+
 
 class Run(NamedTuple):
     seconds: float
@@ -35,7 +37,13 @@ def measure(workload: Workload) -> dict[str, Run]:
         if "gnm" in workload.peers:
             data.to_csv(path.with_suffix(".csv"), index=False)
         del data
-        return {who: run(who, workload.task, path) for who in ("loglin", *workload.peers)}
+        best: dict[str, Run] = {}
+        # Taking turns keeps a slow spell of the machine from falling on one contestant.
+        for who in ("loglin", *workload.peers) * ROUNDS:
+            if who not in best or best[who].seconds < TOO_SLOW_TO_REPEAT:
+                latest = run(who, workload.task, path)
+                best[who] = min(best.get(who, latest), latest, key=lambda each: each.seconds)
+        return best
 
 
 def row(name: str, runs: dict[str, Run]) -> str:

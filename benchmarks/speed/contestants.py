@@ -98,7 +98,7 @@ if __name__ == "__main__":
     who, task, path = sys.argv[1:]
     table, times = pd.read_pickle(path), []
     # The first run also imports and compiles, so there is a second unless it took very long.
-    while sum(times[1:]) < 3 and sum(times) < 20 and len(times) < 30:
+    while sum(times[1:]) < 2 and sum(times) < 15:
         start = time.perf_counter()
         values = globals()[who](task, table)
         times.append(time.perf_counter() - start)

@@ -36,7 +36,7 @@ association <- function(rank) {
 task <- switch(arguments[1], rugby = rugby, poisson = poisson_strata,
                rc1 = function() association(1), rc2 = function() association(2))
 times <- c()
-while (sum(times) < 3 && length(times) < 30) {
+while (sum(times) < 2) {
   start <- Sys.time()
   values <- task()
   times <- c(times, as.numeric(Sys.time() - start, units = "secs"))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
 
 from loglin.comparison.strength_sets import StrengthSet
 from loglin.engine.arrays import Array, Sparse, as_dense, ratio
@@ -36,7 +36,9 @@ class ShiftFinder:
         self._coupling = self._times(self._columns(self._structural, every, 1.0, len(every))).T
         scale = ratio(np.ones(1), np.sqrt(information.magnitude[self._structural]))
         block = as_dense(self._coupling[:, self._structural]) * scale * scale[:, None]
-        self._inverse = linalg.pinvh(block, atol=1e-11) * scale * scale[:, None]
+        values, vectors = np.linalg.eigh(block)
+        root = vectors[:, values > 1e-11] * scale[:, None] / np.sqrt(values[values > 1e-11])
+        self._inverse = root @ root.T
 
     def _columns(self, rows: Array, columns: Array, values: Any, count: int) -> Any:
         """A matrix with a row for each parameter; dense, which is quicker, unless it is large."""

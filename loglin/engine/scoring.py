@@ -1,7 +1,7 @@
 """Fisher scoring: the one loop that fits every model."""
 
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -63,6 +63,9 @@ def _iterate(problem: Problem, start: Array, control: Control, like: Solver | No
         step = stepper.full_step(state, accuracy=np.sqrt(goal) / 30)
         progress.decrements.append(float(state.score @ step))
         converged = progress.has_reached(goal, floor)
+        if stepper.is_newton(state) and goal < progress.decrements[-1] < min(100 * goal, 1e-16):
+            # So short a step lands on the estimate, and changes nothing else that shows.
+            state, converged = replace(state, coefficients=state.coefficients + step), True
 
         suspicious = state.faintest < FAINT if converged else progress.is_time_to_check()
         if suspicious and (rest := drop_vanishing_cells(problem, state, step, stepper)):

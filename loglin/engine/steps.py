@@ -28,9 +28,15 @@ class Stepper:
         self.peak = np.zeros(problem.size) if peak is None else peak
         self._damping = 1e-4
         self._accuracy = 0.0
-        self._is_canonical = all(is_log_linear(part.family) for part in problem.parts)
+        self._is_canonical = problem.is_linear and all(
+            is_log_linear(part.family) for part in problem.parts
+        )
         self._recalled = np.zeros(problem.size, dtype=bool)
         self._recent: list[tuple[Array, Array, Array]] = []
+
+    def is_newton(self, state: State) -> bool:
+        """Whether scoring is Newton's method here, so that each step squares the error."""
+        return self._is_canonical and state.merit is None
 
     def full_step(self, state: State, accuracy: float) -> Array:
         self._accuracy = accuracy
@@ -47,9 +53,7 @@ class Stepper:
         self._recent = [*self._recent[1 - MEMORY :], (state.coefficients, step, state.score)]
         if not self.problem.is_linear and (leap := self._leap(state, step)):
             return leap
-        # Where scoring is Newton's method, nothing is faster than its own step.
-        is_newton = self.problem.is_linear and state.merit is None and self._is_canonical
-        if is_slow and not is_newton and len(self._recent) > 2:
+        if is_slow and not self.is_newton(state) and len(self._recent) > 2:
             if better := self._try(state, self._extrapolated_step()):
                 return better
             self._recent = self._recent[-1:]

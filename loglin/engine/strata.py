@@ -98,14 +98,23 @@ class BlockStrata(Strata):
         return self.spread(np.arange(self.size)).ravel()
 
     def sum(self, cells: Array) -> Array:
-        return np.concatenate([cells[block].sum(axis=0, dtype=float) for block in self.blocks])
+        return self._reduce(np.add, cells)
 
     def weighted_sums(self, columns: Array, weight: Array) -> Array:
         cells = columns.reshape(len(columns), *weight.shape)
         return np.hstack([np.einsum("ckr,kr->cr", cells[:, b], weight[b]) for b in self.blocks])
 
     def max(self, cells: Array) -> Array:
-        return np.concatenate([cells[block].max(axis=0) for block in self.blocks])
+        return self._reduce(np.maximum, cells)
+
+    def _reduce(self, operation: np.ufunc, cells: Array) -> Array:
+        totals = np.empty((len(self.blocks), self.rows))
+        for total, block in zip(totals, self.blocks, strict=True):
+            if block.stop - block.start == 2:
+                operation(*cells[block], out=total, dtype=float)
+            else:
+                operation.reduce(cells[block], axis=0, out=total, dtype=float)
+        return totals.ravel()
 
     def spread(self, values: Array) -> Array:
         heights = [block.stop - block.start for block in self.blocks]
