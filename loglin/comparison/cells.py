@@ -6,14 +6,12 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
-import pandas as pd
-from scipy import sparse
-from scipy.sparse import csgraph
 
 from loglin.comparison.first_guess import from_totals
 from loglin.comparison.matches import Matches
+from loglin.comparison.pairings import connected_parts, pool
 from loglin.comparison.settings import matching_rows
-from loglin.comparison.terms import FIRST, SECOND, SIDES
+from loglin.comparison.terms import FIRST, SECOND
 from loglin.engine.arrays import Array, Sparse, clean_product, unit_rows
 from loglin.engine.part import Part
 from loglin.engine.problem import Problem
@@ -52,7 +50,7 @@ class Cells:
         if matches.response is not None:
             each = np.arange(inputs.rows)
             return cls(matches, each, each, inputs, matches.response[None])
-        return cls._counted(matches, *_pool(inputs, len(matches.items), apart))
+        return cls._counted(matches, *pool(inputs, len(matches.items), apart))
 
     @classmethod
     def _counted(cls, matches: Matches, pairing: Array, example: Array) -> "Cells":
@@ -170,47 +168,4 @@ class Cells:
         if not self.matches.sets:
             return np.zeros(count, dtype=int)
         met = self.inputs.by_row[FIRST], self.inputs.by_row[SECOND]
-        # A sample usually connects everything, at a fraction of the cost.
-        for step in dict.fromkeys([max(1, self.inputs.rows // (10 * count)), 1]):
-            ends = met[0][::step], met[1][::step]
-            graph = sparse.csr_array((np.ones(len(ends[0])), ends), shape=(count, count))
-            parts, part = csgraph.connected_components(graph, directed=False)
-            if parts == 1:
-                return part
-        return np.argsort(np.argsort(-np.bincount(part), kind="stable"))[part]
-
-
-def _pool(inputs: Inputs, items: int, apart: Array | None) -> tuple[Array, Array]:
-    """Number the pairings in order of their sides."""
-    key, size = inputs.by_row[FIRST] * np.int64(items) + inputs.by_row[SECOND], items**2
-    covariates = [values for name, values in inputs.by_row.items() if name not in SIDES]
-    for values in covariates + ([] if apart is None else [apart]):
-        for column in np.atleast_2d(values.T):
-            codes, distinct = pd.factorize(column)
-            if size * len(distinct) > 2**62:
-                key, size = _number(key, size)[0].astype(np.int64), len(key)
-            key, size = key * len(distinct) + codes, size * len(distinct)
-    return _number(key, size)
-
-
-def _number(key: Array, size: int) -> tuple[Array, Array]:
-    """The rank of each key among the distinct ones, and a row that has each."""
-    rows = np.arange(len(key), dtype=np.int32)
-    if size <= 4 * len(key):
-        example = np.full(size, -1, dtype=np.int32)
-        example[key] = rows
-        return (np.cumsum(example >= 0, dtype=np.int32) - 1)[key], example[example >= 0]
-    bits = len(key).bit_length()
-    if size << bits < 2**63:
-        # Sorting values that carry their row is several times faster than an argsort.
-        packed = key << bits
-        packed |= rows
-        packed.sort()
-        order = (packed & ((1 << bits) - 1)).astype(np.int32)
-        ordered = np.right_shift(packed, bits, out=packed)
-    else:
-        order = np.argsort(key).astype(np.int32)
-        ordered = key[order]
-    is_new = np.r_[True, ordered[1:] != ordered[:-1]]
-    rows[order] = np.cumsum(is_new, dtype=np.int32) - 1
-    return rows, order[is_new]
+        return connected_parts(*met, count)

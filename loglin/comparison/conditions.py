@@ -126,7 +126,8 @@ class Conditions:
     def holds(self, text: str) -> Array:
         try:
             with np.errstate(all="ignore"):
-                return np.broadcast_to(self._truth(parse_condition(text)), len(self._table))
+                truth = self._truth(parse_condition(text))
+            return truth if np.ndim(truth) else np.full(len(self.missing), truth)
         except FormulaError as error:
             raise FormulaError(f"In the condition {text!r}, {error}") from None
 

@@ -99,11 +99,11 @@ def side_names(table: Table, side: str) -> tuple[Array, list[Any]]:
     if side not in table:
         absent = table.describe_absent(table.source(side))
         raise DataError(f"{absent} If yours has another name, pass columns={{{side!r}: ...}}.")
-    column = table[side]
+    column = table[side].array
     # pandas' own string arrays would first be scanned for missing values, which doubles the cost.
-    in_python = getattr(column.dtype, "storage", None) == "python"
-    codes, distinct = pd.factorize(np.asarray(column.array) if in_python else column)
-    names = [canonical(name) for name in distinct.tolist()]
+    in_python = isinstance(column, pd.arrays.NumpyExtensionArray)
+    codes, distinct = pd.factorize(np.asarray(column) if in_python else column)
+    names = [canonical(name) for name in np.asarray(distinct, dtype=object).tolist()]
     if "" in names or codes.min(initial=0) < 0:
         blank = np.array([name == "" for name in [*names, ""]])[codes]
         cure = "Name both sides. If a team is called NA, read the file with ll.read_matches."

@@ -60,8 +60,10 @@ def _free_shifts(estimates: Estimates, cells: Cells) -> list[Shifts]:
         problem = problem.without_priors()
     elif _has_prior_on_every_set(matches):
         return []
-    if solution.has_dropped_cells or len(problem.parts) < len(solution.problem.parts):
+    if len(problem.parts) < len(solution.problem.parts):
         information = problem.evenly_weighted().evaluate(solution.coefficients).information
+    elif solution.has_dropped_cells:
+        information = solution.evenly_weighted[1].information
     structural = problem.free.copy()
     for parameters in [s.parameters for s in matches.sets] + [
         t.parameters() for t in trait_terms(matches)

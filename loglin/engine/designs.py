@@ -227,7 +227,8 @@ def _shares(loadings: Array, weight: Array) -> tuple[Array, Array]:
     """The slots that load on a block, and their weighted sums over the root of its weight."""
     loaded = np.flatnonzero(loadings.any(axis=1))
     sums = loadings[loaded] @ weight
-    sums *= 1 / np.sqrt(weight.sum(axis=0) + 1e-300)
+    total = weight.sum(axis=0, initial=1e-300)
+    sums /= np.sqrt(total, out=total)
     return loaded, sums
 
 

@@ -45,7 +45,7 @@ class Local(NamedTuple):
     Attributes:
         score: The derivative of each cell's log-likelihood in its predictor.
         weight: The working weights.
-        eliminated: Each stratum's parameter.
+        eliminated: Gives each stratum's parameter, which few callers want.
         faintest: Near 0 only if some cell's mean is near an end of its range.
     """
 
@@ -54,7 +54,7 @@ class Local(NamedTuple):
     deviance: float
     score: Array
     weight: Array
-    eliminated: Array | None
+    eliminated: Callable[[], Array]
     faintest: float
 
 
@@ -105,6 +105,8 @@ class Part:
     def stratum_escape(self) -> Array:
         """-1 or 1 for strata whose own parameter is infinite, as when all counts are 0."""
         assert self.strata
+        if self.is_multinomial and self.weights is None:
+            return np.where(self._totals == 0, -1.0, 0.0)
         counted = self.prior_weights() > 0
         cells = self.strata.sum(counted)
         return np.trunc(ratio(self.strata.sum(self.escape * counted), cells))
@@ -112,7 +114,7 @@ class Part:
     @cached_property
     def live(self) -> Array:
         """The cells that inform the finite coefficients."""
-        live = self.prior_weights() > 0
+        live = np.ones(self.y.shape, dtype=bool) if self.weights is None else self.weights > 0
         if self.strata:
             live &= self.strata.spread(self.stratum_escape == 0)
         return live if self.dropped is None else live & ~self.dropped
@@ -145,10 +147,6 @@ class Part:
         return self.strata.sum(self._counts)
 
     @cached_property
-    def _log_totals(self) -> Array:
-        return np.log(self._totals)
-
-    @cached_property
     def saturated(self) -> float:
         """The multinomial log-likelihood of the observed proportions."""
         many = self.y > 1 if self.y.dtype.kind == "u" else self.y > 0
@@ -158,7 +156,7 @@ class Part:
 
     def _multinomial(self, eta: Array, design: Design) -> Local:
         """With a log link the strata have a closed form: they share out their totals."""
-        strata, counts = self.strata, self._counts.astype(float, copy=False)
+        strata, counts = self.strata, self._counts.astype(float)
         assert strata
         if self.dropped is not None:
             eta[self.dropped] = LOG_OF_NOTHING
@@ -173,11 +171,19 @@ class Part:
         logs = np.log(sums, out=sums)
         deviance = 2 * (self.saturated - kernel + self._totals @ logs)
         weight = mean if self.weights is None else mean * self.weights
-        eliminated = self._log_totals - logs - top
-        return Local(design, mean, deviance, counts - weight, weight, eliminated, faintest)
+        score = np.subtract(counts, weight, out=counts)
+        return Local(
+            design,
+            mean,
+            deviance,
+            score,
+            weight,
+            lambda: np.log(self._totals) - logs - top,
+            faintest,
+        )
 
     def _general(self, eta: Array, design: Design) -> Local:
-        eliminated = None
+        eliminated = np.zeros(0)
         if self.strata:
             eliminated = self._profile(self.strata, eta)
             eta = eta + self.strata.spread(eliminated)
@@ -188,7 +194,7 @@ class Part:
             exact = ~self.live & (weights > 0)
             mean = np.where(exact, np.clip(self.y, *self.family.mean_range), mean)
         faintest = np.abs(point.score).min(where=self.live & (self.escape != 0), initial=np.inf)
-        return Local(design, mean, deviance.sum(), score, weight, eliminated, faintest)
+        return Local(design, mean, deviance.sum(), score, weight, eliminated.copy, faintest)
 
     def _profile(self, strata: Strata, eta: Array) -> Array:
         """Solve every stratum's score equation at once, by secant steps within a bracket."""
@@ -242,4 +248,6 @@ class EvenPart(Part):
         with np.errstate(all="ignore"):
             design = self.predictor.at(coefficients)[1]
         nothing = np.zeros(self.y.shape)
-        return Local(design, nothing, 0.0, nothing, self.live.astype(float), None, np.inf)
+        return Local(
+            design, nothing, 0.0, nothing, self.live.astype(float), np.zeros(0).copy, np.inf
+        )

@@ -32,7 +32,7 @@ class State:
         score, faintest = np.sum([s.score for s in states], axis=0), min(s.faintest for s in states)
         return cls(states[0].coefficients, deviances, score, information, faintest)
 
-    @property
+    @cached_property
     def deviance(self) -> float:
         return float(self.deviances.sum())
 

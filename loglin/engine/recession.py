@@ -94,9 +94,10 @@ def recession_bounds(
         rows, orphans = design.rows(index), sparse.csr_array((len(index), 0))
         if part.strata:
             codes = part.strata.codes()
-            anchor = np.full(part.strata.size, -1)
-            anchor[codes[part.live.ravel()]] = np.flatnonzero(part.live)
-            stratum = codes[index]
+            stratum, anchor = codes[index], np.full(part.strata.size, -1)
+            is_wanted = np.bincount(stratum, minlength=part.strata.size) > 0
+            candidates = np.flatnonzero(part.live & part.strata.spread(is_wanted))
+            anchor[codes[candidates]] = candidates
             anchored = anchor[stratum] >= 0
             anchors = design.rows(np.where(anchored, anchor[stratum], index))
             rows = clean_difference(rows, scale_rows(anchors, anchored))

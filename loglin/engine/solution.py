@@ -82,6 +82,9 @@ class Solution:
         """The directions that change no cell at all, dropped or not."""
         if not self.has_dropped_cells:
             return self.null_space
+        return factorise_for_inference(*self.evenly_weighted, self.method).null_space()
+
+    @cached_property
+    def evenly_weighted(self) -> tuple[Problem, State]:
         whole = self.problem.evenly_weighted()
-        state = whole.evaluate(self.coefficients)
-        return factorise_for_inference(whole, state, self.method).null_space()
+        return whole, whole.evaluate(self.coefficients)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
+from keyword import iskeyword
 from typing import Any
 
 from formulaic.errors import FormulaicError
@@ -114,6 +115,8 @@ def parse_call(text: str) -> Call | None:
 
 def literal(text: str) -> Any:
     """A number or a quoted string; a bare word stands for itself."""
+    if text.isidentifier() and not iskeyword(text):
+        return text
     try:
         return ast.literal_eval(text)
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):

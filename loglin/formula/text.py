@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 
 from loglin.errors import FormulaError
 
@@ -29,11 +30,12 @@ def depths(text: str) -> Iterator[tuple[int, str, int]]:
         raise FormulaError(f"A bracket is never closed in {text!r}. Add {expected[-1]!r}.")
 
 
-def split(text: str, separator: str) -> list[str]:
+@lru_cache(maxsize=4096)
+def split(text: str, separator: str) -> tuple[str, ...]:
     """The stripped pieces between the separators that lie outside all brackets."""
     cuts = [at for at, token, depth in depths(text) if token == separator and depth == 0]
     ends = zip([-1, *cuts], [*cuts, len(text)], strict=True)
-    return [text[start + 1 : stop].strip() for start, stop in ends]
+    return tuple(text[start + 1 : stop].strip() for start, stop in ends)
 
 
 def code_spans(text: str) -> Iterator[tuple[int, int]]:

@@ -70,14 +70,15 @@ def _stratum_summaries(estimates: Estimates) -> tuple[Array, Sparse, Array, Arra
     """
     part = estimates.solution.problem.parts[0]
     local, strata = part.at(estimates.values), part.strata
-    assert strata and local.eliminated is not None
+    assert strata
     information = strata.sum(local.weight)
     weight = np.where(strata.spread(information) > 0, local.weight, 1.0)
     sums = sparse.csr_array(strata.indicator(weight) @ local.design.rows())
     centre = scale_rows(sums, 1 / strata.sum(weight))
     escape = part.stratum_escape
     escape = np.where((information == 0) & (escape == 0), np.nan, escape)
-    return local.eliminated, centre, information, escape
+    with np.errstate(divide="ignore"):
+        return local.eliminated(), centre, information, escape
 
 
 def mean_of(family: Family, eta: Array) -> Array:
