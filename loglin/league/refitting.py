@@ -14,19 +14,27 @@ MOST_REFITS = 5000
 MOST_REFITTED_MATCHES = 200_000_000
 
 
-def fit_table(model: Declaration, table: Table) -> Fitted:
-    return Fitted.of(Cells.of(compile_matches(model, table)), Search())
+def fit_table(model: Declaration, table: Table, like: Fitted | None = None) -> Fitted:
+    """Nothing leaks from `like`: it only starts a linear model, whose optimum is unique."""
+    matches = compile_matches(model, table)
+    start = _start(like, matches) if like and like.result.solution.problem.is_linear else None
+    return Fitted.of(Cells.of(matches), Search(start=start))
 
 
 def refit(fitted: Fitted, matches: Matches) -> Fitted:
-    """Search as the first fit did. A nonlinear model starts there, to find the same optimum."""
-    solution, start = fitted.result.solution, None
-    is_finite = not (solution.has_dropped_cells or solution.faded.any())
-    if is_finite and not solution.problem.is_linear:
-        earlier = dict(zip(fitted.estimates.names, solution.coefficients, strict=True))
-        start = {name: earlier[name] for name in matches.compiled.names if name in earlier}
+    """Search as the first fit did, and from its estimates, so as to find the same optimum."""
+    start = _start(fitted, matches)
     search = replace(fitted.result.task.search, start=start, cov=None, cluster=None)
     return Fitted.of(Cells.of(matches), search)
+
+
+def _start(fitted: Fitted, matches: Matches) -> list[float | None] | None:
+    solution = fitted.result.solution
+    # A finite stand-in for an infinite estimate is a poor start.
+    if solution.has_dropped_cells or solution.faded.any():
+        return None
+    earlier = dict(zip(fitted.estimates.names, solution.coefficients, strict=True))
+    return [earlier.get(name) for name in matches.compiled.names]
 
 
 def limit_refits(fits: int, matches: int, cure: str) -> None:

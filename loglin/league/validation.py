@@ -116,10 +116,12 @@ def validate(
 
     held_out = np.zeros(first.inputs.rows, dtype=bool)
     forecasts = {name: np.full(values.shape, np.nan) for name, values in observed.items()}
+    latest: dict[Any, Fitted] = {}
     for fitting, testing in progress(folds, "Folds"):
         held_out[testing] = True
         for name, matches in read.items():
-            fitted = fit_table(matches.model, matches.table.take(fitting))
+            fitted = fit_table(matches.model, matches.table.take(fitting), latest.get(name))
+            latest[name] = fitted
             values = _forecast(fitted, matches.table.take(testing))
             forecasts[name][testing] = targets[name].chances(values)
     scored = known & _all_known(forecasts)
