@@ -29,7 +29,10 @@ class Slot(NamedTuple):
     loading: Array = EVERY_OUTCOME
 
     def entries(self) -> Array:
-        return self.loading if self.value is None else self.loading * self.value
+        if self.value is None:
+            return self.loading
+        is_one = self.loading.size == 1 and self.loading[0, 0] == 1
+        return np.atleast_2d(self.value) if is_one else self.loading * self.value
 
     def is_constant(self) -> bool:
         """Whether it is the same in every row, as an outcome's attribute is."""
@@ -160,7 +163,13 @@ class FactoredDesign:
     def apply(self, coefficients: Array) -> Array:
         effects = np.empty((len(self.slots), self.shape[1]))
         for effect, slot in zip(effects, self.slots, strict=True):
-            effect[:] = _times(coefficients.take(slot.index), slot.value)
+            if isinstance(slot.index, int):
+                effect[:] = coefficients[slot.index]
+            else:
+                # Checking the bounds would go through a buffer.
+                coefficients.take(slot.index, out=effect, mode="clip")
+            if slot.value is not None:
+                effect *= slot.value
         return self._loadings.T @ effects
 
     def transpose_apply(self, cells: Array) -> Array:

@@ -149,8 +149,11 @@ class Part:
     @cached_property
     def saturated(self) -> float:
         """The multinomial log-likelihood of the observed proportions."""
-        many = self.y > 1 if self.y.dtype.kind == "u" else self.y > 0
-        cells = self._counts[many] @ np.log(self.y[many], dtype=float)
+        if self.y.dtype.kind == "u":
+            many = self.y > 1
+            cells = float(self._counts[many] @ np.log(self.y[many], dtype=float))
+        else:
+            cells = float(np.vdot(self._counts, np.log(np.maximum(self.y, 1e-300))))
         totals = self._totals[self._totals != 1]
         return float(cells - xlogy(totals, totals).sum())
 

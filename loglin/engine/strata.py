@@ -68,11 +68,23 @@ class FactorStrata(Strata):
         return self.level.ravel()
 
     def sum(self, cells: Array) -> Array:
-        return np.bincount(self.codes(), cells.ravel(), self.size)
+        return self._members @ cells.ravel()
+
+    @cached_property
+    def _members(self) -> Sparse:
+        """A row for each stratum. Products with it sum twice as fast as `bincount` does."""
+        cells = self.level.size
+        width = np.int32 if cells < 2**31 else np.int64
+        by_cell = np.ones(cells), self.codes().astype(width), np.arange(cells + 1, dtype=width)
+        return sparse.csc_array(by_cell, shape=(self.size, cells)).tocsr()
 
     def weighted_sums(self, columns: Array, weight: Array) -> Array:
-        indicator = self.indicator(weight)
-        return np.stack([indicator @ column for column in columns])
+        members, sums = self._members, np.empty((len(columns), self.size))
+        entries = weight.ravel().take(members.indices), members.indices, members.indptr
+        weighted = sparse.csr_array(entries, shape=members.shape)
+        for total, column in zip(sums, columns, strict=True):
+            total[:] = weighted @ column
+        return sums
 
     def max(self, cells: Array) -> Array:
         largest = np.full(self.size, -np.inf)
