@@ -9,8 +9,8 @@ import pandas as pd
 
 from loglin.api.regression_fit import RegressionFit
 from loglin.engine.arrays import Array, ratio
-from loglin.engine.designs import SparseDesign
 from loglin.engine.families import POISSON
+from loglin.engine.long_form import SparseDesign
 from loglin.errors import DataError, FormulaError
 from loglin.formula.inventory import complete_rows, leaves, nonlinear_terms
 from loglin.formula.regression import Regression, compile_regression

@@ -5,7 +5,7 @@ import pandas as pd
 
 from loglin.comparison.fitted import Fitted
 from loglin.comparison.terms import SIDES
-from loglin.engine.designs import FactoredDesign
+from loglin.engine.factored import FactoredDesign
 from loglin.engine.part import LinearPredictor, Part
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from loglin.comparison.layout import Layout
 from loglin.engine.arrays import Array
-from loglin.engine.designs import Slot
+from loglin.engine.slots import Slot
 from loglin.formula.factors import Inputs
 from loglin.formula.tree import BoundSum, Sum
 

@@ -11,9 +11,10 @@ import pandas as pd
 from loglin.comparison.items import Items
 from loglin.comparison.strength_sets import StrengthSet
 from loglin.engine.arrays import Array
-from loglin.engine.designs import FactoredDesign, Slot
+from loglin.engine.factored import FactoredDesign
 from loglin.engine.families import POISSON
 from loglin.engine.part import LinearPredictor, Part
+from loglin.engine.slots import Slot
 from loglin.engine.strata import BlockStrata
 from loglin.errors import DataError, ModelError
 from loglin.formula.table import listing

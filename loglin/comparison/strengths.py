@@ -11,7 +11,7 @@ from loglin.comparison.matches import Matches
 from loglin.comparison.settings import settings
 from loglin.comparison.terms import SIDES, ItemFactor, Strength, Trait
 from loglin.engine.arrays import CANCELLATION, Array, Sparse, clean_product, unit_rows
-from loglin.engine.designs import SparseDesign
+from loglin.engine.long_form import SparseDesign
 from loglin.errors import LimitError, ModelError
 from loglin.formula.table import listing
 from loglin.formula.tree import BoundSum, Linear, Sum

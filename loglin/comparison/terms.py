@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from loglin.engine.designs import Slot
+from loglin.engine.slots import Slot
 from loglin.formula.factors import Categorical, Factor, Inputs
 
 # Keys of `Inputs.by_row` that no column can clash with.

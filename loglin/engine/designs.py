@@ -2,41 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import numpy as np
 from scipy import sparse
 
-from loglin.engine.arrays import Array, Sparse, ratio, scale_rows
+from loglin.engine.arrays import Array, Sparse, ratio
+from loglin.engine.factored import FactoredDesign
 from loglin.engine.information import Information
-from loglin.engine.strata import BlockStrata, Strata
+from loglin.engine.long_form import SparseDesign
+from loglin.engine.slots import Shape, Slot
+from loglin.engine.strata import Strata
 
-Shape = tuple[int, int]
-EVERY_OUTCOME = np.ones((1, 1))
 CACHED_ENTRIES = 80_000
-
-
-class Slot(NamedTuple):
-    """One entry in each row of a design: cell (k, r) has `loading[k] * value[r]` at `index[r]`.
-
-    A factor is one slot however many levels it has, and a covariate is a slot whose index is the
-    same in all rows. In a nonlinear term's Jacobian the loading varies by row as well.
-    """
-
-    index: int | Array  # type: ignore[assignment]
-    value: Array | None = None
-    loading: Array = EVERY_OUTCOME
-
-    def entries(self) -> Array:
-        if self.value is None:
-            return self.loading
-        is_one = self.loading.size == 1 and self.loading[0, 0] == 1
-        return np.atleast_2d(self.value) if is_one else self.loading * self.value
-
-    def is_constant(self) -> bool:
-        """Whether it is the same in every row, as an outcome's attribute is."""
-        return isinstance(self.index, int) and self.value is None
 
 
 class Design(Protocol):
@@ -92,180 +70,6 @@ class DenseDesign:
 
     def rows(self, cells: Array | None = None) -> Sparse:
         return sparse.csr_array(self.columns.T if cells is None else self.columns.T[cells])
-
-
-@dataclass(frozen=True, eq=False)
-class SparseDesign:
-    """The long form: a sparse row for each cell."""
-
-    matrix: Sparse
-    shape: Shape
-
-    @classmethod
-    def of(cls, slots: Sequence[Slot], shape: Shape, size: int) -> "SparseDesign":
-        return cls(_long_rows(slots, shape, size, None), shape)
-
-    def apply(self, coefficients: Array) -> Array:
-        return (self.matrix @ coefficients).reshape(self.shape)
-
-    def transpose_apply(self, cells: Array) -> Array:
-        return self.matrix.T @ cells.ravel()
-
-    def inform(self, information: Information, weight: Array, strata: Strata | None) -> None:
-        gram = self.matrix.T @ scale_rows(self.matrix, weight.ravel())
-        information.magnitude += gram.diagonal()
-        if strata:
-            sums = strata.indicator(weight).tocsr() @ self.matrix
-            gram = gram - sums.T @ scale_rows(sums, ratio(np.ones(1), strata.sum(weight)))
-        information.add_matrix(gram)
-
-    def rows(self, cells: Array | None = None) -> Sparse:
-        return self.matrix if cells is None else self.matrix[cells]
-
-
-@dataclass(frozen=True, eq=False)
-class FactoredDesign:
-    """Slots as they are, so that a row of many outcomes is stored, and visited, once.
-
-    The information of two slots is the covariance of their loadings over a row's outcomes.
-
-    Attributes:
-        slots: Those that are the same in every row come last.
-    """
-
-    slots: Sequence[Slot]
-    shape: Shape
-    size: int
-
-    @classmethod
-    def of(cls, slots: Sequence[Slot], shape: Shape, size: int) -> "FactoredDesign":
-        return cls(sorted(slots, key=Slot.is_constant), shape, size)
-
-    @cached_property
-    def _loadings(self) -> Array:
-        loadings = np.empty((len(self.slots), self.shape[0]))
-        for row, slot in zip(loadings, self.slots, strict=True):
-            row[:] = slot.loading[:, 0]
-        return loadings
-
-    @cached_property
-    def _constant(self) -> Array:
-        """The index of each constant slot."""
-        return np.array([slot.index for slot in self.slots if slot.is_constant()], dtype=np.intp)
-
-    def _varying(self) -> list[Slot]:
-        """With indices of the machine's width, which NumPy would otherwise convert at each use."""
-        return [
-            slot if isinstance(slot.index, int) else slot._replace(index=slot.index.astype(np.intp))
-            for slot in self.slots[: len(self.slots) - len(self._constant)]
-        ]
-
-    def apply(self, coefficients: Array) -> Array:
-        effects = np.empty((len(self.slots), self.shape[1]))
-        for effect, slot in zip(effects, self.slots, strict=True):
-            if isinstance(slot.index, int):
-                effect[:] = coefficients[slot.index]
-            else:
-                # Checking the bounds would go through a buffer.
-                coefficients.take(slot.index, out=effect, mode="clip")
-            if slot.value is not None:
-                effect *= slot.value
-        return self._loadings.T @ effects
-
-    def transpose_apply(self, cells: Array) -> Array:
-        total, count = np.zeros(self.size), len(self.slots) - len(self._constant)
-        for slot, by_row in zip(self.slots, self._loadings[:count] @ cells, strict=False):
-            _scatter(total, slot.index, _times(by_row, slot.value))
-        if len(self._constant):
-            np.add.at(total, self._constant, self._loadings[count:] @ cells.sum(axis=1))
-        return total
-
-    def inform(self, information: Information, weight: Array, strata: Strata | None) -> None:
-        if strata and not isinstance(strata, BlockStrata):
-            return SparseDesign(self.rows(), self.shape).inform(information, weight, strata)
-        loadings, varying = self._loadings, self._varying()
-        blocks = strata.blocks if isinstance(strata, BlockStrata) else ()
-        # The product of two slots' shares is what a block's stratum absorbs of their information.
-        shares = [_shares(loadings[:, block], weight[block]) for block in blocks]
-        for position, slot in enumerate(varying):
-            moments = (loadings[position] * loadings[position:]) @ weight
-            square = _times(_times(moments[0], slot.value), slot.value)
-            _scatter(information.magnitude, slot.index, square)
-            for loaded, share in shares:
-                later = loaded[loaded >= position] if position in loaded else ()
-                own = len(loaded) - len(later)
-                for other, values in zip(later, share[own:], strict=True):
-                    moments[other - position] -= share[own] * values
-            self._add_row(information, slot, position, _times(moments, slot.value))
-        if len(self._constant):
-            self._inform_constants(information, weight, shares)
-
-    def _add_row(self, information: Information, slot: Slot, position: int, moments: Array) -> None:
-        """Add the covariances of a slot with itself and with each of the later ones."""
-        own, later = slot.index, self.slots[position:]
-        _scatter(information.own_diagonal, own, _times(moments[0], slot.value))
-        for other, moment in zip(later[1:], moments[1:], strict=True):
-            values = _times(moment, other.value)
-            if isinstance(other.index, int):
-                _scatter(information.border(other.index), own, values)
-            elif isinstance(own, int):
-                _scatter(information.border(own), other.index, values)
-            else:
-                information.add_pairs(np.asarray(later[0].index), other.index, values.copy())
-
-    def _inform_constants(
-        self, information: Information, weight: Array, shares: list[tuple[Array, Array]]
-    ) -> None:
-        """Their information adds up over the rows, so that matrix products find it."""
-        first = len(self.slots) - len(self._constant)
-        loadings = self._loadings[first:]
-        gram = (loadings * weight.sum(axis=1)) @ loadings.T
-        np.add.at(information.magnitude, self._constant, gram.diagonal())
-        for loaded, share in shares:
-            own = loaded[loaded >= first] - first
-            last = share[len(loaded) - len(own) :]
-            gram[np.ix_(own, own)] -= last @ last.T
-        rows, columns = np.repeat(self._constant, len(gram)), np.tile(self._constant, len(gram))
-        information.add_pairs(rows, columns, gram.ravel() / 2)
-
-    def rows(self, cells: Array | None = None) -> Sparse:
-        return _long_rows(self.slots, self.shape, self.size, cells)
-
-
-def _shares(loadings: Array, weight: Array) -> tuple[Array, Array]:
-    """The slots that load on a block, and their weighted sums over the root of its weight."""
-    loaded = np.flatnonzero(loadings.any(axis=1))
-    sums = loadings[loaded] @ weight
-    total = weight.sum(axis=0, initial=1e-300)
-    sums /= np.sqrt(total, out=total)
-    return loaded, sums
-
-
-def _scatter(total: Array, index: int | Array, values: Array) -> None:
-    if isinstance(index, int):
-        total[index] += values.sum()
-    else:
-        np.add.at(total, index, values)
-
-
-def _times(values: Array, factor: Array | None) -> Array:
-    return values if factor is None else values * factor
-
-
-def _long_rows(slots: Sequence[Slot], shape: Shape, size: int, cells: Array | None) -> Sparse:
-    at = (slice(None), slice(None)) if cells is None else np.unravel_index(cells, shape)
-    layout = shape if cells is None else cells.shape
-    data = np.empty((*layout, len(slots)))
-    indices = np.empty(data.shape, dtype=np.int32)
-    for position, slot in enumerate(slots):
-        data[..., position] = np.broadcast_to(slot.entries(), shape)[at]
-        indices[..., position] = np.broadcast_to(slot.index, shape)[at]
-    count = int(np.prod(layout))
-    pointers = np.arange(count + 1) * len(slots)
-    matrix = sparse.csr_array((data.ravel(), indices.ravel(), pointers), shape=(count, size))
-    matrix.sum_duplicates()
-    matrix.eliminate_zeros()
-    return matrix
 
 
 FORMS: dict[str, type[DenseDesign | SparseDesign | FactoredDesign]] = {

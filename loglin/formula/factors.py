@@ -10,7 +10,7 @@ from formulaic.transforms.contrasts import Contrasts, CustomContrasts
 from scipy import sparse
 
 from loglin.engine.arrays import Array
-from loglin.engine.designs import Slot
+from loglin.engine.slots import Slot
 from loglin.errors import FormulaError
 from loglin.formula.variables import Variable
 

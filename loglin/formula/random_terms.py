@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 
 from loglin.engine.arrays import Array
-from loglin.engine.designs import FactoredDesign, Slot
+from loglin.engine.factored import FactoredDesign
 from loglin.engine.families import GAUSSIAN
 from loglin.engine.part import LinearPredictor, Part
+from loglin.engine.slots import Slot
 from loglin.errors import DataError
 from loglin.formula.factors import Categorical, Inputs
 from loglin.formula.syntax import Atom

@@ -13,7 +13,7 @@ from scipy import linalg, sparse
 from scipy.sparse.linalg import eigsh, lsmr, svds
 
 from loglin.engine.arrays import Array, Sparse, ratio, scale_rows
-from loglin.engine.designs import SparseDesign
+from loglin.engine.long_form import SparseDesign
 from loglin.engine.problem import Problem
 from loglin.engine.scoring import Control, maximise
 from loglin.engine.starting import regression_start

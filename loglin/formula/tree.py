@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from loglin.engine.arrays import Array
-from loglin.engine.designs import Design, Slot, build_design
+from loglin.engine.designs import Design, build_design
 from loglin.engine.part import LinearPredictor, Predictor
+from loglin.engine.slots import Slot
 from loglin.formula.factors import Coded, Factor, Inputs, product_slots
 from loglin.formula.nonlinear import Term
 from loglin.formula.random_terms import Component

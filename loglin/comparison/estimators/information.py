@@ -6,7 +6,7 @@ from loglin.comparison.estimators.rating_design import is_rating, owners, side_o
 from loglin.comparison.estimators.tracking import overall_sets
 from loglin.comparison.matches import Matches
 from loglin.engine.arrays import Array
-from loglin.engine.designs import Slot
+from loglin.engine.slots import Slot
 from loglin.formula.factors import Inputs
 
 

@@ -9,7 +9,7 @@ from scipy.special import log_softmax
 from loglin.comparison.matches import Matches
 from loglin.comparison.terms import FIRST
 from loglin.engine.arrays import Array
-from loglin.engine.designs import Slot
+from loglin.engine.slots import Slot
 from loglin.errors import ModelError
 from loglin.formula.factors import Inputs
 from loglin.formula.tree import BoundSum, Linear

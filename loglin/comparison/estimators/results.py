@@ -4,11 +4,12 @@ import numpy as np
 from scipy.special import softmax
 
 from loglin.engine.arrays import Array
-from loglin.engine.designs import FactoredDesign, Slot
+from loglin.engine.factored import FactoredDesign
 from loglin.engine.families import POISSON
 from loglin.engine.part import LinearPredictor, Part
 from loglin.engine.problem import Problem
 from loglin.engine.scoring import Control, maximise
+from loglin.engine.slots import Slot
 from loglin.engine.strata import BlockStrata
 
 

@@ -1,0 +1,32 @@
+"""The entries of a Jacobian, as terms give them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from loglin.engine.arrays import Array
+
+Shape = tuple[int, int]
+EVERY_OUTCOME = np.ones((1, 1))
+
+
+class Slot(NamedTuple):
+    """One entry in each row of a design: cell (k, r) has `loading[k] * value[r]` at `index[r]`.
+
+    A factor is one slot however many levels it has, and a covariate is a slot whose index is the
+    same in all rows. In a nonlinear term's Jacobian the loading varies by row as well.
+    """
+
+    index: int | Array  # type: ignore[assignment]
+    value: Array | None = None
+    loading: Array = EVERY_OUTCOME
+
+    def entries(self) -> Array:
+        if self.value is None:
+            return self.loading
+        is_one = self.loading.size == 1 and self.loading[0, 0] == 1
+        return np.atleast_2d(self.value) if is_one else self.loading * self.value
+
+    def is_constant(self) -> bool:
+        """Whether it is the same in every row, as an outcome's attribute is."""
+        return isinstance(self.index, int) and self.value is None
