@@ -39,7 +39,8 @@ def write_votes(folder: str, seed: int) -> None:
 
 if __name__ == "__main__":
     files = int(float(sys.argv[1]) if sys.argv[1:] else 1e8) // PER_FILE
-    options = {"host": "127.0.0.1", "dashboard_address": None, "memory_limit": "2GB"}
+    http = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    options = {"host": "127.0.0.1", "scheduler_kwargs": http, "memory_limit": "2GB"}
     with tempfile.TemporaryDirectory() as folder:
         for seed in range(files):
             write_votes(folder, seed)

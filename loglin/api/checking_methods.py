@@ -9,6 +9,7 @@ import pandas as pd
 
 from loglin.comparison.fitted import Fitted
 from loglin.comparison.resampling import resampled
+from loglin.errors import ModelError
 from loglin.inference.bootstrap import replicate
 from loglin.league import checks, uncertainty
 
@@ -59,6 +60,11 @@ class CheckingMethods:
         Returns:
             By statistic: its `observed` value, the mean `simulated` one, and the `p_value`.
         """
+        if self._fitted.result.task.search.cluster is not None:
+            raise ModelError(
+                "The test simulates independent matches, which clusters are not. To test the model "
+                "with that assumption, use fit.update(cluster=None)."
+            )
         found = checks.discrepancies(self._fitted)
         simulated = replicate(
             partial(_simulated, self._fitted), found.index, draws, seed, executor, "Simulating"

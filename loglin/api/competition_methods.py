@@ -79,7 +79,8 @@ class CompetitionMethods:
     def schedules(self, fixtures: Any = None, *, at: At = None) -> pd.DataFrame:
         """By item: the mean difficulty of its past and remaining fixtures, as in `explain`.
 
-        `expected_final` is its points so far plus those expected from the remaining fixtures.
+        `expected_final` is its points so far plus those expected from the remaining fixtures,
+        with no grand slam still to be won.
         """
         return schedule.schedule_table(self._fitted, fixtures, at)
 

@@ -72,8 +72,10 @@ class Fit(InferenceMethods):
     def conf_int(self, alpha: float = 0.05, method: str = "wald") -> pd.DataFrame:
         """Intervals, `lower` and `upper`, by the "wald" or the "profile" method.
 
-        Wald intervals use the t distribution where the dispersion is estimated.
+        `alpha=0.05` gives 95%. Wald intervals use t where the dispersion is estimated.
         """
+        if 0.5 < alpha < 1:
+            raise ModelError(f"alpha is the share left out: {1 - alpha:.3g} gives {alpha:.0%}.")
         if method not in ("wald", "profile"):
             raise ModelError(f"method is {method!r}. Use 'wald' or 'profile'.")
         if method == "profile":
@@ -203,6 +205,11 @@ class Fit(InferenceMethods):
             cluster: The clusters, if they are not the fit's own.
             executor: A `concurrent.futures` executor or a Dask client. It changes no result.
         """
+        if self._result.task.penalties:
+            raise ModelError(
+                "Resampling would hold the random effects still, and so understate the errors. "
+                "Use the fit's own standard errors, which allow for them."
+            )
         cluster = self._result.task.search.cluster if cluster is None else cluster
         kind = kind or ("rows" if cluster is None else "clusters")
         if kind not in RESAMPLING or (kind == "clusters" and cluster is None):

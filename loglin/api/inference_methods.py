@@ -134,7 +134,7 @@ class InferenceMethods:
         return wald_test(estimates, gradients, values)
 
     def _profile(self, expression: str) -> Profile:
-        self._require_likelihood("A profile", "Use Wald intervals, or the bootstrap.")
+        self._require_likelihood("A profile", "Use Wald intervals.")
         row, constant = parse_quantity(expression, self._estimates.names).linear()
         if self._spans_groups(row)[0]:
             raise ModelError(f"{expression!r} has no profile: {ACROSS_GROUPS}.")

@@ -14,6 +14,7 @@ from loglin.comparison.declaration import Declaration
 from loglin.comparison.estimators.steps import as_step
 from loglin.comparison.fitted import Fitted
 from loglin.comparison.matches import compile_matches
+from loglin.comparison.slips import likely_slips
 from loglin.errors import DataError, ModelError
 from loglin.formula.search import Search
 from loglin.formula.table import Table, is_dask_frame, listing
@@ -54,6 +55,10 @@ class Model(Declaration):
             **search: `cluster`, `cov`, `method`, `start`, `starts`, `seed`, `tolerance` and the
                 like, as for `gnm`.
         """
+        if declared := [option.name for option in fields(self) if option.name in search]:
+            raise ModelError(
+                f"That option is the model's. Write model.replace({declared[0]}=...).fit(data)."
+            )
         how = Search.of(**search)
         cells = read_cells(self, data, columns, how)
         if self.estimator != "likelihood":
@@ -144,7 +149,10 @@ class Model(Declaration):
         blocks = self.layout.blocks
         tables = {" ".join([f"Block {b.name}.", *b.remarks()]): b.table() for b in blocks}
         return Summary(
-            "Paired-comparison model", facts | {k: v for k, v in shown.items() if v}, tables
+            "Paired-comparison model",
+            facts | {k: v for k, v in shown.items() if v},
+            tables,
+            list(likely_slips(self.layout, self.formula)),
         )
 
     def __repr__(self) -> str:

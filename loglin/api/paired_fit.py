@@ -16,6 +16,7 @@ from loglin.comparison.cell_table import cell_table
 from loglin.comparison.fitted import Fitted
 from loglin.comparison.forecast import draw_outcomes
 from loglin.comparison.resampling import resampled
+from loglin.comparison.slips import likely_slips
 from loglin.comparison.strength_table import rescaled, strength_table
 from loglin.comparison.strengths import strength_rows
 from loglin.engine.arrays import Array, Sparse, clean_difference
@@ -133,6 +134,8 @@ class PairedFit(Fit, CompetitionMethods, CheckingMethods):
             se: Whether to find standard errors, which among thousands of items take the most time.
         """
         known = self._fitted.matches.items
+        if items is not None and not pd.api.types.is_list_like(items):
+            raise ModelError("items lists names. For the best ten: items=fit.table().index[:10].")
         chosen = np.arange(len(known)) if items is None else known.find(list(items))
         rows = strength_rows(self._fitted.matches, at, name)
         return rescaled(strength_table(self._fitted, rows, chosen, se), scale)
@@ -159,7 +162,7 @@ class PairedFit(Fit, CompetitionMethods, CheckingMethods):
 
         `projected` is the expected points per match over one home and one away match against every
         other item of the group, and `schedule` is what that adds to `points_per_match`. Where `at`
-        gives a factor's level, such as a season, only those matches and their items are tabled.
+        gives a season, or another factor's level, only those matches and their items are tabled.
         """
         return league_table(self._fitted, at)
 
@@ -172,7 +175,7 @@ class PairedFit(Fit, CompetitionMethods, CheckingMethods):
         Args:
             fixtures: A data frame with the sides and any covariates; the matches fitted by default.
             block: The block's name; the first by default.
-            items: Covariates of new items, where strengths come from traits alone.
+            items: Covariates of new items, where strengths come from traits and random effects.
         """
         layout, (index, values) = self.model.layout, self._forecast(fixtures, items)
         if not layout.blocks and block is None:
@@ -228,6 +231,7 @@ class PairedFit(Fit, CompetitionMethods, CheckingMethods):
                 f"The schedule has {groups.max() + 1} groups, and {link}. Ranks, contrasts and "
                 "forecasts hold within a group, and strengths can't be compared across groups."
             )
+        notes += likely_slips(matches.layout, self.formula)
         tables = parameter_table(self, np.flatnonzero(structural)) | self._strongest()
         return Summary("Paired-comparison fit", facts | fit_facts(self), tables, notes)
 

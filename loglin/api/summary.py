@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from loglin.errors import ModelError
+
 WIDTH = 96
 LATEX_SPECIALS = {
     "\\": r"\textbackslash{}",
@@ -77,8 +79,13 @@ class Summary:
         return "\n\n".join([*map(to_latex, self.tables.values()), *map(_latex_text, self.notes)])
 
 
-def to_latex(table: pd.DataFrame, digits: int = 3) -> str:
+def to_latex(table: pd.DataFrame | pd.Series, digits: int = 3) -> str:
     """Any of loglin's tables as a booktabs `tabular`, with names escaped."""
+    if not isinstance(table, pd.DataFrame | pd.Series):
+        raise ModelError(
+            "to_latex takes a table such as fit.table(); see also summary().to_latex()."
+        )
+    table = pd.DataFrame(table)
     head, *rows = (" & ".join(map(_latex_cell, row)) + r" \\" for row in _cells(table, digits))
     begin = rf"\begin{{tabular}}{{l{'r' * table.shape[1]}}}"
     return "\n".join(

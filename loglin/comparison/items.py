@@ -75,14 +75,19 @@ class Items:
         return positions
 
     def nearest(self, name: Any) -> str:
-        return suggest(name, self.names, cutoff=0)
+        remote = suggest(name, self.names, cutoff=0).replace("Did you mean", "The nearest name is")
+        return suggest(name, self.names) or remote.removesuffix("?") + "."
+
+    def named_in(self, frame: pd.DataFrame) -> Array:
+        """Each row's item, or -1, by the index or the column that names the most items."""
+        labels = [] if isinstance(frame.index, pd.RangeIndex) else [frame.index]
+        labels += [*(column for _, column in frame.items()), frame.index]
+        return max(map(self.positions, labels), key=lambda at: len(np.unique(at[at >= 0])))
 
     def rows_of(self, covariates: Any) -> Table:
         """Each item's row of a table that names them in its index or in a column."""
         frame = as_frame(covariates)
-        labels = [] if isinstance(frame.index, pd.RangeIndex) else [frame.index]
-        labels += [*(column for _, column in frame.items()), frame.index]
-        positions = max(map(self.positions, labels), key=lambda at: len(np.unique(at[at >= 0])))
+        positions = self.named_in(frame)
         counts = np.bincount(positions[positions >= 0], minlength=len(self))
         if (counts != 1).any():
             item = int((counts != 1).argmax())
@@ -98,7 +103,7 @@ def side_names(table: Table, side: str) -> tuple[Array, list[Any]]:
     """A column's distinct names, and which of them each row has."""
     if side not in table:
         absent = table.describe_absent(table.source(side))
-        raise DataError(f"{absent} If yours has another name, pass columns={{{side!r}: ...}}.")
+        raise DataError(f"{absent} Rename yours, or when fitting pass columns={{{side!r}: ...}}.")
     column = table[side].array
     # pandas' own string arrays would first be scanned for missing values, which doubles the cost.
     in_python = isinstance(column, pd.arrays.NumpyExtensionArray)

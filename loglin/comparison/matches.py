@@ -22,7 +22,7 @@ from loglin.formula.compiler import Compiled
 from loglin.formula.factors import Inputs
 from loglin.formula.inventory import complete_rows
 from loglin.formula.regression import checked_response, read_response
-from loglin.formula.table import Table
+from loglin.formula.table import Table, as_frame
 from loglin.formula.tree import Linear
 
 
@@ -86,6 +86,8 @@ class Matches:
         """The formula's values for other matches. Only traits can describe a new item."""
         coded = [side_names(fixtures, side) for side in self.model.sides]
         items, by_item = self.items, self.inputs.by_item
+        if item_table is not None:
+            self._refuse_changed_traits(as_frame(item_table))
         names = list(dict.fromkeys(name for _, own in coded for name in own))
         if new := [n for n, at in zip(names, items.positions(names), strict=True) if at < 0]:
             if not self.knows_newcomers:
@@ -95,6 +97,20 @@ class Matches:
         _refuse_self_matches(fixtures, items, codes)
         by_row = self.compiled.read(fixtures).by_row | dict(zip(SIDES, codes, strict=True))
         return replace(self.inputs, rows=len(fixtures), by_row=by_row, by_item=by_item)
+
+    def _refuse_changed_traits(self, frame: pd.DataFrame) -> None:
+        known = self.items.named_in(frame)
+        # Where items are numbers, a trait's values could pass for their names.
+        if (known < 0).all() or self.items.names.inferred_type != "string":
+            return
+        rows = Table(frame[known >= 0])
+        for key, trait in self.traits.items():
+            same = np.isclose(trait.read(rows), self.inputs.by_item[key][known[known >= 0]])
+            rows.forbid(
+                np.count_nonzero(~same, axis=1) > 0,
+                f"items= changes {key} for a fitted item",
+                "It describes new items: give this one a new name.",
+            )
 
     @property
     def knows_newcomers(self) -> bool:

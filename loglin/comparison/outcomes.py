@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from loglin.comparison.conditions import label_key, parse_condition
+from loglin.comparison.conditions import condition_columns, label_key, parse_condition
 from loglin.errors import LimitError, ModelError
 from loglin.formula.table import listing
 
@@ -55,6 +55,8 @@ class Outcome:
             )
         if condition is not None:
             parse_condition(condition)
+        if misspelt := [name for name in attributes if name.lower() in ("point", "points", "pts")]:
+            raise ModelError(f"An outcome has no option {misspelt[0]!r}. Write points=.")
         values = {
             name: _number(name, value) if np.ndim(value) == 0 else _pair(name, value)
             for name, value in attributes.items()
@@ -164,6 +166,14 @@ class Outcomes:
     @property
     def is_counted(self) -> bool:
         return next(iter(self.outcomes.values())).count is not None
+
+    @property
+    def columns(self) -> list[str]:
+        """Those that say which outcome a match had."""
+        outcomes = self.outcomes.values()
+        texts = [o.condition for o in outcomes if o.condition] + list(self.split)
+        named = [o.count or self.name for o in outcomes if not o.condition]
+        return list(dict.fromkeys(named + [c for text in texts for c in condition_columns(text)]))
 
     def table(self) -> pd.DataFrame:
         """A row for each outcome, as text."""

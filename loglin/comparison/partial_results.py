@@ -29,8 +29,8 @@ def refuse_partial_results(block: Outcomes, table: Table, incomplete: Array) -> 
             played,
             f"The block {block.name} needs {listing(map(rows.source, blank))}, blank in a match "
             "that is otherwise recorded,",
-            "Fill it in, drop the row, or use a model that has those columns in a block of their "
-            "own, such as rugby(bonus='opposed').",
+            "Fill it in (ll.repair_results can, for tries), drop the row, or use a model that has "
+            "those columns in a block of their own.",
         )
 
 

@@ -68,6 +68,8 @@ def settings(
 
 
 def _by_model_name(matches: Matches, at: Mapping[str, Any] | None) -> dict[str, Any]:
+    if not isinstance(at, Mapping | None):
+        raise ModelError(f"at= maps covariates to their values, as in at={{'season': {at!r}}}.")
     columns = matches.compiled.columns
     known = {matches.source.source(name): name for name in columns} | {n: n for n in columns}
     for name, value in (at or {}).items():

@@ -11,7 +11,7 @@ from loglin.comparison.cells import Cells
 from loglin.comparison.declaration import Declaration
 from loglin.comparison.matches import Matches, Results, compile_matches
 from loglin.comparison.settings import factor_columns, matching_rows
-from loglin.distributed.pooling import REPEATS, Pooling, outcome_columns
+from loglin.distributed.pooling import REPEATS, Pooling
 from loglin.distributed.remote import RemotePart, RemoteProblem
 from loglin.engine.arrays import Array
 from loglin.engine.part import Part
@@ -40,7 +40,8 @@ def dask_cells(
         name for name in dict.fromkeys([*keys, *sample.compiled.columns]) if name not in averaged
     ]
 
-    needed = dict.fromkeys(map(sample.source.source, [*exact, *averaged, *outcome_columns(model)]))
+    results = [name for block in model.layout.blocks for name in block.columns]
+    needed = dict.fromkeys(map(sample.source.source, [*exact, *averaged, *results]))
     partitions = data[list(needed)].to_delayed()
     kinds = Pooling(model, aliases, exact, averaged).of(partitions)
     cells = Cells.of(compile_matches(model, kinds, kinds.numbers(REPEATS)))

@@ -7,7 +7,6 @@ import dask
 import numpy as np
 import pandas as pd
 
-from loglin.comparison.conditions import condition_columns
 from loglin.comparison.declaration import Declaration
 from loglin.comparison.matches import Results
 from loglin.engine.arrays import Array, ratio
@@ -83,16 +82,3 @@ class Pooling:
                 kind, size = pd.factorize(kind)[0], len(kind)
             kind, size = kind * len(distinct) + codes, size * len(distinct)
         return pd.factorize(kind)[0]
-
-
-def outcome_columns(model: Declaration) -> list[str]:
-    names = []
-    for block in model.layout.blocks:
-        for outcome in block.outcomes.values():
-            names += (
-                condition_columns(outcome.condition)
-                if outcome.condition
-                else [outcome.count or block.name]
-            )
-        names += [name for condition in block.split for name in condition_columns(condition)]
-    return names

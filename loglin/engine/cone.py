@@ -139,6 +139,7 @@ def _minimise(cost: Array, rows: Sparse, limits: Array, box: tuple[Any, Any]) ->
     if not result.success:
         raise ConvergenceError(
             "Some estimates are infinite, but the direction in which they diverge could not be "
-            "found. Centre and scale the covariates, or simplify the model."
+            "found. Centre and scale the covariates, drop rows of all but zero weight, or "
+            "simplify the model."
         )
     return result.x

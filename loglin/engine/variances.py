@@ -101,22 +101,16 @@ def _invertible(problem: Problem, state: State, free: Array, like: Solver | None
     return factorise(replace(problem, free=free), state, method, np.zeros(len(free)), like)
 
 
-def shrinkage(solution: Solution, components: int) -> float:
-    """How many parameters' worth the last parts take away: the trace of their share of I^-1 I.
+def shrinkage(solution: Solution, penalties: Sequence[Part]) -> float:
+    """How many parameters' worth some penalties take away: the trace of their share of I^-1 I.
 
     That is the slope of the log determinant in the log of their weights.
     """
-    problem, free, step = (
-        solution.problem,
-        identified(solution.problem.free, solution.null_space),
-        1e-3,
-    )
-    volumes = []
+    problem, step, volumes = solution.problem, 1e-3, []
+    free = identified(problem.free, solution.null_space)
     for factor in np.exp([-step, step]):
-        penalties = [
-            replace(p, weights=p.prior_weights() * factor) for p in problem.parts[-components:]
-        ]
-        moved = replace(problem, parts=(*problem.parts[:-components], *penalties))
+        changed = {p: replace(p, weights=p.prior_weights() * factor) for p in penalties}
+        moved = replace(problem, parts=tuple(changed.get(p, p) for p in problem.parts))
         volumes.append(
             _invertible(moved, moved.evaluate(solution.coefficients), free).log_determinant()
         )

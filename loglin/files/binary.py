@@ -63,5 +63,5 @@ def _library(name: str, purpose: str) -> ModuleType:
         return import_module(name)
     except ImportError as error:
         raise LoglinError(
-            f"Reading {purpose} needs {name}: pip install 'loglin[files]'."
+            f"Reading {purpose} needs {name}: install loglin's `files` extra."
         ) from error

@@ -15,7 +15,7 @@ from loglin.engine.part import Part
 from loglin.engine.problem import Problem
 from loglin.engine.scoring import maximise
 from loglin.engine.solution import Solution
-from loglin.engine.variances import Laplace
+from loglin.engine.variances import Laplace, shrinkage
 from loglin.errors import ConvergenceError, ModelError
 from loglin.formula.compiler import Compiled
 from loglin.formula.factors import Inputs
@@ -106,6 +106,13 @@ class Task:
         ]
         typical = [np.median(values) if len(values) else 1.0 for values in informed]
         first = penalised(np.array(typical)).solve()[0]
+        for each, penalty in zip(components, first.problem.parts[-len(given) :], strict=True):
+            if each.sd is None and shrinkage(first, [penalty]) > penalty.size * (1 - 1e-7):
+                raise ModelError(
+                    f"The data say nothing of the variance of {each.label}: it changes no "
+                    "probability, or fixed terms can do all that it does. Drop it or them. In a "
+                    "paired model, a judge's effect is Random(strength(a, b):C(judge))."
+                )
         laplace = Laplace(
             lambda weights: penalised(weights).problem, first, given, self.search.control
         )

@@ -46,7 +46,13 @@ class Term:
     def check(self, arguments: Sequence[Array], label: str) -> None:
         """Refuse a value of the wrong shape, and derivatives that are not the value's."""
         shape = np.broadcast_shapes(*(argument.shape for argument in arguments))
-        if np.shape(self.value(*arguments)) != shape:
+        try:
+            value = self.value(*arguments)
+        except (TypeError, ValueError) as error:
+            raise ModelError(
+                f"{label} must work on arrays, with np.exp for math.exp and the like: {error}"
+            ) from error
+        if np.shape(value) != shape:
             raise ModelError(f"{label} must work cell by cell, giving one value for each.")
         if self.derivatives is None:
             return

@@ -1,5 +1,6 @@
 """`Random` and `RandomWalk`: linear terms whose coefficients have a Gaussian distribution."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -78,7 +79,7 @@ class RandomFactor(Variable):
 
 
 class Periods(Variable):
-    """Numbered periods. One that the fit never saw takes the latest before it that it did."""
+    """Numbered periods. One that the fit never saw takes the last before it, or the first."""
 
     def __init__(self, atom: Atom, table: Table, context: Mapping[str, Any]) -> None:
         super().__init__(atom, table, context)
@@ -86,13 +87,19 @@ class Periods(Variable):
 
     def read(self, table: Table) -> Array:
         value = self._evaluate(table)
-        if getattr(value, "dtype", np.dtype(float)).kind == "M":
-            raise DataError(f"Periods are numbers. Make a column such as {self.name}.dt.year.")
+        if getattr(value, "dtype", np.dtype(float)).kind == "M" or _spells_dates(value):
+            raise DataError(f"Periods are numbers. Make a column such as the year of {self.name}.")
         times = self.as_numbers(value, table)[:, 0]
         if self.levels is None:
             seen = np.unique(times)
             self.levels = pd.Index(seen.astype(np.int64) if (seen % 1 == 0).all() else seen)
         return (np.searchsorted(self.levels, times, side="right") - 1).clip(0)
+
+
+def _spells_dates(values: Any) -> bool:
+    return isinstance(values, pd.Series) and bool(
+        re.match(r"\d+[-/]\d+[-/]\d", str(values.head(1).squeeze()))
+    )
 
 
 class RandomLevels(Categorical):

@@ -93,6 +93,10 @@ def parse_response(text: str) -> Atom:
     atom = Atom.of(text)
     if atom.is_column or list(code_spans(text)) == [(0, len(text))]:
         return Atom(text[1:-1].strip()) if text.startswith("{") else atom
+    if text == "1":
+        raise FormulaError(
+            "The response must be a column. For winners and losers, see from_winners."
+        )
     raise FormulaError(
         f"The response {text!r} is not one column: operators in a formula don't do arithmetic. "
         f"Write I({text}) on the left."
@@ -174,7 +178,8 @@ def _without_calls(text: str, calls: list[str]) -> str:
     algebra = "".join([*pieces, text[end:]])
     if any(token in "~|" for _, token, _ in depths(algebra)):
         raise FormulaError(
-            f"{text!r} has a stray ~ or |. To absorb a factor, pass eliminate='name'."
+            f"{text!r} has a stray ~ or |. To absorb a factor, pass eliminate='name'; for a random "
+            "effect, write Random(name) or Random(strength(home, away))."
         )
     if re.search(r"(?<![\w.])\.(?![\w.])", re.sub(QUOTED, "_", algebra)):
         raise FormulaError(

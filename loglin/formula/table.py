@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
+from os import PathLike
 from typing import Any, NoReturn
 
 import narwhals
@@ -51,8 +52,12 @@ class Table:
         return column
 
     def describe_absent(self, name: str) -> str:
+        # Names such as home_score and home_tries are alike, but neither is a slip for the other.
+        text = str(name).casefold()
+        within = [c for c in self.frame if text in str(c).casefold() or str(c).casefold() in text]
+        hint = suggest(name, self.frame.columns, 0.74) or suggest(name, within)
         return (
-            f"The data have no column {name!r}.{suggest(name, self.frame.columns)} "
+            f"The data have no column {name!r}.{hint} "
             f"The columns are {listing(self.frame.columns)}."
         )
 
@@ -123,6 +128,13 @@ class Table:
 def as_frame(data: Any) -> pd.DataFrame:
     if isinstance(data, pd.DataFrame):
         return data
+    if isinstance(data, str | PathLike):
+        raise DataError(
+            f"{str(data)!r} is not a data frame. Read a file with ll.read_matches; give one "
+            "fixture as {'home': 'Bath', 'away': 'Sale'}."
+        )
+    if isinstance(data, Mapping) and data and all(map(pd.api.types.is_scalar, data.values())):
+        return pd.DataFrame([data])
     if isinstance(data, Mapping | list):
         try:
             return pd.DataFrame(data)

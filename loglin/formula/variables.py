@@ -91,20 +91,17 @@ class Variable:
         if name in self._snippet.unknown:
             return DataError(f"In {self.name}: {table.describe_absent(str(name))}")
         if name:
-            known = [
-                *FUNCTIONS,
-                *self._context,
-                *dir(builtins),
-                *TERMS,
-                "MultHomog",
-                "Dref",
-                "Const",
-            ]
+            terms = [*TERMS, "MultHomog", "Dref", "Const"]
+            if name in terms:
+                return FormulaError(
+                    f"In {self.name}, the model term {name} can't stand inside an ordinary "
+                    "function. Make that function a term with ll.term, and pass it in context=."
+                )
+            known = [*FUNCTIONS, *self._context, *dir(builtins), *terms]
             hint = IN_PLACE_OF_R.get(name) or suggest(name, known, 0.8)
             return FormulaError(
-                f"{self.name} calls {name}, which is not a function here.{hint} A model term such "
-                "as Mult can't stand inside an ordinary function; pass your own functions in "
-                "context={'name': function}."
+                f"{self.name} calls {name}, which is not a function here.{hint} Pass your own "
+                "functions in context={'name': function}."
             )
         return FormulaError(f"Can't evaluate {self.name}: {type(error).__name__}: {error}")
 

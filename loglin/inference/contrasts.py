@@ -38,6 +38,8 @@ def level_rows(compiled: Compiled, term: str | Sequence[str]) -> tuple[Sparse, p
         return unit_rows(positions(compiled.names, term, "The set"), compiled.size), pd.Index(term)
     sets = term_sets(compiled)
     if term not in sets:
+        term = {name.replace(" ", ""): name for name in sets}.get(term.replace(" ", ""), term)
+    if term not in sets:
         raise ModelError(
             f"There is no term {term!r}.{suggest(term, sets)} The terms are {listing(sets)}."
         )

@@ -73,8 +73,10 @@ class Result:
     @cached_property
     def rank(self) -> float:
         """The number of finite parameters, with random effects counted as far as they are free."""
-        penalties = len(self.task.penalties)
-        return self.solution.rank - (shrinkage(self.solution, penalties) if penalties else 0)
+        count, solution = len(self.task.penalties), self.solution
+        return solution.rank - (
+            shrinkage(solution, solution.problem.parts[-count:]) if count else 0
+        )
 
     def standard_deviations(self) -> dict[str, float]:
         """Of each variance component; 0 for one that the penalty has shrunk to nothing."""

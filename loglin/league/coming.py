@@ -44,4 +44,18 @@ def coming(matches: Matches, fixtures: Any, at: Mapping[str, Any] | None) -> tup
     inputs = matches.read(table)
     newcomer = np.max([inputs.by_row[key] for key in SIDES], axis=0) >= len(matches.items)
     table.forbid(newcomer, "A side has no place in the table yet", "Leave its fixtures out.")
+    if fixtures is not None and matches.repeats is None:
+        cure = "Pass only the matches to come; to play these again, drop their results."
+        table.forbid(_were_fitted(matches, table, inputs), "A fitted match is a fixture too", cure)
     return table, inputs
+
+
+def _were_fitted(matches: Matches, fixtures: Table, inputs: Inputs) -> Array:
+    """Rows with a result, and the label and the sides of a played match."""
+    blocks, played = matches.layout.blocks, matches.table.frame.index
+    columns = blocks[0].columns if blocks else matches.model.response.columns(matches.source)
+    if not (played.is_unique and all(name in fixtures for name in columns)):
+        return np.zeros(len(fixtures), dtype=bool)
+    row = played.get_indexer(fixtures.frame.index)
+    same_sides = [matches.inputs.by_row[key][row] == inputs.by_row[key] for key in SIDES]
+    return np.all([row >= 0, *same_sides, *(fixtures[name].notna() for name in columns)], axis=0)

@@ -31,9 +31,10 @@ def merit_points(
     if not pairs or not all(isinstance(x, Real) and x == x for pair in pairs for x in pair):
         raise ModelError(f"bands maps the last rank of each band to its points: {MERIT_BANDS}.")
     ranks = by_item(matches.items, previous, "previous")
-    if (ranks < 1).any():
-        name = plain(matches.items.names[(ranks < 1).argmax()])
-        raise DataError(f"previous ranks {name!r} under 1. Give ranks: table()['rank'].")
+    # Tied teams may share a half rank.
+    if (wrong := (ranks < 1) | (ranks % 0.5 > 0)).any():
+        name, rank = plain(matches.items.names[wrong.argmax()]), ranks[wrong.argmax()]
+        raise DataError(f"previous ranks {name!r} at {rank:g}. Give ranks: table()['rank'].")
     ends, awards = zip(*sorted(bands.items()), strict=True)
     worth = np.append(awards, 0)[np.searchsorted(ends, ranks)]
     sides, sizes = [matches.inputs.by_row[key] for key in SIDES], matches.sizes() * chosen
@@ -69,8 +70,15 @@ def assessment(
     table = _listed(whole, minimum)
     if isinstance(rule, str):
         if rule not in ("points", "points_per_match"):
-            raise ModelError(f"rule is {rule!r}. Use 'points_per_match', 'points' or a Series.")
+            raise ModelError(
+                f"rule is {rule!r}. Use 'points_per_match', 'points', or a rating for each item "
+                "such as fit.merit_points(previous)."
+            )
         rule = table[rule]
+    if getattr(rule, "name", None) == "rank" and (rule > 0).all():
+        raise ModelError(
+            "A higher rating is better, so ranks would be read backwards. Negate them."
+        )
     rating = by_item(items, rule, "rule")[items.positions(table.index)]
     if np.isnan(rating).any():
         absent = listing(table.index[np.isnan(rating)], 5)

@@ -24,6 +24,7 @@ def league_table(fitted: Fitted, at: Mapping[str, Any] | None) -> pd.DataFrame:
     members = np.flatnonzero(played > 0)
     projection, groups = project(fitted, at, members), fitted.cells.groups[members]
     per_match = points[members] / played[members]
+    adjustment = projection.points - per_match
     order, rank = ranking(projection.possible, groups)
     table = pd.DataFrame(
         {
@@ -33,7 +34,7 @@ def league_table(fitted: Fitted, at: Mapping[str, Any] | None) -> pd.DataFrame:
             "expected_points": expected[members],
             "points_per_match": per_match,
             "projected": projection.points,
-            "schedule": projection.points - per_match,
+            "schedule": np.where(np.abs(adjustment) < 1e-12, 0.0, adjustment),
             "group": groups + 1,
         },
         fitted.matches.items.names[members],

@@ -61,7 +61,10 @@ class Target:
         blocks = [block for block in layout.blocks if block.name in names]
         if not blocks:
             known = listing(layout.slices)
-            raise ModelError(f"A model has no block {listing(names)}. Use 'winner', or {known}.")
+            raise ModelError(
+                f"The model {matches.model.formula!r} has no block {listing(names)}. "
+                f"Use 'winner', or {known}."
+            )
         if len(blocks) > 1 and any(block.is_counted for block in blocks):
             raise ModelError("Counts don't say how blocks combined in a match. Name one in on=.")
         endings = Endings.of(layout, names)

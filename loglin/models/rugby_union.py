@@ -12,7 +12,7 @@ from loglin.models.rugby_points import SYSTEMS, RugbyPoints
 def rugby(
     system: str | RugbyPoints = "standard",
     bonus: str | None = None,
-    advantage: str | None = "common",
+    advantage: str | bool | None = "common",
     prior: Any = 0,
     *,
     at_home: str | None = None,
@@ -20,7 +20,7 @@ def rugby(
 ) -> Model:
     """League points for the result, for a narrow loss and for tries.
 
-    It also reads `home_tries` and `away_tries`.
+    It also reads `home_tries` and `away_tries`, unless the system has `try_bonus=0`.
 
     Args:
         system: "standard", "southern", "top14", "six_nations", or your own `RugbyPoints`.
@@ -32,6 +32,9 @@ def rugby(
         prior: The weight of a prior on the strengths, or a `Prior`.
         at_home: A column that is 1 where the home side is at home, and 0 on neutral ground.
     """
+    advantage = (
+        {True: "common", False: None}[advantage] if isinstance(advantage, bool) else advantage
+    )
     points = system if isinstance(system, RugbyPoints) else _choose("system", system, SYSTEMS)
     form = _bonus_form(points, bonus)
     if advantage not in ("common", "team", None) or (at_home and not advantage):
@@ -55,6 +58,8 @@ def rugby(
 
 
 def _bonus_form(points: RugbyPoints, bonus: str | None) -> Form:
+    if not points.try_bonus and bonus is None:
+        return Form({"result": points.results()}, [])
     if points.winner_only and bonus in list(FORMS):
         raise ModelError(
             f"Only a winner has this system's try bonus, which bonus={bonus!r} can't express. "
@@ -71,6 +76,8 @@ def _strength(name: str, score: str, side: str = "") -> str:
 
 
 def _choose(option: str, name: Any, known: dict[str, Any]) -> Any:
-    if name not in list(known):
+    if not isinstance(name, str):
+        raise ModelError(f"{option} is one of {listing(known)}. Data go to rugby().fit(matches).")
+    if name not in known:
         raise ModelError(f"{option} is {name!r}. Use {listing(known)}.")
     return known[name]

@@ -3,6 +3,7 @@
 from loglin.plot.competition import (
     outcomes,
     positions,
+    projected,
     rank_by_prior,
     rank_differences,
     rule,
@@ -16,6 +17,7 @@ __all__ = [
     "outcomes",
     "positions",
     "profile",
+    "projected",
     "rank_by_prior",
     "rank_differences",
     "rating_paths",

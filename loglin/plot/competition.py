@@ -55,6 +55,21 @@ def strengths(fit: PairedFit, ax: Axes | None = None, *, alpha: float = 0.05, **
     return ax
 
 
+def projected(
+    fit: PairedFit, ax: Axes | None = None, *, level: float = 0.95, at: Any = None
+) -> Axes:
+    """Projected points per match with their intervals, beside the actual points per match."""
+    require(fit, PairedFit, "model.fit(matches)")
+    table = fit.table(at).join(fit.projected_intervals(level, at=at)[["lower", "upper"]])
+    ax, value = axes(ax, len(table)), table["projected"].to_numpy()
+    draw_intervals(ax, value, np.abs(table[["lower", "upper"]].to_numpy().T - value))
+    ax.plot(table["points_per_match"], range(len(table)), "x", color=ACCENT, ms=4, label="actual")
+    label_rows(ax, table.index, table["group"])
+    ax.legend(frameon=False, loc="lower right")
+    ax.set_xlabel(f"Projected points per match, with {100 * level:g}% intervals")
+    return ax
+
+
 def outcomes(fit: PairedFit, ax: Axes | None = None, *, block: str | None = None) -> Axes:
     """How often each outcome happened, against how often the model expects it.
 

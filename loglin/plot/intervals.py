@@ -8,9 +8,14 @@ from loglin.plot.labels import ACCENT, FAINT, INK, row_font
 
 
 def draw_intervals(ax: Axes, value: Array, reach: Array) -> None:
-    """An infinite value is an arrow at the edge, and a missing one is called undetermined."""
+    """An infinite value is an arrow at the edge, and a missing one is called undetermined.
+
+    `reach` is how far the intervals extend: either way, or in two rows, down and up.
+    """
     rows, finite, edge = np.arange(len(value)), np.isfinite(value), ax.get_yaxis_transform()
-    ax.errorbar(value[finite], rows[finite], xerr=reach[finite], fmt="o", color=INK, ms=4, lw=1.2)
+    ax.errorbar(
+        value[finite], rows[finite], xerr=reach[..., finite], fmt="o", color=INK, ms=4, lw=1.2
+    )
     for limit, place, marker in ((np.inf, 0.985, ">"), (-np.inf, 0.015, "<")):
         for row in rows[value == limit]:
             ax.plot(place, row, marker, color=ACCENT, transform=edge, scalex=False)

@@ -26,7 +26,9 @@ WINDY = RUGBY.replace(formula=RUGBY.formula + " + neither:wind")
 
 @pytest.fixture(scope="module")
 def client():
-    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    # Even with no dashboard the scheduler serves HTTP, by default on a fixed port.
+    http = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    options = {"host": "127.0.0.1", "scheduler_kwargs": http, "silence_logs": 50}
     with (
         LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
         Client(cluster) as running,

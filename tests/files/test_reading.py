@@ -234,7 +234,7 @@ def test_binary_failures(kind, library, monkeypatch):
     with pytest.raises(ll.DataError, match="format='csv'"):
         read(CLEAN, format=kind)
     monkeypatch.setitem(sys.modules, library, None)
-    with pytest.raises(ll.LoglinError, match=r"loglin\[files\]"):
+    with pytest.raises(ll.LoglinError, match="`files` extra"):
         read(CLEAN, format=kind)
 
 

@@ -165,7 +165,7 @@ def test_a_dask_fit_is_projected_but_has_no_single_matches_to_explain():
     pooled, plain = model.fit(frame), model.fit(frame.compute())
     close(pooled.rank_by_prior([8]), plain.rank_by_prior([8]))
     close(pooled.merit_points({"Team 1": 1}), plain.merit_points({"Team 1": 1}))
-    close(*(fit.simulate_table(WHOLE, 20).points for fit in (pooled, plain)))
+    close(*(fit.simulate_table(WHOLE[["home", "away"]], 20).points for fit in (pooled, plain)))
     for call in (pooled.explain, pooled.simulate_table, lambda: pooled.key_results("Team 1")):
         with pytest.raises(ll.ModelError, match="compute"):
             call()

@@ -25,7 +25,10 @@ def subjects(teams):
     # As mathtext, this name would fail to draw.
     matches = matches.replace({matches.home[0]: r"$\oops{ RFC$"})
     fit = ll.models.rugby(prior=2).fit(matches)
-    assessment, outlook = fit.assess(), fit.simulate_table(matches[: 2 * teams], 300)
+    assessment, outlook = (
+        fit.assess(),
+        fit.simulate_table(matches[["home", "away"]][: 2 * teams], 300),
+    )
     shown = fit, fit, fit.rank_by_prior([1, 8]), assessment, assessment, outlook
     return dict(zip(PLOTS, shown, strict=True))
 
@@ -71,3 +74,11 @@ def test_the_other_plots_show_their_tables():
 def test_the_wrong_subject_is_refused():
     with pytest.raises(ll.ModelError, match=r"fit\.simulate_table\(\)"):
         ll.plot.positions(subjects(12)["strengths"])
+
+
+def test_projected_points_have_their_intervals():
+    fit = ll.models.rugby(prior=1).fit(ll.datasets.simulate_season(8, 40))
+    ax, expected = ll.plot.projected(fit), fit.projected_intervals()
+    ends = np.array(ax.containers[0][2][0].get_segments())[:, :, 0]
+    close(ends, expected[["lower", "upper"]])
+    close(ax.lines[-1].get_xdata(), fit.table().points_per_match)

@@ -80,7 +80,7 @@ def test_rank_by_prior_refits_and_keeps_the_centre():
         (lambda: FIT.assess("merit"), "points_per_match"),
         (lambda: FIT.assess(minimum=50), "up to 1"),
         (lambda: FIT.merit_points({"Bath": 1}), "names none"),
-        (lambda: FIT.merit_points({"School 01": 0.2}), "under 1"),
+        (lambda: FIT.merit_points({"School 01": 0.2}), "at 0.2. Give ranks"),
         (lambda: FIT.merit_points(FIT.table()), "must map items"),
         (lambda: FIT.merit_points(FIT.table()["rank"], [25]), "bands maps"),
         (lambda: FIT.rank_by_prior(4), "lists the prior's weights"),

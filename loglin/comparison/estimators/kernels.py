@@ -106,7 +106,7 @@ def should_compile(wanted: bool | None, cells: int) -> bool:
     if wanted is None:
         return cells >= FEWEST_CELLS_COMPILED and find_spec("numba") is not None
     if wanted and find_spec("numba") is None:
-        raise ModelError("compiled=True needs numba: pip install 'loglin[fast]'.")
+        raise ModelError("compiled=True needs numba: install loglin's `fast` extra.")
     return wanted
 
 
