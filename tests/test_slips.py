@@ -94,3 +94,46 @@ def test_rugby_with_no_try_bonus_needs_no_tries():
     margin = (SEASON.home_score - SEASON.away_score).abs()
     assert table.points.sum() == 4 * len(SEASON) + margin.between(1, 7).sum()
     close(table.projected, table.points_per_match)
+
+
+DATED = ll.datasets.simulate_season(8, 400, sport="football", spread=0.8).assign(
+    day=lambda matches: matches.index // 4, season="2024/25"
+)
+PRICED = DATED.join(1 / ll.models.davidson().fit(DATED).predict())
+ELO = ll.models.elo()
+
+
+@pytest.mark.parametrize(
+    ("slip", "message"),
+    [
+        (lambda: ELO.track(DATED, 20), 'step is too large.*scale="elo"'),
+        (lambda: ELO.track(DATED, start={"Team 1": 1500}), 'start is too large.*scale="elo"'),
+        (lambda: ll.models.elo(20, True).track(DATED, params={"advantage": 100}), "is 0.576"),
+        (lambda: ELO.track(DATED, time="day").update(DATED[-2:]), "comes again in row 398"),
+        (lambda: ll.Odds(PRICED, ["A", "D", "H"]).calibrate(), "favourite usually loses"),
+        (
+            lambda: ll.compare_ratings({"Elo": ELO}, DATED, test="season >= '2024'"),
+            "only be compared",
+        ),
+        (lambda: FIT.bootstrap(executor=4), "Dask Client"),
+    ],
+)
+def test_a_slip_with_ratings_is_refused_with_its_cure(slip, message):
+    with pytest.raises(ll.LoglinError, match=message):
+        slip()
+
+
+@pytest.mark.parametrize("system", [ELO.track(PRICED), ll.Odds(PRICED, ["H", "D", "A"])])
+def test_forecasts_are_never_scored_against_other_matches(system):
+    later = PRICED[100:]
+    assert (
+        ll.compare_ratings({"own": system}, later, test=later.day >= 75).scores.matches.item()
+        == 100
+    )
+    with pytest.raises(ll.DataError, match="is of other matches"):
+        ll.compare_ratings({"own": system}, later.reset_index(drop=True))
+
+
+def test_chess_draws_are_half_a_point_each():
+    scores = ll.split_score({"score": ["1-0", "1/2-1/2", "½-½"]})
+    close(scores[["home_score", "away_score"]], [[1, 0], [0.5, 0.5], [0.5, 0.5]])

@@ -214,12 +214,16 @@ class Fit(InferenceMethods):
         kind = kind or ("rows" if cluster is None else "clusters")
         if kind not in RESAMPLING or (kind == "clusters" and cluster is None):
             raise ModelError(f"kind must be one of {listing(RESAMPLING)}; clusters need cluster=.")
+        self._require_rows("The bootstrap")
         clusters = self._clusters(cluster) if kind == "clusters" else None
         found = _statistic_of(self, statistic)
         one = partial(_replicate, self, kind, clusters, statistic)
         return Bootstrap(
             kind, found, replicate(one, found.index, resamples, seed, executor, "Bootstrap")
         )
+
+    def _require_rows(self, what: str) -> None:
+        """Refuse if the observations are not at hand."""
 
     def _clusters(self, cluster: Any) -> Array:
         raise NotImplementedError

@@ -57,6 +57,7 @@ class Odds:
 
     _table: Table
     _prices: Array
+    _columns: tuple[str, ...]
 
     def __init__(
         self, data: Any, prices: Sequence[str], columns: Mapping[str, str] | None = None
@@ -71,7 +72,7 @@ class Odds:
         values[np.isnan(values).any(axis=1)] = np.nan
         if np.isnan(values).all():
             raise DataError(f"None of the {len(table)} rows has odds in all of {list(prices)}.")
-        self.__dict__.update(_table=table, _prices=values)
+        self.__dict__.update(_table=table, _prices=values, _columns=tuple(prices))
 
     @property
     def probabilities(self) -> pd.DataFrame:
@@ -117,6 +118,12 @@ class Odds:
             winners_lead=np.sign(margin) * lead.array,
         )
         known = lead.notna().to_numpy() & ~np.isnan(margin)
+        signs = (np.sign(margin) * np.sign(lead.to_numpy()))[known]
+        if signs.sum() < -4 * np.sqrt(np.abs(signs).sum()):
+            raise DataError(
+                f"By {list(self._columns)}, the favourite usually loses. Name the odds in the "
+                "order home, draw, away."
+            )
         return Calibration(
             gnm("draw ~ lead", rows[known & (margin <= 0)], family="binomial"),
             gnm("excess ~ winners_lead", rows[known & (margin != 0)], family="poisson"),

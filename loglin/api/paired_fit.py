@@ -75,6 +75,9 @@ class PairedFit(Fit, CompetitionMethods, CheckingMethods):
         index = None if self.model.layout.blocks else self._fitted.matches.table.frame.index
         return pd.Series(values[self._fitted.cells.observed()], index, name=name)
 
+    def _require_rows(self, what: str) -> None:
+        self._fitted.cells.require_matches(what)
+
     def _clusters(self, cluster: Any) -> Array:
         return read_clusters(self._fitted.matches.source, self._fitted.matches.played, cluster)
 
@@ -130,7 +133,7 @@ class PairedFit(Fit, CompetitionMethods, CheckingMethods):
             scale: "log"; "ratio", its exponential; "krach", 100 times that; or "elo", on which 400
                 points are odds of ten and strength 0 is 1500.
             at: Values of the covariates that strengths interact with.
-            items: The items to show, if not all.
+            items: The items to show, if not all. Quasi standard errors then serve those alone.
             se: Whether to find standard errors, which among thousands of items take the most time.
         """
         known = self._fitted.matches.items
@@ -231,6 +234,8 @@ class PairedFit(Fit, CompetitionMethods, CheckingMethods):
                 f"The schedule has {groups.max() + 1} groups, and {link}. Ranks, contrasts and "
                 "forecasts hold within a group, and strengths can't be compared across groups."
             )
+        if not np.isfinite(self._estimates.parameters[~structural]).all():
+            notes.append("A prior, such as prior=1, keeps every strength finite.")
         notes += likely_slips(matches.layout, self.formula)
         tables = parameter_table(self, np.flatnonzero(structural)) | self._strongest()
         return Summary("Paired-comparison fit", facts | fit_facts(self), tables, notes)
@@ -255,7 +260,7 @@ class PairedFit(Fit, CompetitionMethods, CheckingMethods):
         order = np.lexsort((-with_limits(rows @ estimates.values, estimates.limits(rows)), groups))
         caption = "Strengths (log scale)"
         if len(order) > MOST_ITEMS_SHOWN:
-            caption += f", the best {BEST_ITEMS_SHOWN} of {len(order):,}; strengths() has them all"
+            caption += f", the best {BEST_ITEMS_SHOWN} of {len(order):,}; see strengths(se=False)"
             order = order[:BEST_ITEMS_SHOWN]
         table = strength_table(self._fitted, rows, order, se=True)
         # Quasi standard errors among a few would differ from those of the whole table.

@@ -1,6 +1,6 @@
 """Rating systems side by side, on the same matches."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
@@ -110,7 +110,7 @@ def compare_ratings(
     columns: Mapping[str, str] | None = None,
     time: str | None = None,
     dayfirst: bool | None = None,
-    test: float | str = 0.5,
+    test: Any = 0.5,
     refits: int = 20,
     window: int | None = None,
     margin: str = "home_score - away_score",
@@ -128,8 +128,8 @@ def compare_ratings(
         columns: The data's own name for each column that the models name differently.
         time: A column of dates or numbers by which to order the matches.
         dayfirst: Whether 03/04/2024 is in April, where the dates leave that open.
-        test: The last matches, on which to score: a share of them, or a condition such as
-            "year >= 2020".
+        test: The last matches, on which to score: a share of them, a condition such as
+            "year >= 2020", or a Series of true and false.
         refits: How many times a refitted model is fitted, at even intervals.
         window: How many of the latest matches each such fit uses, if not all.
         margin: What is positive when the first side wins, and 0 in a draw.
@@ -147,6 +147,7 @@ def compare_ratings(
     ratings, chances = {}, {}
     for name, system in systems.items():
         if isinstance(system, Odds):
+            _require_same_matches(system._table, table, [*system._columns, "home", "away"], name)
             chances[name] = _aligned(system.probabilities, table, name).to_numpy().T[:, tested]
             continue
         if isinstance(system, Model) and system.step is None:
@@ -191,17 +192,34 @@ def _played(
     return table.take(rows), results[:, rows]
 
 
-def _tested(table: Table, test: float | str) -> Array:
-    if isinstance(test, str):
+def _tested(table: Table, test: Any) -> Array:
+    if isinstance(test, pd.Series):
+        tested = table.vector(test, "test") == 1
+    elif isinstance(test, str):
         tested = Conditions(table).holds(test)
     else:
         require_number("test", test, 0, 1)
         tested = np.arange(len(table)) >= round((1 - test) * len(table))
     if not tested.any() or tested[0] or not tested[tested.argmax() :].all():
         raise ModelError(
-            f"test={test!r} must pick the last matches, and leave some before them to calibrate on."
+            "test must pick the last matches, and leave some before them to calibrate on."
         )
     return tested
+
+
+def _require_same_matches(own: Table, table: Table, columns: Sequence[str], name: str) -> None:
+    """Rows are paired by their labels, which sorting or cutting the data may have reassigned."""
+    at = table.frame.index.get_indexer(own.frame.index)
+    for column in columns:
+        if column in own and (column in table or own.source(column) in table):
+            theirs = table[column if column in table else own.source(column)].iloc[at[at >= 0]]
+            pair = np.array([own[column][at >= 0].to_numpy(object), theirs.to_numpy(object)])
+            codes = pd.factorize(pair.ravel())[0].reshape(pair.shape)
+            own.take(at >= 0).forbid(
+                codes[0] != codes[1],
+                f"{name!r} is of other matches: its {own.source(column)!r} is not the data's",
+                "Build it from the same data and index.",
+            )
 
 
 def _aligned(values: Any, table: Table, name: str) -> Any:
@@ -216,6 +234,7 @@ def _tracked(system: Model | Track, table: Table, name: str) -> tuple[pd.Series,
     )
     parts = []
     for run in track._runs:
+        _require_same_matches(run.matches.table, table, track.model.sides, name)
         leads, overall = np.zeros(run.timeline.count), overall_sets(run.matches)
         for (rows, design), before in zip(run.designs(), run.before, strict=True):
             slots = np.unique(design.index[0], return_index=True)[1]

@@ -104,13 +104,13 @@ class Track(Rated):
     def _size(self) -> float:
         return float(sum(run.matches.sizes().sum() for run in self._runs))
 
-    def update(self, data: Any) -> "Track":
+    def update(self, data: Any, **options: Any) -> "Track":
         """A new track that goes on through more matches, with the numbers of a single run.
 
         Its history and forecasts cover the earlier matches too. Those of
-        `model.track(data, start=track)` cover only the new ones.
+        `model.track(data, start=track)` cover only the new ones. The options are `track`'s.
         """
-        return Track(self._runs + self.model.track(data, start=self)._runs)
+        return Track(self._runs + self.model.track(data, start=self, **options)._runs)
 
     def _forecast(self, fixtures: Table) -> Array:
         """An unseen item is refused, unless the track was told how newcomers start."""

@@ -12,11 +12,12 @@ from loglin.api.rated import Rated
 from loglin.api.track import Track
 from loglin.comparison.declaration import Declaration
 from loglin.comparison.estimators.continuation import read_continuing
-from loglin.comparison.estimators.steps import as_step, require_number
+from loglin.comparison.estimators.steps import Constant, as_step, require_number
 from loglin.comparison.estimators.tracking import Opening, Plan, Run, run
 from loglin.comparison.items import canonical, side_names
 from loglin.comparison.matches import Matches
 from loglin.comparison.strength_table import ELO_PER_LOGIT, checked_scale, from_scale
+from loglin.comparison.terms import SIDES
 from loglin.errors import DataError, ModelError
 from loglin.formula.table import Table, listing
 
@@ -46,7 +47,50 @@ def track(model: Declaration, source: Table, start: Any, params: Any, **options:
     teacher = next((_matches_of(t) for t in taught if t.model.formula == model.formula), None)
     matches = read_continuing(model, source, known, teacher)
     opening = Opening(values | _held(params, matches), ratings, earlier)
-    return Track((run(matches, plan, opening),))
+    _refuse_chess_scale(model, plan, opening)
+    done = run(matches, plan, opening)
+    if earlier:
+        _refuse_repeats(earlier, done)
+    return Track((done,))
+
+
+def _refuse_chess_scale(model: Declaration, plan: Plan, opening: Opening) -> None:
+    """Chess points read as log odds would give nonsense, and no error."""
+    if not model.layout.blocks:
+        return
+    stake = np.ptp(model.layout.points[next(iter(model.layout.slices.values()))])
+    cure = 'For points of the chess scale, pass scale="elo".'
+    if opening.ratings is not None and abs(opening.ratings.mean()) * stake > 100:
+        raise ModelError(f"start is too large for log strengths. {cure}")
+    if isinstance(plan.step, Constant) and plan.step.size / plan.step_unit * stake**2 >= 8:
+        raise ModelError(f"step is too large for log strengths. {cure}")
+    if abs(edge := opening.values.get("advantage", 0)) * stake > 15:
+        raise ModelError(
+            f"params are on the log scale, whatever scale= is. An advantage of {edge:g} chess "
+            f"points is {edge / ELO_PER_LOGIT:.3g}."
+        )
+
+
+def _refuse_repeats(earlier: Run, later: Run) -> None:
+    """Matches may share the last one's time, but not its sides and its row's label as well."""
+    if earlier.timeline.times is None or later.timeline.times is None:
+        return
+    last = earlier.timeline.times.max()
+
+    def at_the_last_time(each: Run) -> dict[int, tuple[Any, ...]]:
+        matches, rows = each.matches, np.flatnonzero(each.timeline.times == last)
+        sides = (matches.items.names[matches.inputs.by_row[key][rows]] for key in SIDES)
+        return dict(
+            zip(rows, zip(matches.table.frame.index[rows], *sides, strict=True), strict=True)
+        )
+
+    seen = set(at_the_last_time(earlier).values())
+    again = [row for row, match in at_the_last_time(later).items() if match in seen]
+    later.matches.table.forbid(
+        np.isin(np.arange(later.timeline.count), again),
+        "A match that was tracked already comes again",
+        "Give only the new matches.",
+    )
 
 
 def _is_alike(model: Declaration, other: Declaration) -> bool:

@@ -149,6 +149,9 @@ class Conditions:
 
     def _compare(self, op: ast.cmpop, operands: tuple[ast.expr, ast.expr]) -> Any:
         textual = isinstance(op, ast.Eq | ast.NotEq) and self._are_text(operands)
+        for node in () if textual else operands:
+            if isinstance(node, ast.Constant) and isinstance(node.value, str):
+                raise FormulaError(f"the text {node.value!r} can only be compared by ==, != or in.")
         return OPERATORS[type(op)](*map(self._text if textual else self._number, operands))
 
     def _are_text(self, operands: tuple[ast.expr, ...]) -> bool:

@@ -12,7 +12,7 @@ from loglin.comparison.declaration import Declaration
 from loglin.comparison.matches import Matches, Results, compile_matches
 from loglin.comparison.settings import factor_columns, matching_rows
 from loglin.distributed.pooling import REPEATS, Pooling
-from loglin.distributed.remote import RemotePart, RemoteProblem
+from loglin.distributed.remote import RemotePart, RemoteProblem, fetch
 from loglin.engine.arrays import Array
 from loglin.engine.part import Part
 from loglin.errors import DataError, ModelError
@@ -113,7 +113,7 @@ class SpreadCells(Cells):
 
     def pieces(self, at: Mapping[str, Any] | None) -> Iterator[tuple[Inputs, Array]]:
         for remote in self.remote:
-            cells = remote.compute() if dask.is_dask_collection(remote) else remote
+            cells = fetch(remote)[0] if dask.is_dask_collection(remote) else remote
             yield cells.inputs, cells.sizes(matching_rows(cells.matches, at, self.matches))
 
     def batch_inputs(self) -> NoReturn:
@@ -126,4 +126,4 @@ class SpreadCells(Cells):
         )
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"remote": dask.compute(*self.remote)}
+        return self.__dict__ | {"remote": fetch(*self.remote)}

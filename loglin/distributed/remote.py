@@ -5,11 +5,23 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import dask
+from distributed import futures_of
 
 from loglin.engine.arrays import Array
 from loglin.engine.information import Information
 from loglin.engine.part import Part
 from loglin.engine.problem import Problem, State
+from loglin.errors import ModelError
+
+
+def fetch(*remotes: Any) -> tuple[Any, ...]:
+    clients = {future.client for future in futures_of(list(remotes))}
+    if any(client is None or client.status != "running" for client in clients):
+        raise ModelError(
+            "This fit's matches were on a Dask cluster that has closed. Ask for results while it "
+            "runs, or pickle the fit then, which gathers them."
+        )
+    return dask.compute(*remotes)
 
 
 class RemotePart:
@@ -45,12 +57,12 @@ class RemotePart:
             return self._facts[name]
         if self.remote.key not in self._fetched:
             self._fetched.clear()
-            self._fetched[self.remote.key] = self.remote.compute()
+            (self._fetched[self.remote.key],) = fetch(self.remote)
         return getattr(self._fetched[self.remote.key], name)
 
     def __reduce__(self) -> Any:
         # A pickle must outlive the cluster.
-        return replace, (self.remote.compute(),)
+        return replace, fetch(self.remote)
 
     def _changed(self, change: Callable[..., Part], *arguments: Any, **facts: Any) -> "RemotePart":
         remote = dask.delayed(change)(
@@ -87,7 +99,7 @@ class RemoteProblem(Problem):
             p.remote if isinstance(p, RemotePart) else dask.delayed(p, traverse=False)
             for p in self.parts
         )
-        return dask.compute(*(dask.delayed(function)(part, *shared) for part in parts))
+        return fetch(*(dask.delayed(function)(part, *shared) for part in parts))
 
     def evaluate(self, coefficients: Array) -> State:
         information, states = Information(self.size), self._each(_evaluate, coefficients)

@@ -32,6 +32,8 @@ def refuse_date_as_score(column: Column, value: Any) -> NoReturn:
 
 def _pair(column: Column, value: Any) -> tuple[float, float]:
     text = tidy(str(value))
+    if re.fullmatch(r"(1/2|½) ?[-:\u2010-\u2015] ?\1", text):
+        return 0.5, 0.5
     if found := SCORE.fullmatch(text):
         return float(found[1]), float(found[2])
     if not text or is_unknown(text):

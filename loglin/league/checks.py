@@ -47,6 +47,7 @@ class Leads(NamedTuple):
 def outcome_counts(fitted: Fitted) -> pd.DataFrame:
     if not fitted.matches.layout.blocks:
         raise ModelError("A numeric response has no outcomes to count. Use residuals().")
+    fitted.cells.require_matches("Counting outcomes")
     counts, means = fitted.cells.counts.astype(float), fitted.result.means()
     variance = (means * (1 - ratio(means, block_totals(fitted.matches, counts)))).sum(axis=1)
     if _weights_are_influences(fitted):

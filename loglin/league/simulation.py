@@ -55,6 +55,8 @@ def simulate_rest(
     executor: Any,
 ) -> Simulation:
     matches, rng = fitted.matches, np.random.default_rng(seed)
+    if executor is not None:
+        fitted.cells.require_matches("An executor")
     inputs, forecasts = _forecast_fixtures(fitted, fixtures, at)
     chosen, count = matching_rows(matches, at), len(matches.items)
     _check_size(draws, forecasts.size, count, np.bincount(fitted.cells.groups).max())

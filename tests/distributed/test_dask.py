@@ -108,3 +108,19 @@ def test_what_a_dask_frame_cannot_do_is_refused(client):
                 SEASON.assign(away=SEASON.away.mask(SEASON.index == 900, SEASON.home)), 2
             )
         )
+
+
+def test_what_needs_the_matches_never_ships_a_spread_fit(client):
+    fit = WINDY.fit(dd.from_pandas(SEASON, 2))
+    for call in (fit.bootstrap, fit.goodness_of_fit, fit.simulate_table):
+        with pytest.raises(ll.ModelError, match="kept these from pooling"):
+            call(executor=client)
+    with pytest.raises(ll.ModelError, match="kept these from pooling"):
+        fit.outcome_counts()
+
+
+def test_a_fit_that_outlives_its_client_says_so(client):
+    with Client(client.scheduler.address):
+        fit = WINDY.fit(dd.from_pandas(SEASON, 2))
+    with pytest.raises(ll.ModelError, match="cluster that has closed"):
+        fit.table()
