@@ -27,9 +27,19 @@ def try_install(url: str, folder: Path) -> None:
     print(f"The example runs from the {folder.name}.")
 
 
+def snapshot(repository: Path) -> str:
+    """The URL of a repository of the files as they stand, committed or not."""
+    run("git", "init", "--quiet", "--bare", repository, cwd=ROOT)
+    git = "git", f"--git-dir={repository}", f"--work-tree={ROOT}"
+    run(*git, "add", "--all", cwd=ROOT)
+    run(*git, "-c", "user.name=CI", "-c", "user.email=", "commit", "--message=Snapshot", cwd=ROOT)
+    # Older versions of pip refuse a URL with no host.
+    return f"git+file://localhost{repository}"
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         run(sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", ROOT, cwd=scratch)
         try_install(next(scratch.glob("*.whl")).as_uri(), scratch / "wheel")
-        try_install(f"git+{ROOT.as_uri()}", scratch / "repository")
+        try_install(snapshot(scratch / "loglin.git"), scratch / "repository")
