@@ -108,12 +108,21 @@ def side_names(table: Table, side: str) -> tuple[Array, list[Any]]:
     # pandas' own string arrays would first be scanned for missing values, which doubles the cost.
     in_python = isinstance(column, pd.arrays.NumpyExtensionArray)
     codes, distinct = pd.factorize(np.asarray(column) if in_python else column)
-    names = [canonical(name) for name in np.asarray(distinct, dtype=object).tolist()]
+    names = np.asarray(distinct, dtype=object).tolist()
+    names = names if _are_plain_text(names) else [canonical(name) for name in names]
     if "" in names or codes.min(initial=0) < 0:
         blank = np.array([name == "" for name in [*names, ""]])[codes]
         cure = "Name both sides. If a team is called NA, read the file with ll.read_matches."
         table.refuse(blank, f"Column {table.source(side)!r} is blank", cure)
     return codes, names
+
+
+def _are_plain_text(names: list[Any]) -> bool:
+    """Whether all are canonical already, which one pass over their joined text shows."""
+    if set(map(type, names)) != {str}:
+        return False
+    joined = " ".join(names)
+    return joined.isascii() and " ".join(joined.split()) == joined
 
 
 def _refuse_case_variants(names: list[str]) -> None:

@@ -33,7 +33,13 @@ class Eliminated:
 
     @classmethod
     def of(cls, table: Table, columns: Sequence[str]) -> "Eliminated":
-        codes, levels = joint_labels(table, columns).factorize()
+        labels = joint_labels(table, columns)
+        if labels.dtype == np.int64 and labels.is_monotonic_increasing:
+            # Long data usually come in order of their strata, and then need no hashing.
+            is_new = np.r_[True, np.diff(labels.to_numpy()) != 0]
+            codes, levels = np.cumsum(is_new) - 1, labels[is_new]
+        else:
+            codes, levels = labels.factorize()
         return cls(tuple(columns), levels.set_names(list(columns)), codes)
 
     def find(self, table: Table) -> Array:
