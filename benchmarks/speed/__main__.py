@@ -50,7 +50,7 @@ def row(name: str, runs: dict[str, Run]) -> str:
     own = runs["loglin"]
     peers = [
         f"{who} {other.seconds:.3g} s, {other.megabytes:,.0f} MB: "
-        f"**{other.seconds / own.seconds:.3g}x** ({np.abs(other.values - own.values).max():.0e})"
+        f"**{float(f'{other.seconds / own.seconds:.3g}'):,g}x** ({np.abs(other.values - own.values).max():.0e})"
         for who, other in runs.items()
         if who != "loglin"
     ]
