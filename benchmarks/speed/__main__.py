@@ -46,11 +46,15 @@ def measure(workload: Workload) -> dict[str, Run]:
         return best
 
 
+def three_figures(value: float) -> str:
+    return format(float(f"{value:.3g}"), ",g")
+
+
 def row(name: str, runs: dict[str, Run]) -> str:
     own = runs["loglin"]
     peers = [
         f"{who} {other.seconds:.3g} s, {other.megabytes:,.0f} MB: "
-        f"**{float(f'{other.seconds / own.seconds:.3g}'):,g}x** ({np.abs(other.values - own.values).max():.0e})"
+        f"**{three_figures(other.seconds / own.seconds)}x** ({np.abs(other.values - own.values).max():.0e})"
         for who, other in runs.items()
         if who != "loglin"
     ]
