@@ -54,7 +54,8 @@ def row(name: str, runs: dict[str, Run]) -> str:
     own = runs["loglin"]
     peers = [
         f"{who} {other.seconds:.3g} s, {other.megabytes:,.0f} MB: "
-        f"**{three_figures(other.seconds / own.seconds)}x** ({np.abs(other.values - own.values).max():.0e})"
+        f"**{three_figures(other.seconds / own.seconds)}x** "
+        f"({np.abs(other.values - own.values).max():.0e})"
         for who, other in runs.items()
         if who != "loglin"
     ]
