@@ -6,25 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from loglin.api.summary import Summary
+from loglin.api.summary import Report, Summary
 from loglin.formula.table import listing
 from loglin.league.simulation import Simulation
 
 MOST_SHOWN = 30
 TOP = 10
-
-
-class Report:
-    """Prints as its summary."""
-
-    def summary(self) -> Summary:
-        raise NotImplementedError
-
-    def __repr__(self) -> str:
-        return repr(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
 
 
 def _without_lone_group(table: pd.DataFrame) -> pd.DataFrame:

@@ -93,7 +93,7 @@ class InferenceMethods:
             self._estimates, rows, labels, reference, scale, weights
         )
         value, error = self._estimates.evaluate(gradient, values)
-        runaway = gradient @ np.where(self._result.solution.faded, self._estimates.parameters, 0)
+        runaway = self._estimates.runaway(gradient)
         return self._table(value + runaway, np.where(runaway == 0, error, np.nan), gradient, labels)
 
     def quasi_variances(

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from loglin.api.paired_fit import PairedFit
 from loglin.api.rating_fit import RatingFit
-from loglin.api.summary import Summary
+from loglin.api.summary import Report, Summary
 from loglin.api.track import Track
 from loglin.api.track_options import continued, track
 from loglin.comparison.cells import Cells
@@ -20,7 +20,7 @@ from loglin.formula.search import Search
 from loglin.formula.table import Table, is_dask_frame, listing
 
 
-class Model(Declaration):
+class Model(Declaration, Report):
     """A paired-comparison model: a formula and an outcome table.
 
     Args:
@@ -154,12 +154,6 @@ class Model(Declaration):
             tables,
             list(likely_slips(self.layout, self.formula)),
         )
-
-    def __repr__(self) -> str:
-        return repr(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
 
 
 def read_cells(model: Model, data: Any, columns: Mapping[str, str] | None, how: Search) -> Cells:

@@ -11,6 +11,7 @@ from loglin.api.checking_methods import CheckingMethods
 from loglin.api.competition_methods import CompetitionMethods
 from loglin.api.fit import Fit
 from loglin.api.fit_report import fit_facts, parameter_notes, parameter_table
+from loglin.api.rated import labelled
 from loglin.api.summary import Summary
 from loglin.comparison.cell_table import cell_table
 from loglin.comparison.fitted import Fitted
@@ -180,12 +181,8 @@ class PairedFit(Fit, CompetitionMethods, CheckingMethods):
             block: The block's name; the first by default.
             items: Covariates of new items, where strengths come from traits and random effects.
         """
-        layout, (index, values) = self.model.layout, self._forecast(fixtures, items)
-        if not layout.blocks and block is None:
-            return pd.Series(values[0], index, name="estimate")
-        chosen = layout.block(block)
-        labels = pd.Index(list(chosen.outcomes), name=chosen.name)
-        return pd.DataFrame(values[layout.slices[chosen.name]].T, index, labels)
+        index, values = self._forecast(fixtures, items)
+        return labelled(self._fitted.matches, values, index, block)
 
     def _forecast(self, fixtures: Any, items: Any = None) -> tuple[pd.Index, Array]:
         matches = self._fitted.matches
@@ -220,9 +217,7 @@ class PairedFit(Fit, CompetitionMethods, CheckingMethods):
         facts = {"Formula": self.formula, "Matches": self._count_matches()}
         if self.model.priors:
             facts["Prior"] = "; ".join(map(repr, self.model.priors))
-        structural = np.ones(self._estimates.size, dtype=bool)
-        for each in matches.sets:
-            structural[each.parameters] = False
+        structural = ~matches.is_strength()
         notes = parameter_notes(
             self,
             "they add the same to every outcome of a match, which changes no probability; "

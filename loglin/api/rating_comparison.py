@@ -12,7 +12,7 @@ import pandas as pd
 from loglin.api.model import Model, aliased_table
 from loglin.api.odds import RESULTS, Odds
 from loglin.api.paired_fit import PairedFit
-from loglin.api.summary import Summary
+from loglin.api.summary import Report, Summary
 from loglin.api.track import Track
 from loglin.comparison.conditions import Conditions
 from loglin.comparison.estimators.point_estimate import ScheduleError
@@ -32,7 +32,7 @@ RULES = {"log_loss": log_loss, "brier": brier, "rps": ranked_probability}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class RatingComparison:
+class RatingComparison(Report):
     """What `compare_ratings` returns."""
 
     _ratings: pd.DataFrame
@@ -95,12 +95,6 @@ class RatingComparison:
         }
         facts = {"Scored on": f"{len(self._results):,} matches", "Items": f"{len(self._ratings):,}"}
         return Summary("Rating systems compared", facts, tables)
-
-    def __repr__(self) -> str:
-        return repr(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
 
 
 def compare_ratings(

@@ -79,6 +79,19 @@ class Summary:
         return "\n\n".join([*map(to_latex, self.tables.values()), *map(_latex_text, self.notes)])
 
 
+class Report:
+    """Prints as its summary."""
+
+    def summary(self) -> Summary:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return repr(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
+
 def to_latex(table: pd.DataFrame | pd.Series, digits: int = 3) -> str:
     """Any of loglin's tables as a booktabs `tabular`, with names escaped."""
     if not isinstance(table, pd.DataFrame | pd.Series):

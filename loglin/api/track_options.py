@@ -104,8 +104,7 @@ def _matches_of(result: PairedFit | Rated) -> Matches:
 
 def _split_params(result: PairedFit | Rated) -> tuple[pd.Series, pd.Series]:
     """The strengths, and the other parameters."""
-    params, sets = result.params, _matches_of(result).sets
-    is_strength = np.isin(np.arange(len(params)), [each.parameters for each in sets])
+    params, is_strength = result.params, _matches_of(result).is_strength()
     return params[is_strength], params[~is_strength]
 
 

@@ -42,7 +42,7 @@ def weights_are_frequencies(matches: Matches) -> bool:
 def match_scores(cells: Cells, result: Result, clusters: Array | None) -> Sparse:
     """A row for each independent unit, a cluster or a match, summed over its blocks."""
     matches = cells.matches
-    weights = np.ones(matches.inputs.rows) if matches.weights is None else matches.weights
+    weights = matches.row_weights()
     if clusters is not None:
         scores = scale_rows(_scores(cells, result, _residuals(cells, result)), weights)
         return sparse.csr_array(unit_rows(clusters, clusters.max() + 1).T @ scores)

@@ -44,13 +44,12 @@ class Cells:
     problem_type: ClassVar[type[Problem]] = Problem
 
     @classmethod
-    def of(cls, matches: Matches, apart: Array | None = None) -> "Cells":
-        """Matches that differ in `apart` are not pooled."""
+    def of(cls, matches: Matches) -> "Cells":
         inputs = matches.inputs
         if matches.response is not None:
             each = np.arange(inputs.rows)
             return cls(matches, each, each, inputs, matches.response[None])
-        return cls._counted(matches, *pool(inputs, len(matches.items), apart))
+        return cls._counted(matches, *pool(inputs, len(matches.items)))
 
     @classmethod
     def _counted(cls, matches: Matches, pairing: Array, example: Array) -> "Cells":

@@ -64,6 +64,16 @@ class Matches:
     def sets(self) -> list[StrengthSet]:
         return strength_sets(self.compiled.tree)
 
+    def is_strength(self) -> Array:
+        """Which parameters belong to a set of strengths."""
+        belongs = np.zeros(self.compiled.size, dtype=bool)
+        for each in self.sets:
+            belongs[each.parameters] = True
+        return belongs
+
+    def row_weights(self) -> Array:
+        return np.ones(self.inputs.rows) if self.weights is None else self.weights
+
     def sizes(self) -> Array:
         """How many matches each row stands for."""
         sizes = self.tallies[0].share_of(slice(None)) if self.tallies else np.ones(self.inputs.rows)

@@ -64,11 +64,9 @@ def _free_shifts(estimates: Estimates, cells: Cells) -> list[Shifts]:
         information = problem.evenly_weighted().evaluate(solution.coefficients).information
     elif solution.has_dropped_cells:
         information = solution.evenly_weighted[1].information
-    structural = problem.free.copy()
-    for parameters in [s.parameters for s in matches.sets] + [
-        t.parameters() for t in trait_terms(matches)
-    ]:
-        structural[parameters] = False
+    structural = problem.free & ~matches.is_strength()
+    for term in trait_terms(matches):
+        structural[term.parameters()] = False
     # A parameter that a constraint ties to others moves with them.
     movable = problem.free | (has_entries(estimates.chart.moves) if estimates.chart else False)
     finder = ShiftFinder(information, movable, np.flatnonzero(structural))

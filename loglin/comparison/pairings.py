@@ -10,11 +10,11 @@ from loglin.engine.arrays import Array
 from loglin.formula.factors import Inputs
 
 
-def pool(inputs: Inputs, items: int, apart: Array | None) -> tuple[Array, Array]:
+def pool(inputs: Inputs, items: int) -> tuple[Array, Array]:
     """Each match's pairing, numbered in order of the sides, and one match of each pairing."""
     key, size = inputs.by_row[FIRST] * np.int64(items) + inputs.by_row[SECOND], items**2
     covariates = [values for name, values in inputs.by_row.items() if name not in SIDES]
-    for values in covariates + ([] if apart is None else [apart]):
+    for values in covariates:
         for column in np.atleast_2d(values.T):
             codes, distinct = pd.factorize(column)
             if size * len(distinct) > 2**62:

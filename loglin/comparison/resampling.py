@@ -19,7 +19,7 @@ def resampled(
     fitted: Fitted, kind: str, clusters: Array | None, rng: np.random.Generator
 ) -> Matches:
     matches = fitted.matches
-    weights = np.ones(matches.inputs.rows) if matches.weights is None else matches.weights
+    weights = matches.row_weights()
     if kind == "parametric":
         return _simulated(fitted, rng)
     if kind == "clusters" or not weights_are_frequencies(matches):

@@ -48,6 +48,11 @@ class Solution:
     def has_dropped_cells(self) -> bool:
         return any(part.dropped is not None for part in self.problem.parts)
 
+    @property
+    def is_a_good_start(self) -> bool:
+        """A finite stand-in for an infinite estimate is a poor start for a refit."""
+        return not (self.has_dropped_cells or self.faded.any())
+
     @cached_property
     def solver(self) -> Solver:
         """Solves with the information of the coefficients that are estimated."""

@@ -52,7 +52,7 @@ class Component:
     def part(self, size: int, precision: float) -> Part:
         """Observing each combination to be 0, with this weight, is the Gaussian penalty."""
         zeros = np.zeros((1, len(self.members)))
-        predictor = LinearPredictor(FactoredDesign(self.slots, zeros.shape, size))
+        predictor = LinearPredictor(FactoredDesign.of(self.slots, zeros.shape, size))
         return Part(predictor, GAUSSIAN, zeros, zeros + precision, is_data=False)
 
 

@@ -27,8 +27,7 @@ def of_quantity(estimates: Estimates, quantity: Quantity) -> tuple[Array, Array,
 
     def limit(linear: Value) -> Any:
         row = quantity.row(linear.gradient)
-        runaway = (row @ np.where(estimates.solution.faded, estimates.parameters, 0))[0]
-        return with_limits(linear.value, estimates.limits(row))[0] + runaway
+        return with_limits(linear.value, estimates.limits(row))[0] + estimates.runaway(row)[0]
 
     local = quantity.at(estimates.values)
     gradient = quantity.row(_without_noise(local.gradient, estimates.values[quantity.used]))

@@ -138,6 +138,10 @@ class Estimates:
             shown = with_limits(shown, limits)
         return np.where(self.solution.faded, np.copysign(np.inf, self.values), shown)
 
+    def runaway(self, gradients: Sparse) -> Array:
+        """What the faded coefficients add to each quantity in the limit; 0 if it has none."""
+        return gradients @ np.where(self.solution.faded, self.parameters, 0)
+
     def standard_errors(self, chosen: Array) -> Array:
         """Those of some parameters, by position."""
         errors = self.evaluate(unit_rows(chosen, self.size))[1]

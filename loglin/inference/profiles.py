@@ -26,7 +26,7 @@ class Profile:
         self.centre = float((row @ estimates.values)[0] + constant)
         self._shift = self.centre - (self._row @ solution.coefficients)[0]
         value, error = estimates.evaluate(row)
-        runaway = (row @ np.where(solution.faded, estimates.parameters, 0))[0]
+        runaway = estimates.runaway(row)[0]
         self.estimate, self.se = value[0] + constant + runaway, np.nan if runaway else error[0]
         self._visited = {self.centre: solution.coefficients}
         self._direction = self._row.toarray()[0]

@@ -37,9 +37,7 @@ class Result:
     def warm_task(self, observations: Observations) -> Task:
         """This task for other counts on the same design, started from this solution."""
         task = replace(self.task, observations=observations, penalties=())
-        # A finite stand-in for an infinite estimate is a poor start.
-        is_finite = not (self.solution.has_dropped_cells or self.solution.faded.any())
-        return task.starting_at(self.estimates().values) if is_finite else task
+        return task.starting_at(self.estimates().values) if self.solution.is_a_good_start else task
 
     @property
     def parts(self) -> tuple[Part, ...]:

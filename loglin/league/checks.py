@@ -53,7 +53,7 @@ def outcome_counts(fitted: Fitted) -> pd.DataFrame:
     if _weights_are_influences(fitted):
         shares = fitted_shares(fitted.cells, fitted.result)
         sizes = block_totals(fitted.matches, observed(fitted.matches))
-        variance = (sizes * shares * (1 - shares)) @ _weights(fitted) ** 2
+        variance = (sizes * shares * (1 - shares)) @ fitted.matches.row_weights() ** 2
     actual, expected = counts.sum(axis=1), means.sum(axis=1)
     index = pd.MultiIndex.from_tuples(fitted.matches.layout.labels, names=["block", "outcome"])
     columns = {
@@ -79,7 +79,7 @@ def match_residuals(fitted: Fitted) -> pd.DataFrame:
 
 
 def item_residuals(fitted: Fitted) -> pd.DataFrame:
-    matches, leads, weights = fitted.matches, Leads.of(fitted), _weights(fitted)
+    matches, leads, weights = fitted.matches, Leads.of(fitted), fitted.matches.row_weights()
     surprise, variance = leads.surprise.sum(axis=0), leads.variance.sum(axis=0)
 
     def totals(values: Array) -> Array:
@@ -99,7 +99,7 @@ def item_residuals(fitted: Fitted) -> pd.DataFrame:
 
 def discrepancies(fitted: Fitted) -> pd.Series:
     """Statistics that are large where the model is wrong, each in its own way."""
-    matches, leads, weights = fitted.matches, Leads.of(fitted), _weights(fitted)
+    matches, leads, weights = fitted.matches, Leads.of(fitted), fitted.matches.row_weights()
     first, second = matches.inputs.by_row[FIRST], matches.inputs.by_row[SECOND]
     pair = pd.factorize(
         np.minimum(first, second) * np.int64(len(matches.items)) + np.maximum(first, second)
@@ -124,8 +124,3 @@ def _weights_are_influences(fitted: Fitted) -> bool:
     matches = fitted.matches
     is_single = bool(matches.layout.blocks) and matches.repeats is None
     return is_single and not weights_are_frequencies(matches)
-
-
-def _weights(fitted: Fitted) -> Array:
-    weights = fitted.matches.weights
-    return np.ones(fitted.matches.inputs.rows) if weights is None else weights

@@ -7,7 +7,6 @@ from functools import cached_property
 import numpy as np
 
 from loglin.comparison.layout import Layout
-from loglin.comparison.matches import Matches
 from loglin.engine.arrays import Array
 from loglin.errors import LimitError, ModelError
 
@@ -70,13 +69,6 @@ class Endings:
         for rows in self.rows.T:
             product = np.where(product == 0, 0, product * padded[rows])
         return product
-
-
-def observed_amounts(matches: Matches) -> Array:
-    """Outcomes by matches: how often each happened in the row, before any weight."""
-    return np.array(
-        [tally.share_of([k]) for tally in matches.tallies for k in range(tally.shares.shape[1])]
-    )
 
 
 def winning_side(layout: Layout) -> Array:

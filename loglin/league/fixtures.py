@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from loglin.comparison.by_match import observed
 from loglin.comparison.fitted import Fitted
 from loglin.comparison.forecast import expected_points, points_of
 from loglin.comparison.matches import Matches
@@ -15,15 +16,13 @@ from loglin.engine.arrays import Array
 from loglin.formula.factors import Inputs
 from loglin.formula.table import Table
 from loglin.league.coming import coming, require_rows
-from loglin.league.endings import observed_amounts
 from loglin.league.table import league_table, whole_if_possible
 
 
 def earned_points(matches: Matches) -> Array:
     """The two sides' points in each row."""
     weights = 1.0 if matches.weights is None else matches.weights
-    amounts = observed_amounts(matches) if matches.tallies else np.asarray(matches.response)[None]
-    return points_of(matches, amounts * weights, matches.sizes())
+    return points_of(matches, observed(matches) * weights, matches.sizes())
 
 
 def fitted_amounts(fitted: Fitted, forecasts: Array) -> Array:

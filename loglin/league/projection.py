@@ -53,7 +53,7 @@ def project(fitted: Fitted, at: Mapping[str, Any] | None, members: Array) -> Pro
             "Choose one combination with at={...}, or rank by strengths(se=False)."
         )
     total, own, doubt = np.zeros((3, len(groups)))
-    for first, second in _pairs(players, groups, BATCH_CELLS // fitted.matches.layout.size):
+    for first, second in ordered_pairs(players, groups, BATCH_CELLS // fitted.matches.layout.size):
         points, undetermined = _play(fitted, chosen, values, first, second)
         same = first == second
         own[first[same]] = points[:, same].sum(axis=0)
@@ -81,7 +81,7 @@ def _play(
     return points, undetermined
 
 
-def _pairs(players: Array, groups: Array, batch: int) -> Iterator[tuple[Array, Array]]:
+def ordered_pairs(players: Array, groups: Array, batch: int) -> Iterator[tuple[Array, Array]]:
     """Every ordered pair within a group, self pairs included, about `batch` at a time."""
     group = groups[players]
     start, size = np.searchsorted(group, group), np.bincount(group)[group]

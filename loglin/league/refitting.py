@@ -30,8 +30,7 @@ def refit(fitted: Fitted, matches: Matches) -> Fitted:
 
 def _start(fitted: Fitted, matches: Matches) -> list[float | None] | None:
     solution = fitted.result.solution
-    # A finite stand-in for an infinite estimate is a poor start.
-    if solution.has_dropped_cells or solution.faded.any():
+    if not solution.is_a_good_start:
         return None
     earlier = dict(zip(fitted.estimates.names, solution.coefficients, strict=True))
     return [earlier.get(name) for name in matches.compiled.names]

@@ -24,9 +24,7 @@ from loglin.progress import progress
 def structural_table(fitted: Fitted) -> pd.DataFrame:
     """The parameters that belong to no item, and are not random effects."""
     estimates = fitted.estimates
-    shared = np.ones(estimates.size, dtype=bool)
-    for each in fitted.matches.sets:
-        shared[each.parameters] = False
+    shared = ~fitted.matches.is_strength()
     for term in fitted.matches.compiled.tree.walk():
         if isinstance(term, Linear) and term.components:
             shared[term.parameters()] = False

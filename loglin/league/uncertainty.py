@@ -19,7 +19,7 @@ from loglin.engine.arrays import Array, Sparse, scale_rows, unit_rows, without_n
 from loglin.errors import LimitError
 from loglin.inference.ranks import rank_bounds
 from loglin.inference.wald import critical_value
-from loglin.league.projection import _pairs
+from loglin.league.projection import ordered_pairs
 from loglin.league.table import league_table
 
 MOST_CELLS = 50_000_000
@@ -98,7 +98,9 @@ def _gradients(fitted: Fitted, at: Mapping[str, Any] | None, members: Array) -> 
             f"{MOST_CELLS:,}. Use strengths() or contrast(a, b)."
         )
     total = size = sparse.csr_array((len(groups), fitted.estimates.size))
-    for first, second in _pairs(members[np.argsort(groups[members])], groups, 200_000 // outcomes):
+    for first, second in ordered_pairs(
+        members[np.argsort(groups[members])], groups, 200_000 // outcomes
+    ):
         first, second = first[first != second], second[first != second]
         for covariates, share in chosen.each(len(first)):
             inputs = replace(

@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from loglin.comparison import by_match as unpooled
 from loglin.comparison.fitted import Fitted
 from loglin.comparison.matches import Matches
 from loglin.engine.arrays import Array, ratio
 from loglin.errors import DataError, ModelError
 from loglin.formula.table import Table, listing
 from loglin.league import scores
-from loglin.league.endings import Endings, observed_amounts, winning_side
+from loglin.league.endings import Endings, winning_side
 from loglin.league.refitting import fit_table, limit_refits
 from loglin.progress import progress
 
@@ -79,7 +80,7 @@ class Target:
         """As `chances`, of what happened; a row of NaN where that is not known."""
         if self.matches.response is not None:
             return self.matches.response[:, None]
-        amounts = observed_amounts(self.matches)
+        amounts = unpooled.observed(self.matches)
         for block in self.matches.layout.slices.values():
             amounts[block] = ratio(amounts[block], amounts[block].sum(axis=0))
         shares = self.chances(amounts)

@@ -4,8 +4,6 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from loglin.comparison.compiler import PairedCompiler
 from loglin.comparison.declaration import Declaration
 from loglin.comparison.items import Items, canonical, side_names
@@ -32,7 +30,7 @@ def read_continuing(
     bare = replace(model, formula=f"{sides(model.formula)[0]} ~ strength{model.sides!r}")
     played = compile_matches(bare, source)
     items = Items.of([*played.items.names.tolist(), *known], model.case_sensitive)
-    positions = items.positions(played.items.names).astype(np.int32)
+    positions = items.look_up(played.items.names.tolist())
     codes = [positions[played.inputs.by_row[side]] for side in SIDES]
     return _recompiled(replace(played, model=model), played.table, items, codes, teacher)
 
@@ -43,7 +41,7 @@ def read_fixtures(matches: Matches, fixtures: Table) -> Matches:
     coded = [side_names(fixtures, side) for side in model.sides]
     names = [name for _, own in coded for name in own]
     items = Items.of([*matches.items.names.tolist(), *names], model.case_sensitive)
-    codes = [items.positions(own).astype(np.int32)[which] for which, own in coded]
+    codes = [items.look_up(own)[which] for which, own in coded]
     fixtures.forbid(codes[0] == codes[1], "An item plays itself", "Correct the row or drop it.")
     return _recompiled(matches, fixtures, items, codes, matches)
 

@@ -56,9 +56,10 @@ def markov(cells: Cells, search: Search) -> PointEstimate:
     def rates(mass: Array | None) -> Sparse:
         return sum(block.rates(size, mass) for block in blocks)
 
-    closed = _closed_class(rates(None), cells)
+    plain = rates(None)
+    closed = _closed_class(plain, cells)
     mass, reweight, control = np.zeros(size), matches.model.reweight, search.control
-    mass[closed] = _stationary(rates(None)[closed][:, closed])
+    mass[closed] = _stationary(plain[closed][:, closed])
     rounds = 0
     while rounds < reweight or reweight is True:
         earlier, rounds = mass[closed], rounds + 1

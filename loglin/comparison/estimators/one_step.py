@@ -37,8 +37,9 @@ def one_step(cells: Cells, search: Search) -> PointEstimate:
 
     squares = replace(problem, parts=tuple(map(_as_least_squares, problem.parts)))
     first = maximise(squares, np.nan_to_num(task.fixed), search.control)
+    level_is_free = _level_is_free(problem, is_rating)
     if first.null_space.shape[1] > len(matches.sets) or (
-        _level_is_free(problem, is_rating) and first.null_space[~is_rating].count_nonzero()
+        level_is_free and first.null_space[~is_rating].count_nonzero()
     ):
         raise ScheduleError(
             "These matches can't tell the model's other parameters from its strengths. Drop a "
@@ -47,7 +48,7 @@ def one_step(cells: Cells, search: Search) -> PointEstimate:
     state = problem.evaluate(first.coefficients)
     step = Stepper(problem, search.control.solver).full_step(state, search.control.tolerance / 30)
     coefficients = first.coefficients + step
-    if _level_is_free(problem, is_rating):
+    if level_is_free:
         coefficients[is_rating] += (PUGH_TOTAL - coefficients[is_rating].sum()) / is_rating.sum()
     return PointEstimate(coefficients, "one scoring step from least squares", [])
 
