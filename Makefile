@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint docs oldest installs benchmark
+.PHONY: demo test lint docs oldest newest installs benchmark
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
@@ -20,6 +20,14 @@ docs: .venv/dev-installed
 
 oldest: .venv-oldest/installed
 	.venv-oldest/bin/python -m pytest -q
+
+ifeq ($(shell command -v micromamba),)
+newest:
+	@echo "Skipping the newest Python: micromamba is not installed."
+else
+newest: .venv-newest/installed
+	.venv-newest/bin/python -m pytest -q
+endif
 
 installs: .venv/dev-installed
 	$(BIN)/python .ci/installs.py
@@ -42,4 +50,8 @@ $(BIN)/python:
 .venv-oldest/installed: pyproject.toml .ci/oldest.txt
 	$(PYTHON) -m venv .venv-oldest
 	.venv-oldest/bin/python -m pip install --quiet --constraint .ci/oldest.txt --editable ".[test]"
+	touch $@
+
+.venv-newest/installed: pyproject.toml .ci/newest
+	.ci/newest .venv-newest
 	touch $@

@@ -49,5 +49,6 @@ def test_every_error_is_one_family():
 
 def test_the_oldest_versions_tested_are_the_oldest_allowed():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    floors = {each.split(",")[0].replace(">=", "==") for each in project["dependencies"]}
+    required = project["dependencies"] + project["optional-dependencies"]["fast"]
+    floors = {each.split(",")[0].replace(">=", "==") for each in required}
     assert set((ROOT / ".ci" / "oldest.txt").read_text().splitlines()[1:]) <= floors
