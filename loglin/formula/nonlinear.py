@@ -1,11 +1,10 @@
 """Nonlinear terms: functions, cell by cell, of arguments that are predictors themselves."""
 
 import sys
-import warnings
 from collections.abc import Callable, Sequence
 from functools import reduce, update_wrapper
 from inspect import signature
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from scipy.special import expit, softmax
@@ -82,12 +81,46 @@ def derivative(moved: Callable[[Any], Array], step: Array) -> Array:
     """At 0: by an exact complex step, where that agrees with differences, which always work."""
     rough = (8 * (moved(step) - moved(-step)) - (moved(2 * step) - moved(-2 * step))) / (12 * step)
     try:
-        with warnings.catch_warnings(action="error", category=np.exceptions.ComplexWarning):
-            exact = np.imag(moved(1e-30j)) * 1e30
-    except (TypeError, np.exceptions.ComplexWarning):
+        exact = np.imag(_unwrapped(moved(_Complex(1e-30j)))) * 1e30
+    except Exception:  # It worked on real numbers just now, so it can't take complex ones.
         return rough
     slack = 1e-4 * np.abs(rough) + 1e-12 * np.abs(moved(0.0)) / step
     return np.where(np.abs(exact - rough) > slack, rough, exact)
+
+
+class _Complex(np.lib.mixins.NDArrayOperatorsMixin):
+    """Complex values that refuse to be made real.
+
+    NumPy's own would only warn, and a warning can't be caught without changing every thread's.
+    """
+
+    def __init__(self, values: Any) -> None:
+        self._values = values
+        self.shape, self.ndim = np.shape(values), np.ndim(values)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if method != "__call__" or options:
+            return NotImplemented
+        return _wrapped(ufunc(*map(_unwrapped, inputs)))
+
+    def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
+        if options or function not in (np.where, np.clip, np.ones_like, np.zeros_like, np.sinc):
+            return NotImplemented
+        return _wrapped(function(*map(_unwrapped, arguments)))
+
+    def __array__(self, *arguments: Any, **options: Any) -> NoReturn:
+        raise TypeError("Only NumPy's elementwise functions carry a complex step.")
+
+    # Without this, pandas would take it for one value.
+    __iter__ = __array__
+
+
+def _wrapped(values: Any) -> Any:
+    return _Complex(values) if np.iscomplexobj(values) else values
+
+
+def _unwrapped(values: Any) -> Any:
+    return values._values if isinstance(values, _Complex) else values
 
 
 class _FunctionTerm(Term):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache
-from importlib.util import find_spec
+from importlib import import_module
 from math import exp, log1p, nan
 from typing import Any
 
@@ -104,10 +104,19 @@ def any_outcomes(
 
 def should_compile(wanted: bool | None, cells: int) -> bool:
     if wanted is None:
-        return cells >= FEWEST_CELLS_COMPILED and find_spec("numba") is not None
-    if wanted and find_spec("numba") is None:
-        raise ModelError("compiled=True needs numba: install loglin's `fast` extra.")
+        return cells >= FEWEST_CELLS_COMPILED and _numba_fault() is None
+    if wanted and (fault := _numba_fault()):
+        raise ModelError(f"compiled=True needs numba ({fault}): install loglin's `fast` extra.")
     return wanted
+
+
+def _numba_fault() -> str | None:
+    """Why numba can't be used. One that is installed may still refuse this NumPy, or its LLVM."""
+    try:
+        import_module("numba")
+    except Exception as error:
+        return f"{type(error).__name__}: {error}"
+    return None
 
 
 def call(kernel: Callable[..., None], compiled: bool, ratings: Any, *arguments: Any) -> None:
