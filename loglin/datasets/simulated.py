@@ -1,5 +1,7 @@
 """Simulated seasons, for examples and benchmarks."""
 
+from numbers import Integral
+
 import numpy as np
 import pandas as pd
 
@@ -9,6 +11,8 @@ from loglin.errors import LimitError, ModelError
 SCHEDULES = ("random", "round_robin", "ladder")
 SPORTS = ("rugby", "football", "win_loss")
 MOST_SCHOOLS = 2000
+MOST_TEAMS = 10_000_000
+MOST_MATCHES = 100_000_000
 
 
 def simulate_season(
@@ -43,9 +47,24 @@ def simulate_season(
             f"A season has two or more teams, a sport among {SPORTS} and a schedule among "
             f"{SCHEDULES}."
         )
+    if (
+        not isinstance(teams, Integral)
+        or not isinstance(matches or 0, Integral)
+        or (matches or 0) < 0
+    ):
+        raise ModelError(f"teams and matches are counts, not {teams!r} and {matches!r}.")
+    pairs = int(teams) * (int(teams) - 1)
+    count = matches or pairs
+    # A round robin shuffles all the pairs, however few of them play.
+    if teams > MOST_TEAMS or max(count, pairs * (schedule == "round_robin")) > MOST_MATCHES:
+        raise LimitError(
+            f"A season of {teams:,} teams and {count:,} matches is too large. The limits are "
+            f"{MOST_TEAMS:,} teams, and {MOST_MATCHES:,} matches or pairs in a round robin. Give "
+            "fewer matches, with schedule='random'."
+        )
     rng = np.random.default_rng(seed)
     ability = -np.sort(rng.normal(0, spread, teams))
-    home, away = _fixtures(teams, matches or teams * (teams - 1), schedule, rng)
+    home, away = _fixtures(teams, count, schedule, rng)
     names = np.array([f"Team {k + 1:0{len(str(teams))}}" for k in range(teams)], dtype=object)
     lead = ability[home] - ability[away] + advantage
     season = pd.DataFrame({"home": names[home], "away": names[away]} | _scores(sport, lead, rng))

@@ -1,11 +1,12 @@
 """Models of who won, or was preferred."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
+from numbers import Integral
 from typing import Any
 
 from loglin.api.model import Model
-from loglin.comparison.outcomes import Outcome, Outcomes
-from loglin.errors import ModelError
+from loglin.comparison.outcomes import MOST_OUTCOMES, Outcome, Outcomes
+from loglin.errors import LimitError, ModelError
 
 HOME_WIN, DRAW, AWAY_WIN = (f"home_score {sign} away_score" for sign in (">", "==", "<"))
 WIN_OR_LOSS = {"H": Outcome(HOME_WIN, points=(1, 0)), "A": Outcome(AWAY_WIN, points=(0, 1))}
@@ -69,7 +70,15 @@ def preference(
         advantage: Whether there is an order effect.
         response: A column that holds the outcome, from 1 to `levels`, in place of the two scores.
     """
-    scores = list(range(levels - 1, -1, -1) if isinstance(levels, int) else levels)
+    count = len(levels) if isinstance(levels, Sized) else levels
+    if not isinstance(count, Integral):
+        raise ModelError(f"levels is {levels!r}, but must be a whole number or a list of scores.")
+    if count > MOST_OUTCOMES:
+        raise LimitError(
+            f"A scale of {count:,} levels is over the limit of {MOST_OUTCOMES:,}. Read so fine a "
+            "scale as a number, with least_squares."
+        )
+    scores = list(levels if isinstance(levels, Sized) else range(count - 1, -1, -1))
     if len(scores) < 2 or len(set(scores)) < len(scores):
         raise ModelError("A preference scale has two or more levels, each with its own score.")
     outcomes = {

@@ -12,8 +12,9 @@ from loglin.formula.factors import Inputs
 
 def lead_derivative(matches: Matches, inputs: Inputs, slots: list[Slot]) -> Array:
     """Of each cell's predictor, as the first side gains half a unit and the second loses half."""
-    owner, overall = np.full(matches.compiled.size, -1), np.concatenate(overall_sets(matches))
-    owner[overall] = owners(matches)[overall]
+    items, overall = owners(matches), np.concatenate(overall_sets(matches))
+    owner = np.full(matches.compiled.size, -1)
+    owner[overall] = items[overall]
     derivative = np.zeros(inputs.shape)
     for slot in slots:
         if is_rating(slot, owner):
