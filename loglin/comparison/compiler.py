@@ -1,7 +1,7 @@
 """Compiling the right-hand side of a paired model, against its matches and its outcome table."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ from loglin.comparison.terms import (
 from loglin.engine.arrays import Array
 from loglin.errors import DataError, FormulaError, ModelError
 from loglin.formula.compiler import Compiler
-from loglin.formula.factors import Categorical, Factor
+from loglin.formula.factors import Categorical, Covariate, Factor
 from loglin.formula.syntax import Atom, Call, literal
 from loglin.formula.table import Table, listing, suggest
 from loglin.formula.variables import Variable
@@ -55,13 +55,14 @@ class ItemCovariate:
     def read(self, rows: Table) -> Array:
         values = self.variable.read(rows)
         if self.variable.levels is None:
-            return values
+            return values[:, int(self.variable.spans_intercept) :]
         return Categorical(self.variable).coding(True)[1][values].toarray()
 
     @property
     def labels(self) -> list[str]:
-        plain = self.variable.levels is None
-        return self.variable.labels if plain else Categorical(self.variable).names(True)
+        kind = Covariate if self.variable.levels is None else Categorical
+        factor = kind(self.variable)
+        return factor.names(self.variable.levels is not None or factor.spans_intercept)
 
 
 class CellVariable(Variable):
@@ -69,18 +70,34 @@ class CellVariable(Variable):
 
     def __init__(self, atom: Atom, table: Table, context: Mapping[str, Any], own: pd.DataFrame):
         self._outcomes = own
-        super().__init__(atom, self._with_outcome(table, 0), context)
+        first = self._with_outcome(table, 0)
+        super().__init__(atom, first, context)
         self.columns = [name for name in self.columns if name not in own]
+        self._each = [Variable(atom, first, context) for _ in own.index]
 
     def _with_outcome(self, table: Table, position: int) -> Table:
         own = {name: column.iloc[position] for name, column in self._outcomes.items()}
-        return Table(table.frame.assign(**own), table.aliases)
+        return replace(table, frame=table.frame.assign(**own))
+
+    def check(self, table: Table) -> None:
+        self.read(table)
 
     def read(self, table: Table) -> Array:
-        cells = [self.numbers(self._with_outcome(table, k)) for k in range(len(self._outcomes))]
-        if cells[0].shape[1] > 1:
+        return np.hstack([self._column(table, at) for at in range(len(self._each))])
+
+    def _column(self, table: Table, position: int) -> Array:
+        variable, rows = self._each[position], self._with_outcome(table, position)
+        if not variable.labels:
+            variable.check(rows)
+            for name in variable.learned_from.intersection(self._outcomes):
+                raise FormulaError(
+                    f"{self.name} summarises {name}, which belongs to an outcome and not to a "
+                    f"match. Transform the match's columns alone, as in {name}:center(x)."
+                )
+        values = variable.numbers(rows)
+        if values.shape[1] > 1:
             raise FormulaError(f"{self.name} has several columns. Write attribute:f(covariate).")
-        return np.hstack(cells)
+        return values
 
 
 class PairedCompiler(Compiler):
@@ -118,10 +135,9 @@ class PairedCompiler(Compiler):
             return self._of_outcome(atom, used)
         own = self._outcome_frame(self._own.intersection(used))
         variable = CellVariable(atom, self.table, self.context, own)
-        self.variables[variable.name], self.values[variable.name] = (
-            variable,
-            variable.read(self.table),
-        )
+        if variable.key not in self.variables:
+            self.values[variable.key] = variable.read(self.table)
+            self.variables[variable.key] = variable
         self.by_outcome["cell"] = np.eye(self.layout.size)
         return CellCovariate(variable.name)
 

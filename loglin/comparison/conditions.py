@@ -18,7 +18,7 @@ import pandas as pd
 from loglin.engine.arrays import Array
 from loglin.errors import DataError, FormulaError
 from loglin.formula.snippets import parse_python
-from loglin.formula.table import Table, clean_text
+from loglin.formula.table import TRUTHS, Table, clean_text
 from loglin.formula.text import QUOTED
 
 OPERATORS: dict[type, Callable[..., Any]] = {
@@ -218,8 +218,8 @@ class Conditions:
 
 
 def label_key(value: Any) -> Any:
-    """What a label is compared by: 1, 1.0 and " 1" are one label."""
+    """What a label is compared by: 1, 1.0 and " 1" are one label, as are True and "True"."""
     value = clean_text(value)
     if isinstance(value, str) and re.fullmatch(r"[+-]?\d{1,15}(\.\d*)?", value):
         return float(value)
-    return value
+    return TRUTHS.get(value, value) if isinstance(value, str) else value

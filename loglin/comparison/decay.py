@@ -9,9 +9,10 @@ import pandas as pd
 
 from loglin.errors import DataError, ModelError
 from loglin.files.dates import parse_dates
+from loglin.formula.columns import Holds, kind_of
+from loglin.formula.table import read_numbers
 
 DAY = pd.Timedelta(days=1)
-NUMBERS = ("integer", "floating", "mixed-integer-float")
 
 
 def decay_weights(
@@ -45,7 +46,7 @@ def decay_weights(
         )
     if column.isna().all():
         ages = pd.Series(np.nan, column.index)
-    elif pd.api.types.infer_dtype(column) not in NUMBERS:
+    elif kind_of(column) is not Holds.NUMBERS:
         ages = _ages_in_days(column, now, dayfirst)
     elif is_span or not (now is None or (_is_number(now) and np.isfinite(now))):
         raise ModelError("The times are numbers, so half_life and now must be numbers too.")
@@ -59,7 +60,7 @@ def _is_number(value: Any) -> bool:
 
 
 def _ages(column: pd.Series, now: float | None) -> pd.Series:
-    numbers = pd.to_numeric(column).astype(float)
+    numbers = pd.Series(read_numbers(column)[0], column.index)
     if np.isinf(numbers).any():
         raise DataError(f"Column {column.name!r} holds an infinite time. Correct it or blank it.")
     return (numbers.max() if now is None else now) - numbers

@@ -21,9 +21,10 @@ from loglin.errors import DataError
 from loglin.formula.compiler import Compiled
 from loglin.formula.factors import Inputs
 from loglin.formula.inventory import complete_rows
-from loglin.formula.regression import checked_response, read_response
-from loglin.formula.table import Table, as_frame
+from loglin.formula.regression import checked_response
+from loglin.formula.table import Table, as_frame, read_numbers
 from loglin.formula.tree import Linear
+from loglin.formula.variables import Variable
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +37,7 @@ class Matches:
         to_come: Which of them have no result.
         tallies: The outcomes, block by block; empty for a numeric response.
         response: The numeric response, if there is one.
+        measure: What reads that response.
         repeats: How many of the user's rows each row of `source` stands for, if they were pooled.
     """
 
@@ -51,6 +53,7 @@ class Matches:
     played: Array
     to_come: Array
     repeats: Array | None = None
+    measure: Variable | None = None
 
     @property
     def layout(self) -> Layout:
@@ -86,7 +89,7 @@ class Matches:
     def like(self, source: Table, results: "Results") -> "Matches":
         """Other matches among the same items, with the same parameters."""
         table = source.take(results.played)
-        observed = results.of_played(self.model, table)
+        observed = results.of_played(self.model, table, self.measure)
         return replace(self, source=source, inputs=self.read(table), repeats=None, **observed)
 
     def predictor(self, inputs: Inputs) -> Predictor:
@@ -159,7 +162,7 @@ class Results(NamedTuple):
     @classmethod
     def of(cls, model: Declaration, source: Table) -> "Results":
         tallies = observe(model.layout, source)
-        to_come = tallies[0].incomplete if tallies else ~complete_rows([model.response], source)
+        to_come = tallies[0].incomplete if tallies else _lacks_response(model, source)
         played = tallies[0].pattern >= 0 if tallies else ~to_come
         if tallies:
             refuse_partial_results(model.layout.blocks[0], source, to_come)
@@ -169,7 +172,9 @@ class Results(NamedTuple):
         source.forbid(played & np.isnan(weights), "The weight is missing", "Fill it in; 0 omits.")
         return cls(tallies, played & (weights > 0), to_come, weights)
 
-    def of_played(self, model: Declaration, table: Table) -> dict[str, Any]:
+    def of_played(
+        self, model: Declaration, table: Table, measure: Variable | None
+    ) -> dict[str, Any]:
         """The fields of `Matches` that they settle; `table` has the played rows."""
         tallies = self.tallies if self.played.all() else [t.take(self.played) for t in self.tallies]
         weights, response = (
@@ -177,14 +182,27 @@ class Results(NamedTuple):
             None,
         )
         if not tallies:
-            values = read_response(model.response, table, model.context or {})
+            measure = measure or Variable(model.response, table, model.context or {})
+            values = measure.numbers(table)
             name, family = model.response.text, model.distribution
             response, weights = checked_response(name, values, weights, family, table)
-        masks = {"played": self.played, "to_come": self.to_come}
+        masks = {"played": self.played, "to_come": self.to_come, "measure": measure}
         return masks | {"tallies": tallies, "weights": weights, "response": response}
 
 
-def compile_matches(model: Declaration, source: Table, repeats: Array | None = None) -> Matches:
+def _lacks_response(model: Declaration, source: Table) -> Array:
+    lacking = ~complete_rows([model.response], source)
+    for name in model.response.columns(source):
+        if name in source and source[name].dtype.kind not in "biuf":
+            values, unreadable = read_numbers(source[name])
+            lacking |= np.isnan(values) & ~unreadable
+    return lacking
+
+
+def compile_matches(
+    model: Declaration, source: Table, repeats: Array | None = None, measure: Variable | None = None
+) -> Matches:
+    """With a `measure`, a numeric response means what it meant for earlier matches."""
     results, layout = Results.of(model, source), model.layout
     if not results.played.any():
         raise DataError(f"None of the {len(source)} rows is a match with a result.")
@@ -197,7 +215,7 @@ def compile_matches(model: Declaration, source: Table, repeats: Array | None = N
     compiled, inputs = compiler.compile(model.expression, absorbed=bool(layout.blocks))
     by_row = inputs.by_row | {FIRST: codes[0], SECOND: codes[1]}
     inputs = Inputs(len(table), by_row, layout.size, compiler.by_outcome, compiler.by_item)
-    observed = results.of_played(model, table)
+    observed = results.of_played(model, table, measure)
     return Matches(
         model, source, items, compiled, compiler.traits, inputs, repeats=repeats, **observed
     )

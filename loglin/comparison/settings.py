@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from loglin.comparison.conditions import label_key
 from loglin.comparison.matches import Matches
 from loglin.comparison.terms import Advantage
 from loglin.engine.arrays import Array
 from loglin.errors import ModelError
+from loglin.formula.columns import Holds
 from loglin.formula.factors import Covariate, Inputs
 from loglin.formula.random_terms import Periods
 from loglin.formula.table import Table, listing
@@ -88,7 +90,7 @@ def factor_columns(matches: Matches) -> set[str]:
         name
         for variable in variables
         for name in variable.columns
-        if variable.levels is not None or matches.table[name].dtype.kind not in "iuf"
+        if variable.levels is not None or variable.kinds[name] is not Holds.NUMBERS
     }
 
 
@@ -103,7 +105,9 @@ def matching_rows(
 def _at_levels(matches: Matches, at: Mapping[str, Any] | None) -> Array:
     chosen, given = np.ones(matches.inputs.rows, dtype=bool), _by_model_name(matches, at)
     for name in given.keys() & factor_columns(matches):
-        chosen &= (matches.table[name] == given[name]).to_numpy(dtype=bool)
+        codes, levels = pd.factorize(matches.table[name])
+        wanted = pd.Series([*map(label_key, levels)]) == label_key(given[name])
+        chosen &= np.append(wanted, False)[codes]
     return chosen
 
 

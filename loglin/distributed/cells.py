@@ -1,11 +1,14 @@
 """The cells of a Dask data frame: pooled into memory if they can be, else left on the workers."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from typing import Any, NoReturn
 
 import dask
 import numpy as np
+import pandas as pd
 
 from loglin.comparison.cells import Cells
 from loglin.comparison.declaration import Declaration
@@ -15,7 +18,7 @@ from loglin.distributed.pooling import REPEATS, Pooling
 from loglin.distributed.remote import RemotePart, RemoteProblem, fetch
 from loglin.engine.arrays import Array
 from loglin.engine.part import Part
-from loglin.errors import DataError, ModelError
+from loglin.errors import DataError, FormulaError, ModelError
 from loglin.formula.factors import Inputs
 from loglin.formula.search import Search
 from loglin.formula.table import Table, listing
@@ -24,6 +27,8 @@ from loglin.formula.tree import Sum
 # A covariate with more values than this in one partition prevents pooling.
 MOST_VALUES = 50
 SAMPLE = 100_000
+MOST_LEVELS = 1000
+NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?")
 
 
 def dask_cells(
@@ -31,7 +36,6 @@ def dask_cells(
 ) -> Cells:
     aliases = dict(columns or {})
     sample = _first_matches(model, data, aliases)
-    _refuse_what_learns(sample)
     keys = [*model.sides, *_named("weights", model.weights), *_named("cluster", how.cluster)]
     numbers = set(sample.compiled.columns) - factor_columns(sample) - set(keys)
     averaged = [name for name in numbers if sample.table[name].nunique() > MOST_VALUES]
@@ -43,8 +47,11 @@ def dask_cells(
     results = [name for block in model.layout.blocks for name in block.columns]
     needed = dict.fromkeys(map(sample.source.source, [*exact, *averaged, *results]))
     partitions = data[list(needed)].to_delayed()
-    kinds = Pooling(model, aliases, exact, averaged).of(partitions)
+    variables = [*sample.compiled.variables.values(), *filter(None, [sample.measure])]
+    doubtful = [variable for variable in variables if not variable.is_plain]
+    kinds = Pooling(model, aliases, exact, averaged, doubtful).of(partitions)
     cells = Cells.of(compile_matches(model, kinds, kinds.numbers(REPEATS)))
+    _refuse_lost_numbers(cells.matches)
     weights = cells.matches.weights
     if how.is_robust and (
         averaged or (how.cluster is None and weights is not None and (weights % 1).any())
@@ -71,23 +78,40 @@ def _named(option: str, given: Any) -> list[str]:
 
 
 def _first_matches(model: Declaration, data: Any, aliases: Mapping[str, str]) -> Matches:
+    """Compiled on part of the rows, which refuses a term such as `center(x)` that needs all."""
     for partition in data.partitions:
-        table = Table(partition.map_partitions(lambda frame: frame.head(SAMPLE)).compute(), aliases)
+        head = partition.map_partitions(lambda frame: frame.head(SAMPLE)).compute()
+        table = Table(head, aliases, is_whole=False)
         if Results.of(model, table).played.sum() > 1:
-            return compile_matches(model, table)
-    raise DataError("No partition of the Dask frame has two matches with a result.")
+            break
+    else:
+        raise DataError("No partition of the Dask frame has two matches with a result.")
+    with suppress(FormulaError):
+        return compile_matches(model, table)
+    # The formula may name a level that only another partition has.
+    examples = (dask.delayed(_each_level)(model, aliases, frame) for frame in data.to_delayed())
+    return compile_matches(model, replace(table, frame=pd.concat([head, *dask.compute(*examples)])))
 
 
-def _refuse_what_learns(sample: Matches) -> None:
-    """A term such as `center(x)` would learn another meaning from each partition."""
-    half = np.arange(sample.inputs.rows) >= sample.inputs.rows // 2
-    other = compile_matches(replace(sample.model, weights=None), sample.table.take(half))
-    for key, variable in sample.compiled.variables.items():
-        own, theirs = sample.inputs.by_row[key][half], other.inputs.by_row[key]
-        if variable.levels is None and not np.array_equal(own, theirs):
-            raise ModelError(
-                f"{variable.name} depends on all the rows at once, which a Dask frame never "
-                "shows. Compute it as a column first."
+def _each_level(model: Declaration, aliases: Mapping[str, str], frame: pd.DataFrame) -> Any:
+    table = Table(frame, aliases)
+    table = table.take(Results.of(model, table).played)
+    is_first = np.zeros(len(table), dtype=bool)
+    for name in (name for name in [*frame, *aliases] if name in table and name in model.formula):
+        is_first[np.flatnonzero(~table[name].duplicated())[:MOST_LEVELS]] = True
+    return table.frame[is_first]
+
+
+def _refuse_lost_numbers(matches: Matches) -> None:
+    """Dask makes text of a column of Python objects, which in memory might be a covariate."""
+    for variable in matches.compiled.variables.values():
+        if variable.levels is None or variable.columns != [variable.key]:
+            continue
+        converted = matches.table[variable.key].dtype == "string[pyarrow]"
+        if converted and all(NUMBER.fullmatch(str(level)) for level in variable.levels):
+            raise DataError(
+                f"Column {variable.key!r} holds numbers as text, which Dask may have made of them. "
+                f"Write C({variable.key}) for a factor, or convert it with .astype(float)."
             )
 
 

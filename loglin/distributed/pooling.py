@@ -12,6 +12,7 @@ from loglin.comparison.matches import Results
 from loglin.engine.arrays import Array, ratio
 from loglin.errors import LimitError
 from loglin.formula.table import Table
+from loglin.formula.variables import Variable
 
 REPEATS, MASS = "(repeats)", "(mass)"
 FAN_IN = 8
@@ -24,19 +25,28 @@ class Pooling:
 
     Attributes:
         averaged: The columns with too many values to pool by, of which a kind keeps the mean.
+        doubtful: The variables that might depend on other rows, which each partition checks.
     """
 
     model: Declaration
     aliases: Mapping[str, str]
     exact: Sequence[str]
     averaged: Sequence[str]
+    doubtful: Sequence[Variable]
 
     def of(self, partitions: Sequence) -> Table:
-        level = [dask.delayed(self._condense)(partition) for partition in partitions]
+        level = [dask.delayed(self._first)(partition) for partition in partitions]
         while len(level) > 1:
             batches = [level[start : start + FAN_IN] for start in range(0, len(level), FAN_IN)]
             level = [dask.delayed(self._merge)(batch) for batch in batches]
         return Table(level[0].compute(), self.aliases)
+
+    def _first(self, frame: pd.DataFrame) -> pd.DataFrame:
+        table = Table(frame, self.aliases)
+        if self.doubtful and len(table) and (played := Results.of(self.model, table).played).any():
+            for variable in self.doubtful:
+                variable.check(table.take(played))
+        return self._condense(frame)
 
     def _merge(self, frames: list[pd.DataFrame]) -> pd.DataFrame:
         return self._condense(pd.concat(frames))

@@ -1,6 +1,7 @@
 """Parts that stay on the workers, which add up the score and the information of each step."""
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,13 +16,21 @@ from loglin.errors import ModelError
 
 
 def fetch(*remotes: Any) -> tuple[Any, ...]:
-    clients = {future.client for future in futures_of(list(remotes))}
+    """Compute them where their data are, which need not be on the current scheduler."""
+    futures = futures_of(list(remotes))
+    clients = {future.client for future in futures}
+    gone = ModelError(
+        "This fit's matches were on a Dask cluster that has closed or restarted. Ask for results "
+        "while it runs, or pickle the fit then, which gathers them."
+    )
     if any(client is None or client.status != "running" for client in clients):
-        raise ModelError(
-            "This fit's matches were on a Dask cluster that has closed. Ask for results while it "
-            "runs, or pickle the fit then, which gathers them."
-        )
-    return dask.compute(*remotes)
+        raise gone
+    if any(future.cancelled() for future in futures):
+        raise gone
+    try:
+        return dask.compute(*remotes, scheduler=next(iter(clients), None))
+    except CancelledError:
+        raise gone from None
 
 
 class RemotePart:

@@ -9,6 +9,7 @@ import pandas as pd
 
 from loglin.errors import DataError
 from loglin.files.cells import Column, is_unknown, tidy
+from loglin.formula.table import without_arrow
 
 _MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec"
 MONTHS = {name: number for number, name in enumerate(_MONTHS.split(), start=1)}
@@ -56,7 +57,7 @@ def parse_dates(
         Datetimes with the same index; in UTC if the values have time zones.
     """
     if cells.dtype.kind == "M":
-        return cells
+        return without_arrow(cells)
     column = Column.of(cells)
     if dayfirst is None:
         dayfirst = _shown_order(column)

@@ -30,7 +30,6 @@ from loglin.formula.inventory import (
     nonlinear_terms,
 )
 from loglin.formula.nonlinear import DiagonalReference, Product
-from loglin.formula.patsy_terms import TensorSmooth
 from loglin.formula.random_terms import Component, Periods, RandomFactor, RandomLevels
 from loglin.formula.syntax import Atom, Call, Expression, literal, parse_call, parse_terms
 from loglin.formula.table import Table
@@ -115,7 +114,6 @@ class Compiler:
         return Compiled(tree, self.names, self.variables), Inputs(len(self.table), self.values)
 
     def variable(self, atom: Atom, kind: type[Variable] = Variable) -> Variable:
-        kind = TensorSmooth if atom.call and atom.call.name == "te" else kind
         variable = kind(atom, self.table, self.context)
         if variable.key not in self.variables:
             self.values[variable.key] = variable.read(self.table)

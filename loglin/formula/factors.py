@@ -6,13 +6,23 @@ from itertools import product
 from typing import Any
 
 import numpy as np
-from formulaic.transforms.contrasts import Contrasts, CustomContrasts
+from formulaic.transforms.contrasts import (
+    Contrasts,
+    CustomContrasts,
+    DiffContrasts,
+    HelmertContrasts,
+    PolyContrasts,
+)
 from scipy import sparse
 
 from loglin.engine.arrays import Array
 from loglin.engine.slots import Slot
-from loglin.errors import FormulaError
+from loglin.errors import FormulaError, LimitError
+from loglin.formula.transforms import limit_values
 from loglin.formula.variables import Variable
+
+# These have a dense matrix, and polynomials of a higher degree overflow.
+MOST_LEVELS = {HelmertContrasts: 3000, DiffContrasts: 3000, PolyContrasts: 95}
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,11 +62,16 @@ class Factor:
 class Covariate(Factor):
     variable: Variable
 
+    @property
+    def spans_intercept(self) -> bool:  # type: ignore[override]
+        return self.variable.spans_intercept
+
     def names(self, reduced: bool) -> list[str]:
-        return self.variable.labels
+        return self.variable.labels[reduced:]
 
     def slots(self, inputs: Inputs, reduced: bool) -> list[Slot]:
-        return [Slot(*column) for column in enumerate(inputs.by_row[self.variable.key].T)]
+        columns = inputs.by_row[self.variable.key].T[int(reduced) :]
+        return [Slot(*column) for column in enumerate(columns)]
 
 
 class Categorical(Factor):
@@ -91,6 +106,7 @@ class Categorical(Factor):
         codes, coding = inputs.by_row[self.variable.key], self.coding(reduced)[1]
         entries = np.diff(coding.indptr)
         if coding.shape[1] <= 1 or entries.max() > 1:
+            limit_values(self.variable.name, max(len(codes), len(entries)), coding.shape[1])
             return [Slot(at, column[codes]) for at, column in enumerate(coding.T.toarray())]
         index, value = np.zeros(len(entries), dtype=np.int32), np.zeros(len(entries))
         index[entries > 0], value[entries > 0] = coding.indices, coding.data
@@ -105,12 +121,24 @@ def _with_contrasts(
             contrasts = contrasts()
         if not isinstance(contrasts, Contrasts):
             contrasts = CustomContrasts(contrasts)
+        _limit_levels(name, len(levels), contrasts)
         matrix = contrasts.get_coding_matrix(levels, reduced, sparse=True)
         template = contrasts.get_factor_format(levels, reduced)
         fields = contrasts.get_coding_column_names(levels, reduced)
+    except LimitError:
+        raise
     except Exception as error:
         raise FormulaError(f"The contrasts of {name} don't fit its levels: {error}") from error
     return [template.format(name=name, field=f) for f in fields], sparse.csr_array(matrix)
+
+
+def _limit_levels(name: str, levels: int, contrasts: Contrasts) -> None:
+    most = MOST_LEVELS.get(type(contrasts), levels)
+    if levels > most:
+        raise LimitError(
+            f"{name} has {levels:,} levels, and these contrasts allow {most:,}. Use the default "
+            "contrasts, or for a trend poly(x, 3)."
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,7 +185,11 @@ def product_names(factors: Sequence[Coded]) -> list[str]:
 def product_slots(factors: Sequence[Coded], inputs: Inputs, start: int) -> list[Slot]:
     slots, stride = [Slot(start)], 1
     for factor, reduced in factors:
-        slots = [_multiply(a, b, stride) for b in factor.slots(inputs, reduced) for a in slots]
+        own = factor.slots(inputs, reduced)
+        if len(slots) > 1 and len(own) > 1:
+            name = f"The interaction with {factor.names(reduced)[0]}"
+            limit_values(name, inputs.rows, len(slots) * len(own))
+        slots = [_multiply(a, b, stride) for b in own for a in slots]
         stride *= len(factor.names(reduced))
     return [slot for slot in slots if slot.loading.any()]
 

@@ -16,7 +16,7 @@ from loglin.errors import DataError, FormulaError
 from loglin.formula.compiler import Compiled, Compiler
 from loglin.formula.factors import Covariate, Inputs
 from loglin.formula.inventory import complete_rows, leaves, nonlinear_terms
-from loglin.formula.patsy_terms import PatsyMatrix
+from loglin.formula.patsy_terms import PatsyMatrix, response_columns
 from loglin.formula.syntax import Atom, parse_response, parse_terms, sides
 from loglin.formula.table import Table, plain
 from loglin.formula.tree import Linear, Sum
@@ -103,11 +103,11 @@ class Regression:
         return NewRows(self.index, np.ones(len(self.y), bool), self.inputs, self.offset, strata)
 
     def read(self, table: Table, offset: Any) -> NewRows:
-        columns = [
-            *self.compiled.required_columns,
-            *(self.eliminated.columns if self.eliminated else ()),
-        ]
-        usable = complete_rows([Atom(name, is_column=True) for name in columns], table)
+        strata_columns = self.eliminated.columns if self.eliminated else ()
+        usable = complete_rows([Atom(name, is_column=True) for name in strata_columns], table)
+        for variable in self.compiled.variables.values():
+            if not variable.is_optional:
+                usable &= variable.complete(table)
         rows, offsets = (
             table.take(usable),
             None if offset is None else read_offset(table, offset)[usable],
@@ -175,7 +175,7 @@ def _from_formula(
     used = _require_rows(used & complete_rows(atoms, table))
     compiler = Compiler(table.take(used), context)
     compiler.varying = varying
-    y = read_response(response, compiler.table, compiler.context)
+    y = Variable(response, compiler.table, compiler.context).numbers(compiler.table)
     return used, *compiler.compile(expression, absorbed), left, y
 
 
@@ -185,7 +185,7 @@ def _from_matrices(
     if len(pair) != 2 or len(pair[0]) != len(pair[1]):
         raise DataError("In place of a formula, pass (y, X) with as many rows in each.")
     variable = PatsyMatrix(pair[1])
-    y, columns = (np.array(matrix, dtype=float).reshape(len(matrix), -1) for matrix in pair)
+    y, columns = response_columns(pair[0]), np.array(pair[1], dtype=float)
     index, own = table.frame.index, getattr(pair[1], "index", None)
     present = (
         np.ones(len(table), dtype=bool)
@@ -212,10 +212,6 @@ def _require_rows(used: Array) -> Array:
     if not used.any():
         raise DataError("No row has a value in every column that the model uses.")
     return used
-
-
-def read_response(atom: Atom, table: Table, context: Mapping[str, Any]) -> Array:
-    return Variable(atom, table, context).numbers(table)
 
 
 def checked_response(

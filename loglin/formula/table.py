@@ -6,14 +6,17 @@ from difflib import get_close_matches
 from os import PathLike
 from typing import Any, NoReturn
 
-import narwhals
+import narwhals.stable.v2 as narwhals
 import numpy as np
 import pandas as pd
+from narwhals.stable.v2.dependencies import is_dask_dataframe
 
 from loglin.engine.arrays import Array
 from loglin.errors import DataError
 
 COPIES_ON_WRITE = int(pd.__version__.split(".")[0]) >= 3
+# Dask turns a column of Python's truth values into this text.
+TRUTHS = {"True": True, "False": False}
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,10 +25,12 @@ class Table:
 
     Attributes:
         aliases: The frame's own name for each name that a model uses.
+        is_whole: Whether these are all the rows, from which a transform may learn.
     """
 
     frame: pd.DataFrame
     aliases: Mapping[str, str] = field(default_factory=dict)
+    is_whole: bool = True
 
     @classmethod
     def of(cls, data: Any, aliases: Mapping[str, str] | None = None) -> "Table":
@@ -49,7 +54,7 @@ class Table:
         column = self.frame[source]
         if column.ndim > 1:
             raise DataError(f"The data have two columns called {source!r}. Rename or drop one.")
-        return column
+        return without_arrow(column)
 
     def describe_absent(self, name: str) -> str:
         # Names such as home_score and home_tries are alike, but neither is a slip for the other.
@@ -72,19 +77,12 @@ class Table:
         return self.as_numbers(self[name], f"Column {self.source(name)!r}")
 
     def as_numbers(self, column: pd.Series, what: str) -> Array:
-        if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
-            return column.to_numpy().astype(float, copy=False)
-        if column.dtype.kind in "biuf":
-            return column.to_numpy(dtype=float, na_value=np.nan)
-        codes, distinct = pd.factorize(column)
-        text = pd.Series([clean_text(value) for value in distinct], dtype=object)
-        values = pd.to_numeric(text, errors="coerce").to_numpy(dtype=float)
-        unreadable = np.isnan(values) & (text != "").to_numpy(dtype=bool)
+        values, unreadable = read_numbers(column)
         if unreadable.any():
-            bad = np.append(unreadable, False)[codes]
-            value = distinct[codes[bad.argmax()]]
-            self.refuse(bad, f"{what} holds {value!r}, not a number,", "Correct it or blank it.")
-        return np.append(values, np.nan)[codes]
+            value = plain(column.iloc[unreadable.argmax()])
+            problem = f"{what} holds {value!r}, not a number,"
+            self.refuse(unreadable, problem, "Correct it or blank it.")
+        return values
 
     def row_name(self, position: int) -> str:
         return f"row {plain(self.frame.index[position])!r}"
@@ -125,6 +123,41 @@ class Table:
         return values
 
 
+def read_numbers(column: pd.Series) -> tuple[Array, Array]:
+    """Floats, with NaN for what is blank or is not a number; and which are the latter."""
+    if column.dtype.kind in "biuf":
+        if isinstance(column.dtype, np.dtype):
+            values = column.to_numpy().astype(float, copy=False)
+        else:
+            values = column.to_numpy(dtype=float, na_value=np.nan)
+        return values, np.zeros(len(column), dtype=bool)
+    codes, distinct = pd.factorize(column)
+    text = pd.Series([TRUTHS.get(value, clean_text(value)) for value in distinct], dtype=object)
+    values = pd.to_numeric(text, errors="coerce").to_numpy(dtype=float)
+    unreadable = np.isnan(values) & (text != "").to_numpy(dtype=bool)
+    return np.append(values, np.nan)[codes], np.append(unreadable, False)[codes]
+
+
+def without_arrow(column: pd.Series) -> pd.Series:
+    """Arrow's times and dictionaries as pandas' own, whose methods they lack."""
+    if not isinstance(column.dtype, pd.ArrowDtype):
+        return column
+    import pyarrow
+
+    is_dictionary = pyarrow.types.is_dictionary(column.dtype.pyarrow_dtype)
+    if not (is_dictionary or column.dtype.kind in "mM"):
+        return column
+    own = pyarrow.array(column.array).to_pandas(date_as_object=False)
+    return _sorted_levels(own).set_axis(column.index).rename(column.name)
+
+
+def _sorted_levels(column: pd.Series) -> pd.Series:
+    """Arrow and Polars list unordered levels as they meet them, which depends on the rows."""
+    if not isinstance(column.dtype, pd.CategoricalDtype) or column.cat.ordered:
+        return column
+    return column.cat.reorder_categories(column.cat.categories.sort_values())
+
+
 def as_frame(data: Any) -> pd.DataFrame:
     if isinstance(data, pd.DataFrame):
         return data
@@ -148,13 +181,20 @@ def as_frame(data: Any) -> pd.DataFrame:
             f"The data must be a data frame or a dict of columns, not {type(data).__name__}."
         )
     try:
-        return frame.lazy().collect().to_pandas()
+        frame = frame.collect() if isinstance(frame, narwhals.LazyFrame) else frame
+        dates = [name for name, kind in frame.schema.items() if kind == narwhals.Date]
+        converted = frame.to_pandas().astype(dict.fromkeys(dates, "M8[ms]"))
     except ModuleNotFoundError as error:
         raise DataError(f"Reading this frame needs {error.name}, from the `files` extra.") from None
+    # An Arrow table that was made from pandas has the order that the user chose there.
+    if not getattr(getattr(data, "schema", None), "pandas_metadata", None):
+        for name in converted.select_dtypes("category"):
+            converted[name] = _sorted_levels(converted[name])
+    return converted
 
 
 def is_dask_frame(data: Any) -> bool:
-    return narwhals.dependencies.is_dask_dataframe(data)
+    return is_dask_dataframe(data)
 
 
 def plain(value: Any) -> Any:

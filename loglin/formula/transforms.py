@@ -1,17 +1,25 @@
 """The functions that formulas may call: formulaic's, and those that build structured factors."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import reduce
+from inspect import signature
+from math import prod
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from formulaic.transforms import TRANSFORMS, stateful_transform
+from formulaic.utils.cast import as_columns
+from scipy.special import exp10
 
 from loglin.engine.arrays import Array
-from loglin.errors import DataError, FormulaError
+from loglin.errors import DataError, FormulaError, LimitError
 from loglin.formula.table import listing
 
 OFF_DIAGONAL = "(off the diagonal)"
+MOST_BASIS_COLUMNS = 2000
+MOST_DENSE_VALUES = 500_000_000
 
 
 @dataclass(frozen=True)
@@ -124,11 +132,102 @@ def cbind(*columns: Any) -> Array:
     return np.column_stack(columns).astype(float)
 
 
+def te(*bases: Any, constraints: Any = None, _state: Any = None) -> Array:
+    """A tensor-product smooth: every product of one column from each basis, as in mgcv."""
+    if isinstance(constraints, str) and constraints != "center":
+        raise FormulaError("In te, constraints must be 'center' or a matrix.")
+    margins = [np.column_stack(by_row(basis, 0)) for basis in bases]
+    limit_columns("te", len(margins[0]), prod(margin.shape[1] for margin in margins))
+    product = reduce(lambda a, b: (a[:, :, None] * b[:, None]).reshape(len(a), -1), margins)
+    if constraints is None:
+        return product
+    if "free" not in _state:
+        rows = np.atleast_2d(product.mean(axis=0) if isinstance(constraints, str) else constraints)
+        _state["free"] = np.linalg.qr(rows.T, mode="complete")[0][:, len(rows) :]
+    return product @ _state["free"]
+
+
+# formulaic's decorator would apply it to each column of the first basis in turn.
+te.__is_stateful_transform__ = True  # type: ignore[attr-defined]
+
+
+def hashed(values: Any, levels: int, contrasts: Any = None) -> Categories:
+    """A factor of `levels` buckets. formulaic's own applies its contrasts only in its matrices."""
+    codes, distinct = factorise(_values(values))
+    buckets = np.asarray(TRANSFORMS["hashed"]([str(level) for level in distinct], levels))
+    return Categories(pd.array([*buckets, None], dtype="Int64")[codes], contrasts)
+
+
+def by_row(value: Any, rows: int) -> list[Array]:
+    """An expression's value as columns."""
+    columns = as_columns(_values(value))
+    parts = columns.values() if isinstance(columns, dict) else [columns]
+    arrays = [np.asarray(getattr(part, "__wrapped__", part)) for part in parts]
+    return [part if part.ndim else np.full(rows, part) for part in arrays]
+
+
+def limit_values(name: str, rows: int, columns: int) -> None:
+    if rows * columns > MOST_DENSE_VALUES:
+        raise LimitError(
+            f"{name} has {columns:,} values in each of {rows:,} rows; the limit is "
+            f"{MOST_DENSE_VALUES:,} in all. Give it fewer columns, and give a factor of many "
+            "levels the default contrasts, which need one value a row."
+        )
+
+
+def limit_columns(name: str, rows: int, columns: int) -> None:
+    if columns > MOST_BASIS_COLUMNS:
+        raise LimitError(
+            f"{name} has {columns:,} columns; the limit is {MOST_BASIS_COLUMNS:,}. Lower its "
+            "degree or its df."
+        )
+    limit_values(name, rows, columns)
+
+
+def limit_basis(name: str, function: Any, arguments: tuple, options: Mapping[str, Any]) -> None:
+    """Refuse a polynomial or a spline that is too wide, before it is built."""
+    if function in SPLINES or function is TRANSFORMS["poly"]:
+        given = _given(function, arguments, options)
+        knots = np.size(given["knots"]) if given.get("knots") is not None else 0
+        columns = max(given.get("df") or 0, knots + given.get("degree", 0))
+        limit_columns(name, np.size(given["x"]), columns)
+
+
+def learns_numbers(function: Any, arguments: tuple, options: Mapping[str, Any]) -> bool:
+    """Whether a stateful transform, so called, takes more from the data than their levels."""
+    if function in (Relative, Symm, Topo):
+        return False
+    given = _given(function, arguments, options)
+    centres = isinstance(given.get("constraints"), str)
+    if function in SPLINES:
+        bounded = given["lower_bound"] is not None and given["upper_bound"] is not None
+        return centres or not bounded or given["df"] is not None
+    if function in (TRANSFORMS["scale"], TRANSFORMS["standardize"]):
+        return any(given.get(name) is True for name in ("center", "scale", "rescale"))
+    if function is TRANSFORMS["poly"]:
+        return not given["raw"]
+    return centres or function is not te
+
+
+def _given(function: Any, arguments: tuple, options: Mapping[str, Any]) -> Mapping[str, Any]:
+    bound = signature(function).bind_partial(*arguments, **options)
+    bound.apply_defaults()
+    return bound.arguments
+
+
+SPLINES = tuple(TRANSFORMS[name] for name in ("bs", "cr", "cc"))
+# By name, so that a new release of formulaic adds nothing that has not been checked.
+FROM_FORMULAIC = (
+    *("I", "bs", "cc", "cr", "cs", "center", "scale", "standardize", "poly", "lag"),
+    *("contr", "Treatment", "Poly", "Sum", "Helmert", "Diff"),
+)
+FROM_NUMPY = ("log", "log2", "log10", "log1p", "exp", "exp2", "sqrt", "sign", "minimum", "maximum")
 FUNCTIONS: dict[str, Any] = {
-    **TRANSFORMS,
-    **{name: getattr(np, name) for name in ("sqrt", "sign", "log1p", "minimum", "maximum")},
+    **{name: TRANSFORMS[name] for name in FROM_FORMULAIC},
+    **{name: getattr(np, name) for name in FROM_NUMPY},
     **{"C": C, "Diag": Diag, "Symm": Symm, "Topo": Topo, "Relative": Relative, "cbind": cbind},
-    **{"TRUE": True, "FALSE": False},
+    **{"np": np, "exp10": exp10, "te": te, "hashed": hashed, "TRUE": True, "FALSE": False},
 }
+NUMBER_FUNCTIONS = ("bs", "cc", "cr", "center", "scale", "standardize", "poly", "cbind", "te")
 # These take whole numbers as labels, so that a year is not named 1988.0.
 LABEL_FUNCTIONS = ("C(", "Diag(", "Symm(", "Topo(", "Relative(")

@@ -8,17 +8,20 @@ import numpy as np
 import pandas as pd
 from formulaic.materializers.types import FactorValues
 from formulaic.utils.cast import as_columns
-from formulaic.utils.stateful_transforms import stateful_eval
 
 from loglin.engine.arrays import Array
 from loglin.errors import DataError, FormulaError, LoglinError
+from loglin.formula.columns import NUMBERS, Kind, as_kind, as_operand, kind_of
+from loglin.formula.inventory import complete_rows
 from loglin.formula.nonlinear import TERMS
+from loglin.formula.recipes import Recipe
 from loglin.formula.snippets import Snippet, normalise
 from loglin.formula.syntax import Atom
 from loglin.formula.table import Table, listing, plain, suggest
 from loglin.formula.transforms import FUNCTIONS, LABEL_FUNCTIONS, Categories, factorise
 
 IN_PLACE_OF_R = {"factor": " Write C(x) for a factor.", "interaction": " Write a:b."}
+SMOOTHS = ("cr(", "cs(", "cc(", "te(")
 
 
 class Variable:
@@ -28,11 +31,14 @@ class Variable:
         columns: The columns of the data that it reads.
         levels: A factor's levels, or None if it is numeric.
         labels: A numeric variable's column names.
+        kinds: What each column held, and so how new rows are read.
+        spans_intercept: Whether its columns are a basis that adds up to 1.
         key: Where `Inputs` holds its values.
         is_optional: Whether new data may lack its columns.
     """
 
     is_optional = False
+    spans_intercept = False
 
     def __init__(self, atom: Atom, table: Table, context: Mapping[str, Any]) -> None:
         self.name = atom.text if atom.is_column else normalise(atom.text)
@@ -41,19 +47,42 @@ class Variable:
         self.labels: list[str] = []
         self.contrasts: Any = None
         self.omitted: Any = None
-        self._state: dict[str, Any] = {}
+        self.kinds: dict[str, Kind] = {}
+        self._recipe: Recipe | None = None
         self._snippet: Snippet | None = None
         self._context: dict[str, Any] = {}
         if atom.is_column and (atom.text in table or atom.text not in context):
-            table[atom.text]
+            self.kinds[atom.text] = kind_of(table[atom.text])
             self.columns = [atom.text]
             return
         self._snippet = Snippet.of(atom.text, table)
         self.columns = list(self._snippet.columns.values())
         # Only what it uses, so that the rest of the context need not pickle.
         self._context = {k: v for k, v in context.items() if k in self.name}
-        for name in self.columns:
-            table[name]
+        self._recipe = Recipe(self.name, self._snippet.source, self._snippet.columns, self._context)
+        for alias, name in self._snippet.columns.items():
+            self.kinds[name] = kind_of(table[name], alias in self._recipe.in_arithmetic)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether its form alone shows that a row's value depends on no other row."""
+        return self._recipe is None or self._recipe.is_plain
+
+    @property
+    def learned_from(self) -> set[str]:
+        """The columns from all of whose rows it took numbers."""
+        if self._snippet is None or self._recipe is None:
+            return set()
+        parts = " ".join(self._recipe.learned)
+        return {name for alias, name in self._snippet.columns.items() if alias in parts}
+
+    def check(self, table: Table) -> None:
+        """Refuse it if its values in these rows depend on the other rows."""
+        self._evaluate(table)
+
+    def complete(self, table: Table) -> Array:
+        """The rows that have all that it needs."""
+        return complete_rows([Atom(name, is_column=True) for name in self.columns], table)
 
     def read(self, table: Table) -> Array:
         """Level codes, one a row, or floats with a column for each label."""
@@ -63,27 +92,35 @@ class Variable:
             categories = Categories(value)
         if self.levels is not None or categories:
             return self._codes(categories or Categories(value), table)
-        return self.as_numbers(value, table)
+        is_new, numbers = not self.labels, self.as_numbers(value, table)
+        if is_new and numbers.shape[1] > 1:
+            flagged = (
+                isinstance(value, FactorValues) and value.__formulaic_metadata__.spans_intercept
+            )
+            if flagged or self.name.startswith(SMOOTHS):
+                self.spans_intercept = np.allclose(numbers.sum(axis=1), 1, rtol=0, atol=1e-9)
+        return numbers
 
     def numbers(self, table: Table) -> Array:
         """Its values as floats, even where they were typed as text."""
         return self.as_numbers(self._evaluate(table), table)
 
     def _evaluate(self, table: Table) -> Any:
-        if self._snippet is None:
-            return table[self.columns[0]]
+        if self._snippet is None or self._recipe is None:
+            return as_kind(table[self.columns[0]], self.kinds[self.columns[0]])
         as_labels = self.name.startswith(LABEL_FUNCTIONS)
-        data = {k: _operand(table[v], as_labels) for k, v in self._snippet.columns.items()}
+        operands = {
+            alias: as_operand(table, name, self.kinds[name], as_labels).array
+            for alias, name in self._snippet.columns.items()
+        }
+        # With no columns of its own, only the others can show whether the rows are the fitted ones.
+        rows = pd.DataFrame(operands, table.frame.index, copy=False) if operands else table.frame
         try:
-            with np.errstate(all="ignore"):
-                return self._run(self._snippet.source, data)
+            return self._recipe.run(rows, table.is_whole)
         except LoglinError:
             raise
         except Exception as error:
             raise self._failure(error, table) from error
-
-    def _run(self, source: str, data: dict[str, Any]) -> Any:
-        return stateful_eval(source, FUNCTIONS | self._context | data, None, self._state, None)
 
     def _failure(self, error: Exception, table: Table) -> LoglinError:
         assert self._snippet
@@ -163,18 +200,10 @@ def _is_categorical(value: Any) -> bool:
     if dtype is None or dtype.kind in "biufc" or value.ndim != 1:
         return False
     if isinstance(dtype, np.dtype) and dtype.kind == "O":
-        return pd.api.types.infer_dtype(value) not in ("floating", "mixed-integer-float", "boolean")
+        return pd.api.types.infer_dtype(value) not in (*NUMBERS, "boolean")
     if dtype.kind in "mM":
         raise DataError(
             f"{getattr(value, 'name', 'A term')} holds times. Convert it to a number of days, "
             "or write C(...) around it for a factor."
         )
     return True
-
-
-def _operand(column: pd.Series, as_label: bool) -> pd.Series:
-    """Whole numbers widened, since narrow and unsigned ones wrap around in arithmetic."""
-    if column.dtype.kind not in "iuf":
-        return column
-    whole = as_label and column.dtype.kind in "iu" and not column.hasnans
-    return column.astype(np.int64 if whole else float)

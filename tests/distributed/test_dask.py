@@ -4,11 +4,12 @@ import os
 import pickle
 import signal
 
+import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, futures_of
 from support import close
 
 import loglin as ll
@@ -124,3 +125,14 @@ def test_a_fit_that_outlives_its_client_says_so(client):
         fit = WINDY.fit(dd.from_pandas(SEASON, 2))
     with pytest.raises(ll.ModelError, match="cluster that has closed"):
         fit.table()
+
+
+def test_a_fit_uses_its_own_client_until_its_matches_are_lost(client):
+    with Client(client.scheduler.address, set_as_default=False) as own:
+        with dask.config.set(scheduler=own):
+            fit, lost = (WINDY.fit(dd.from_pandas(SEASON[k:], 2)) for k in (0, 1))
+        with dask.config.set(scheduler="synchronous"):
+            close(fit.table().projected, WINDY.fit(SEASON).table().projected, 1e-7)
+        own.cancel(futures_of(lost._fitted.cells.remote))
+        with pytest.raises(ll.ModelError, match="closed or restarted"):
+            lost.table()

@@ -28,7 +28,8 @@ def read_continuing(
         return compile_matches(model, source)
     # Only who met and what happened: a few new rows may be too few to teach the other terms.
     bare = replace(model, formula=f"{sides(model.formula)[0]} ~ strength{model.sides!r}")
-    played = compile_matches(bare, source)
+    measure = teacher.measure if teacher and teacher.model.formula == model.formula else None
+    played = compile_matches(bare, source, measure=measure)
     items = Items.of([*played.items.names.tolist(), *known], model.case_sensitive)
     positions = items.look_up(played.items.names.tolist())
     codes = [positions[played.inputs.by_row[side]] for side in SIDES]
