@@ -24,6 +24,7 @@ from loglin.comparison.items import Items, side_names
 from loglin.engine.arrays import Array
 from loglin.errors import DataError, ModelError
 from loglin.formula.table import Table
+from loglin.league.refitting import limit_refits
 from loglin.league.scores import brier, log_loss, ranked_probability
 from loglin.progress import progress
 
@@ -245,6 +246,8 @@ def _refitted(
         fit = model.fit(table.frame.iloc[max(stop - (window or stop), 0) : stop], table.aliases)
         return fit.strengths(se=False) if isinstance(fit, PairedFit) else fit.strengths()
 
+    refits = min(refits, len(table))
+    limit_refits(refits, min(window or len(table), len(table) // 2), "Lower refits.")
     final, leads = strengths_before(len(table)), np.full(len(table), np.nan)
     stops = np.unique(np.linspace(0, len(table), refits + 1).round().astype(int))
     for start, stop in progress(list(pairwise(stops[1:])), "Refitting"):

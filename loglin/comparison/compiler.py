@@ -23,6 +23,7 @@ from loglin.formula.compiler import Compiler
 from loglin.formula.factors import Categorical, Covariate, Factor
 from loglin.formula.syntax import Atom, Call, literal
 from loglin.formula.table import Table, listing, suggest
+from loglin.formula.transforms import limit_values
 from loglin.formula.variables import Variable
 
 TWO_SIDED = {"strength": 2, "difference": 2, "trait": 3}
@@ -56,6 +57,7 @@ class ItemCovariate:
         values = self.variable.read(rows)
         if self.variable.levels is None:
             return values[:, int(self.variable.spans_intercept) :]
+        limit_values(f"The trait {self.variable.name}", len(rows), len(self.variable.levels))
         return Categorical(self.variable).coding(True)[1][values].toarray()
 
     @property

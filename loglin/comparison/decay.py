@@ -32,7 +32,7 @@ def decay_weights(
     Returns:
         The weights, with the index of `times` if it is a Series.
     """
-    if np.ndim(times) != 1:
+    if np.ndim(np.array(times, dtype=object) if isinstance(times, list) else times) != 1:
         raise DataError("times is a column of dates or numbers, such as matches['date'].")
     column = pd.Series(times, name=getattr(times, "name", None) or "times")
     if isinstance(column.dtype, pd.CategoricalDtype):
@@ -70,6 +70,8 @@ def _ages_in_days(column: pd.Series, now: Any, dayfirst: bool | None) -> pd.Seri
     dates = parse_dates(column, dayfirst)
     if now is None:
         return (dates.max() - dates) / DAY
+    if pd.api.types.is_list_like(now):
+        raise ModelError(f"now is {now!r}, but must be one date such as '2024-02-01'.")
     given = pd.Timestamp(now) if isinstance(now, np.datetime64) else now
     moment = parse_dates(pd.Series([given], name="now"), dayfirst).iloc[0]
     if pd.isna(moment):

@@ -5,6 +5,7 @@ from numbers import Integral
 import numpy as np
 import pandas as pd
 
+from loglin.comparison.estimators.steps import require_number
 from loglin.engine.arrays import Array
 from loglin.errors import LimitError, ModelError
 
@@ -12,6 +13,7 @@ SCHEDULES = ("random", "round_robin", "ladder")
 SPORTS = ("rugby", "football", "win_loss")
 MOST_SCHOOLS = 2000
 MOST_TEAMS = 10_000_000
+WIDEST_LEAD = 80
 MOST_MATCHES = 100_000_000
 
 
@@ -41,18 +43,15 @@ def simulate_season(
         advantage: What playing at home adds to the difference in ability.
         seed: The same seed gives the same season.
     """
+    _require_counts(teams=teams, matches=matches or 0, seed=seed)
+    require_number("spread", spread, 0)
+    require_number("advantage", advantage, -np.inf)
     schedule = schedule or ("random" if matches else "round_robin")
     if teams < 2 or sport not in SPORTS or schedule not in SCHEDULES:
         raise ModelError(
             f"A season has two or more teams, a sport among {SPORTS} and a schedule among "
             f"{SCHEDULES}."
         )
-    if (
-        not isinstance(teams, Integral)
-        or not isinstance(matches or 0, Integral)
-        or (matches or 0) < 0
-    ):
-        raise ModelError(f"teams and matches are counts, not {teams!r} and {matches!r}.")
     pairs = int(teams) * (int(teams) - 1)
     count = matches or pairs
     # A round robin shuffles all the pairs, however few of them play.
@@ -84,6 +83,7 @@ def simulate_schools(teams: int = 100, seasons: int = 2, *, seed: int = 0) -> pd
         seasons: The number of seasons, which the column `season` numbers from 1.
         seed: The same seed gives the same seasons.
     """
+    _require_counts(teams=teams, seasons=seasons, seed=seed)
     if teams < 20 or seasons < 1:
         raise ModelError("Simulate at least 20 schools, for at least one season.")
     if teams > MOST_SCHOOLS or seasons > 100:
@@ -103,6 +103,12 @@ def simulate_schools(teams: int = 100, seasons: int = 2, *, seed: int = 0) -> pd
     schools = pd.concat(tables, ignore_index=True)
     schools.attrs["source"] = f"Simulated by loglin with seed {seed}."
     return schools
+
+
+def _require_counts(**given: object) -> None:
+    for name, value in given.items():
+        if not isinstance(value, Integral) or value < 0:
+            raise ModelError(f"{name} is {value!r}, but must be a whole number from 0 up.")
 
 
 def _arranged_fixtures(appeal: Array, rng: np.random.Generator) -> Array:
@@ -144,6 +150,10 @@ def _scores(sport: str, lead: Array, rng: np.random.Generator) -> dict[str, Arra
     if sport == "win_loss":
         won = (rng.logistic(size=len(lead)) < lead).astype(np.int64)
         return {"home_score": won, "away_score": 1 - won}
+    if np.abs(lead).max() > WIDEST_LEAD:
+        raise ModelError(
+            "Such abilities give scores too large to count. Lower spread or advantage."
+        )
     scores, tries = {}, {}
     for side, own_lead in (("home", lead), ("away", -lead)):
         scored = rng.poisson((2.8 if sport == "rugby" else 1.35) * np.exp(own_lead / 2))

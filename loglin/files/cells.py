@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from loglin.errors import DataError
-from loglin.formula.table import clean_text, plain
+from loglin.formula.table import clean_text, distinct_values, plain
 
 INVISIBLE = re.compile("[\0\u00ad\u200b\u200e\u200f\u2060\ufeff]")
 # Autocorrect curls apostrophes, and East Asian keyboards type full-width letters and digits.
@@ -55,7 +55,7 @@ class Column:
 
     @classmethod
     def of(cls, cells: pd.Series) -> Self:
-        codes, distinct = pd.factorize(cells)
+        codes, distinct = distinct_values(cells)
         return cls(cells, codes, distinct.tolist())
 
     @property

@@ -96,7 +96,9 @@ def read_matches(
 
 def _check_arguments(header: Any, skip: Any, separator: Any, decimal: Any, format: Any) -> None:
     names = isinstance(header, list | tuple) and any(header)
-    lines = isinstance(skip, Collection) and all(map(pd.api.types.is_integer, skip))
+    lines = isinstance(skip, range) or (
+        isinstance(skip, Collection) and all(map(pd.api.types.is_integer, skip))
+    )
     character = isinstance(separator, str) and len(separator) == 1 and separator not in '"\r\n'
     checks = {
         "header= is a line number or a list of names": names or isinstance(header, int | None),

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from loglin.engine.arrays import Array
+from loglin.errors import ModelError
 from loglin.formula.nonlinear import TERMS, Term
 from loglin.formula.syntax import Atom, Call, Expression, literal, parse_terms
 from loglin.formula.table import Table
@@ -23,6 +24,8 @@ def delta_terms(call: Call) -> Expression:
 
 def nonlinear_terms(context: Mapping[str, Any]) -> dict[str, Term]:
     """The built-in terms and the user's own."""
+    if not isinstance(context, Mapping):
+        raise ModelError("context maps names to your functions and values: context={'f': f}.")
     terms = dict(TERMS)
     for name, value in context.items():
         if isinstance(value, type) and issubclass(value, Term):

@@ -123,6 +123,16 @@ class Table:
         return values
 
 
+def distinct_values(column: pd.Series) -> tuple[Array, pd.Index]:
+    """Each row's code, -1 where it is missing, and the values in the order that they occur."""
+    try:
+        return pd.factorize(column)
+    except (TypeError, NotImplementedError):
+        raise DataError(
+            f"Column {column.name!r} holds lists or the like. Give it one value in each row."
+        ) from None
+
+
 def read_numbers(column: pd.Series) -> tuple[Array, Array]:
     """Floats, with NaN for what is blank or is not a number; and which are the latter."""
     if column.dtype.kind in "biuf":
@@ -131,7 +141,9 @@ def read_numbers(column: pd.Series) -> tuple[Array, Array]:
         else:
             values = column.to_numpy(dtype=float, na_value=np.nan)
         return values, np.zeros(len(column), dtype=bool)
-    codes, distinct = pd.factorize(column)
+    if column.dtype.kind == "c":
+        return np.real(column.to_numpy()), np.imag(column.to_numpy()) != 0
+    codes, distinct = distinct_values(column)
     text = pd.Series([TRUTHS.get(value, clean_text(value)) for value in distinct], dtype=object)
     values = pd.to_numeric(text, errors="coerce").to_numpy(dtype=float)
     unreadable = np.isnan(values) & (text != "").to_numpy(dtype=bool)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import reduce
 from inspect import signature
+from itertools import islice
 from math import prod
 from typing import Any
 
@@ -15,10 +16,11 @@ from scipy.special import exp10
 
 from loglin.engine.arrays import Array
 from loglin.errors import DataError, FormulaError, LimitError
-from loglin.formula.table import listing
+from loglin.formula.table import distinct_values, listing
 
 OFF_DIAGONAL = "(off the diagonal)"
 MOST_BASIS_COLUMNS = 2000
+MOST_LISTED_LEVELS = 2_000_000
 MOST_DENSE_VALUES = 500_000_000
 
 
@@ -41,8 +43,8 @@ def factorise(values: Any) -> tuple[Array, pd.Index]:
     values = pd.Series(values)
     try:
         codes, levels = pd.factorize(values, sort=True)
-    except TypeError:
-        codes, levels = pd.factorize(values)
+    except (TypeError, NotImplementedError):
+        codes, levels = distinct_values(values)
     return codes, pd.Index(np.asarray(levels, dtype=object), dtype=object, tupleize_cols=False)
 
 
@@ -59,6 +61,10 @@ def C(values: Any, contrasts: Any = None, *, levels: Any = None) -> Categories:
     """Read values as a factor, perhaps with one of formulaic's contrasts or an order of levels."""
     if isinstance(values, Categories):
         values = values.values
+    if levels is not None:
+        levels = list(islice(levels, MOST_LISTED_LEVELS + 1))
+        if len(levels) > MOST_LISTED_LEVELS:
+            raise LimitError(f"C lists over {MOST_LISTED_LEVELS:,} levels. List those that occur.")
     return Categories(values, contrasts, levels)
 
 

@@ -163,6 +163,8 @@ class Variable:
     def as_numbers(self, value: Any, table: Table) -> Array:
         if isinstance(value, Categories):
             raise FormulaError(f"{self.name} is a factor, but a number is needed here.")
+        if getattr(value, "ndim", 0) > 2:
+            raise FormulaError(f"{self.name} has {value.ndim} axes. Give it rows and columns.")
         columns = as_columns(value)
         if isinstance(columns, dict):
             fields = {k: v for k, v in columns.items() if not str(k).startswith("__")}

@@ -1,6 +1,6 @@
 """Ranking rules held against projected points per match."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from dataclasses import replace
 from numbers import Real
 from typing import Any
@@ -104,9 +104,10 @@ def rank_by_prior(
 ) -> pd.DataFrame:
     matches = fitted.matches
     fitted.cells.require_matches("rank_by_prior")
+    if isinstance(weights, Sized):
+        limit_refits(len(weights), matches.inputs.rows, "Try fewer weights.")
     if np.ndim(weights) != 1 or not len(weights):
         raise ModelError("weights lists the prior's weights to try: [1, 2, 4, 8].")
-    limit_refits(len(weights), matches.inputs.rows, "Try fewer weights.")
     first, *others = matches.model.priors or [Prior(0)]
     models = [replace(matches.model, prior=[replace(first, weight=w), *others]) for w in weights]
     listed, ranks = _listed(league_table(fitted, at), minimum), {}

@@ -1,6 +1,6 @@
 """The table with one more match, or with one fewer. Each is an exact refit."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Sized
 from dataclasses import replace
 from typing import Any
 
@@ -42,6 +42,8 @@ def what_if(
         labels, futures = endings.labels, _with_endings(longer, endings)
         chances = endings.probabilities(fitted.forecast(matches.read(fixture)))[:, 0]
     else:
+        if isinstance(responses, Sized):
+            limit_refits(len(responses), matches.inputs.rows, "Try fewer responses.")
         labels, futures = list(np.ravel(responses)), _with_responses(longer, fixture, responses)
         chances = np.full(len(labels), np.nan)
     limit_refits(len(labels), matches.inputs.rows, "Use a model with fewer outcomes.")

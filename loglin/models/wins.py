@@ -1,6 +1,7 @@
 """Models of who won, or was preferred."""
 
-from collections.abc import Sequence, Sized
+from collections.abc import Iterable, Sequence
+from itertools import islice
 from numbers import Integral
 from typing import Any
 
@@ -70,15 +71,15 @@ def preference(
         advantage: Whether there is an order effect.
         response: A column that holds the outcome, from 1 to `levels`, in place of the two scores.
     """
-    count = len(levels) if isinstance(levels, Sized) else levels
-    if not isinstance(count, Integral):
+    if not isinstance(levels, Integral | Iterable):
         raise ModelError(f"levels is {levels!r}, but must be a whole number or a list of scores.")
-    if count > MOST_OUTCOMES:
+    given = levels if isinstance(levels, Iterable) else range(levels - 1, -1, -1)
+    scores = list(islice(given, MOST_OUTCOMES + 1))
+    if len(scores) > MOST_OUTCOMES:
         raise LimitError(
-            f"A scale of {count:,} levels is over the limit of {MOST_OUTCOMES:,}. Read so fine a "
-            "scale as a number, with least_squares."
+            f"A scale may have {MOST_OUTCOMES:,} levels. Read a finer one as a number, with "
+            "least_squares."
         )
-    scores = list(levels if isinstance(levels, Sized) else range(count - 1, -1, -1))
     if len(scores) < 2 or len(set(scores)) < len(scores):
         raise ModelError("A preference scale has two or more levels, each with its own score.")
     outcomes = {

@@ -9,8 +9,11 @@ import pandas as pd
 
 from loglin.comparison.conditions import label_key
 from loglin.engine.arrays import Array
+from loglin.errors import LimitError
 from loglin.files.times import read_times
 from loglin.formula.table import Table
+
+MOST_SEASONS = 10_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,16 +86,22 @@ def _read_seasons(table: Table, season: str, past: list[Any]) -> tuple[list[int]
     codes, distinct = pd.factorize(table[season])
     keys = [*map(label_key, distinct), ""]
     table.forbid(np.array([key == "" for key in keys])[codes], f"{what} is blank", "Fill it in.")
-    starts, labels = [], list(past)
+    starts, labels, known = [], list(past), set(past)
     for at in np.flatnonzero(np.diff(codes, prepend=-1)).tolist():
         key = keys[codes[at]]
-        if key in labels[:-1]:
+        if key not in known:
+            starts += [at] * bool(labels)
+            labels.append(key)
+            known.add(key)
+        elif key != labels[-1]:
             table.refuse(
                 np.arange(len(table)) == at,
                 f"{what} goes back to {distinct[codes[at]]!r}",
                 "Keep each season's matches together, or order them with time=.",
             )
-        if key not in labels:
-            starts += [at] * bool(labels)
-            labels.append(key)
+    if len(labels) > MOST_SEASONS:
+        raise LimitError(
+            f"{what} has {len(labels):,} seasons; the limit is {MOST_SEASONS:,}. If it gives the "
+            "order of the matches, pass it as time=."
+        )
     return starts, labels

@@ -18,11 +18,12 @@ from loglin.comparison.estimators.timeline import Timeline
 from loglin.comparison.matches import Matches
 from loglin.comparison.terms import SIDES
 from loglin.engine.arrays import Array
-from loglin.errors import ModelError
+from loglin.errors import LimitError, ModelError
 from loglin.formula.parameters import given_values, read_constraints
 from loglin.formula.table import listing
 from loglin.progress import progress
 
+MOST_PASSES = 100_000
 ELO_STEP = 0.1
 # Between equals, this moves log m as far as ELO_STEP moves a strength.
 MARKOV_STEP = 0.05
@@ -53,6 +54,11 @@ class Plan:
             raise ModelError("shrink acts between seasons. Name their column in season=.")
         if not isinstance(self.passes, Integral) or self.passes < 1:
             raise ModelError(f"passes is {self.passes!r}, but must be a count from 1 up.")
+        if self.passes > MOST_PASSES:
+            raise LimitError(
+                f"passes is {self.passes:,}; the limit is {MOST_PASSES:,}. For the ratings that "
+                "many passes approach, use fit."
+            )
         if not all(isinstance(name, str | None) for name in (self.time, self.season)):
             raise ModelError("time and season are the names of columns.")
 
