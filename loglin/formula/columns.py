@@ -25,20 +25,20 @@ def kind_of(column: pd.Series | pd.Index, in_arithmetic: bool = False) -> Kind:
     """With `in_arithmetic`, text that mostly spells numbers is numbers, perhaps with typos."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         return column.dtype
-    if column.dtype.kind != "O" and column.dtype.kind != "U":
+    if column.dtype.kind not in "OU":
         by_letter = dict.fromkeys("iuf", Holds.NUMBERS) | {"b": Holds.TRUTHS}
         return by_letter.get(column.dtype.kind, Holds.OTHER)
     first = next(iter(column.array[:1]), None)
     if isinstance(first, str) and first not in TRUTHS and not in_arithmetic:
         return Holds.TEXT
-    distinct = np.asarray(column.dropna(), dtype=object)
-    inferred = pd.api.types.infer_dtype(distinct)
+    known = np.asarray(column.dropna(), dtype=object)
+    inferred = pd.api.types.infer_dtype(known)
     if inferred in NUMBERS:
         return Holds.NUMBERS
-    if inferred == "boolean" or (inferred == "string" and set(distinct) <= TRUTHS.keys()):
+    if inferred == "boolean" or (inferred == "string" and set(known) <= TRUTHS.keys()):
         return Holds.TRUTHS
-    if in_arithmetic and len(distinct):
-        values, unreadable = read_numbers(pd.Series(distinct))
+    if in_arithmetic and len(known):
+        values, unreadable = read_numbers(pd.Series(known))
         if np.isfinite(values).sum() > unreadable.sum():
             return Holds.NUMBERS
     return Holds.TEXT if inferred == "string" or isinstance(first, str) else Holds.OTHER
@@ -53,6 +53,9 @@ def as_operand(table: Table, name: str, kind: Kind, as_label: bool) -> pd.Series
     if kind is Holds.NUMBERS and not as_label:
         return pd.Series(table.numbers(name), column.index, name=column.name, copy=True)
     column = as_kind(column, kind)
+    if kind is Holds.TEXT and not isinstance(column.dtype, np.dtype) and column.hasnans:
+        # Some kinds of text compare with a blank to give a blank, and others to give False.
+        return column.astype(object).where(column.notna(), np.nan)
     if column.dtype.kind not in "iuf":
         return column
     return column.astype(np.int64 if column.dtype.kind != "f" and not column.hasnans else float)

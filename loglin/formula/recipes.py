@@ -29,6 +29,9 @@ from loglin.formula.transforms import (
 # How many fitted rows are run beside new ones.
 WITNESSES = 200
 LOGIC = (ast.BitAnd, ast.BitOr, ast.Invert)
+ORDERS = {ast.Lt, ast.LtE, ast.Gt, ast.GtE}
+# Their parts run many times, with other values each time.
+REPEATED = (ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 NUMPY_OF_NUMBERS = {"clip", "round", "digitize", "interp", "mean", "median", "std", "quantile"}
 
 
@@ -38,6 +41,7 @@ class Recipe:
     Attributes:
         in_arithmetic: The columns that it uses as numbers.
         is_plain: Whether its form alone shows that each row's value is that row's own.
+        hides_blanks: Whether a missing number would quietly fail one of its comparisons.
         learned: The parts of it that took numbers from all the rows at once.
     """
 
@@ -47,7 +51,11 @@ class Recipe:
         self._name, self._source, self._context = name, source, context
         self._columns = frozenset(columns)
         self.in_arithmetic = self._program.in_arithmetic
-        self.is_plain = _is_plain(ast.parse(source, mode="eval").body, self._columns, context)
+        tree = ast.parse(source, mode="eval").body
+        self.is_plain = _is_plain(tree, self._columns, context)
+        # A method, or a function such as np.where, may be there to deal with them.
+        kinds = set(map(type, ast.walk(tree)))
+        self.hides_blanks = self.is_plain and ast.Attribute not in kinds and bool(kinds & ORDERS)
         self.learned: set[str] = set()
         self._states: dict[str, dict[str, Any]] = {}
         self._summaries: dict[str, Any] = {}
@@ -64,6 +72,7 @@ class Recipe:
             self._is_whole = is_whole
             value = self._run(rows)
             self._is_taught = True
+            self.is_plain |= not self._columns and np.isscalar(value)
             if not self.is_plain:
                 self._taught_by = rows
             return value
@@ -115,7 +124,8 @@ class Recipe:
             "_number_": _as_number,
             "_truth_": _as_truth,
         }
-        columns = {name: rows[name] for name in self._columns}
+        # A user's function might write to its arguments.
+        columns = {name: rows[name].copy(deep=not self.is_plain) for name in self._columns}
         with np.errstate(all="ignore"):
             return eval(self._program.code, {**FUNCTIONS, **self._context, **columns, **helpers})
 
@@ -236,7 +246,7 @@ def _known_function(call: ast.Call) -> Any:
 def _is_plain(node: ast.expr, columns: frozenset[str], context: Mapping[str, Any]) -> bool:
     parts: list[ast.expr]
     match node:
-        case ast.Constant():
+        case ast.Constant() | ast.Attribute(ast.Name(id="np")):
             return True
         case ast.Name(id=name):
             return name not in context or np.isscalar(context[name])
@@ -276,8 +286,7 @@ def _in_arithmetic(tree: ast.expr, makes_labels: bool) -> Iterator[str]:
             case ast.UnaryOp(_, operand):
                 operands = [operand]
             case ast.Compare(left, [op], [right]) if not (_is_text(left) or _is_text(right)):
-                ordered = isinstance(op, ast.Lt | ast.LtE | ast.Gt | ast.GtE)
-                if ordered or isinstance(left, ast.Constant) or isinstance(right, ast.Constant):
+                if type(op) in ORDERS or ast.Constant in (type(left), type(right)):
                     operands = [left, right]
             case ast.Call(_, arguments):
                 known = _known_function(node)
@@ -320,10 +329,7 @@ class _Rewriter(ast.NodeTransformer):
                 )
             case ast.Attribute() | ast.Subscript():
                 self.generic_visit(node)
-            case (
-                ast.Lambda() | ast.ListComp() | ast.SetComp() | ast.DictComp() | ast.GeneratorExp()
-            ):
-                # Their parts run many times, with other values each time.
+            case _ if isinstance(node, REPEATED):
                 return node
             case _:
                 return self.generic_visit(node)

@@ -199,7 +199,7 @@ def as_frame(data: Any) -> pd.DataFrame:
     except ModuleNotFoundError as error:
         raise DataError(f"Reading this frame needs {error.name}, from the `files` extra.") from None
     # An Arrow table that was made from pandas has the order that the user chose there.
-    if not getattr(getattr(data, "schema", None), "pandas_metadata", None):
+    if not (frame.implementation.is_pyarrow() and frame.to_native().schema.pandas_metadata):
         for name in converted.select_dtypes("category"):
             converted[name] = _sorted_levels(converted[name])
     return converted

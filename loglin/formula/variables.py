@@ -11,13 +11,13 @@ from formulaic.utils.cast import as_columns
 
 from loglin.engine.arrays import Array
 from loglin.errors import DataError, FormulaError, LoglinError
-from loglin.formula.columns import NUMBERS, Kind, as_kind, as_operand, kind_of
+from loglin.formula.columns import NUMBERS, Holds, Kind, as_kind, as_operand, kind_of
 from loglin.formula.inventory import complete_rows
 from loglin.formula.nonlinear import TERMS
 from loglin.formula.recipes import Recipe
 from loglin.formula.snippets import Snippet, normalise
 from loglin.formula.syntax import Atom
-from loglin.formula.table import Table, listing, plain, suggest
+from loglin.formula.table import TRUTHS, Table, listing, plain, suggest
 from loglin.formula.transforms import FUNCTIONS, LABEL_FUNCTIONS, Categories, factorise
 
 IN_PLACE_OF_R = {"factor": " Write C(x) for a factor.", "interaction": " Write a:b."}
@@ -60,8 +60,11 @@ class Variable:
         # Only what it uses, so that the rest of the context need not pickle.
         self._context = {k: v for k, v in context.items() if k in self.name}
         self._recipe = Recipe(self.name, self._snippet.source, self._snippet.columns, self._context)
+        is_quoted = any(repr(word) in self.name for word in TRUTHS)
         for alias, name in self._snippet.columns.items():
             self.kinds[name] = kind_of(table[name], alias in self._recipe.in_arithmetic)
+            if is_quoted and self.kinds[name] is Holds.TRUTHS and table[name].dtype.kind != "b":
+                self.kinds[name] = Holds.TEXT
 
     @property
     def is_plain(self) -> bool:
@@ -88,7 +91,7 @@ class Variable:
         """Level codes, one a row, or floats with a column for each label."""
         value = self._evaluate(table)
         categories = value if isinstance(value, Categories) else None
-        if categories is None and not self.labels and _is_categorical(value):
+        if categories is None and not self.labels and _is_categorical(value, self.name):
             categories = Categories(value)
         if self.levels is not None or categories:
             return self._codes(categories or Categories(value), table)
@@ -113,6 +116,9 @@ class Variable:
             alias: as_operand(table, name, self.kinds[name], as_labels).array
             for alias, name in self._snippet.columns.items()
         }
+        for name in self.columns if self._recipe.hides_blanks else ():
+            blank = table[name].isna().to_numpy()
+            table.forbid(blank, f"In {self.name}, {name} is missing", "Fill it in or drop the row.")
         # With no columns of its own, only the others can show whether the rows are the fitted ones.
         rows = pd.DataFrame(operands, table.frame.index, copy=False) if operands else table.frame
         try:
@@ -195,7 +201,7 @@ class Variable:
             )
 
 
-def _is_categorical(value: Any) -> bool:
+def _is_categorical(value: Any, name: str) -> bool:
     if isinstance(value, FactorValues):
         return value.__formulaic_metadata__.kind.value == "categorical"
     dtype = getattr(value, "dtype", None)
@@ -205,7 +211,7 @@ def _is_categorical(value: Any) -> bool:
         return pd.api.types.infer_dtype(value) not in (*NUMBERS, "boolean")
     if dtype.kind in "mM":
         raise DataError(
-            f"{getattr(value, 'name', 'A term')} holds times. Convert it to a number of days, "
+            f"{name} holds times. Convert it to a number of days, "
             "or write C(...) around it for a factor."
         )
     return True

@@ -308,3 +308,35 @@ def test_decimals_are_numbers_in_a_paired_model():
     decimals = SEASON.assign(x=[Decimal(str(v)) for v in SEASON.x])
     pd.testing.assert_frame_equal(model.fit(decimals).table(), model.fit(SEASON).table())
     close(ll.decay_weights([Decimal(1), Decimal(3)], 2), [0.5, 1])
+
+
+def test_truth_values_in_quotes_are_still_text():
+    fit = ll.gnm("y ~ I(t == 'True')", DATA.astype({"t": str}))
+    close(fit.fittedvalues, least_squares(t))
+
+
+def test_a_blank_is_not_quietly_below_a_threshold():
+    fixture = {"home": "Team 1", "away": "Team 2", "x": np.nan}
+    with pytest.raises(ll.DataError, match="x is missing in row 0"):
+        paired("strength(home, away) + draw:I(x > 1)").fit(SEASON).predict(fixture)
+    fit = paired("strength(home, away) + draw:np.where(x > 1, x, 0)").fit(SEASON)
+    close(fit.predict(fixture), fit.predict(fixture | {"x": 0}))
+
+
+@pytest.mark.parametrize("kind", [object, "string", pd.ArrowDtype(pa.string())])
+def test_blank_text_equals_no_word(kind):
+    venue = pd.Series(["own", None, "shared"] * 32, dtype=kind)
+    fit = paired("strength(home, away) + advantage(v == 'own')").fit(SEASON.assign(v=venue))
+    by_hand = paired("strength(home, away) + advantage(v)").fit(SEASON.assign(v=[1, 0, 0] * 32))
+    close(fit.params, by_hand.params.to_numpy())
+
+
+def test_a_function_that_writes_to_its_argument_changes_no_data():
+    def merged(values):
+        values[values == "lo"] = "mid"
+        return values
+
+    data = DATA.copy()
+    fit = ll.gnm("y ~ merged(g)", data, context={"merged": merged})
+    close(fit.predict(data.iloc[:9]), least_squares(g == "it's")[:9])
+    pd.testing.assert_frame_equal(data, DATA)
