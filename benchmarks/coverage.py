@@ -1,6 +1,6 @@
 """How often 95% intervals hold the truth, in simulated studies.
 
-python -m benchmarks.coverage [replicates]
+python -m benchmarks.coverage [replicates] [--only judges]
 """
 
 import argparse
@@ -15,8 +15,9 @@ import loglin as ll
 from loglin.progress import progress
 
 POINTS = np.array([[3, 0], [1, 1], [0, 3]])
-DRAW, ADVANTAGE = -0.3, 0.12
-Study = Callable[[np.random.Generator], dict[str, float]]
+DRAW, ADVANTAGE, TASTE = -0.3, 0.12, 0.3
+Random = np.random.Generator
+Study = Callable[[Random], dict[str, float]]
 
 
 def chances(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -29,7 +30,7 @@ def play(
     away: np.ndarray,
     first: np.ndarray,
     second: np.ndarray,
-    rng: np.random.Generator,
+    rng: Random,
 ) -> pd.DataFrame:
     result = rng.multinomial(1, chances(first, second)).argmax(axis=1)
     return pd.DataFrame({"home": home, "away": away, "home_score": 1, "away_score": result})
@@ -48,7 +49,7 @@ def covers(interval: ll.Estimate | pd.Series, truth: float) -> float:
 
 
 def league(
-    teams: int, rounds: int, method: str, rng: np.random.Generator, best: float = 0.5
+    teams: int, rounds: int, method: str, rng: Random, best: float = 0.5
 ) -> dict[str, float]:
     """Double round robins with three points for a win, among evenly spaced strengths."""
     strength, (home, away) = np.linspace(best, -best, teams), round_robin(teams)
@@ -69,29 +70,57 @@ def league(
     }
 
 
-def judged(judges: int, rng: np.random.Generator) -> dict[str, float]:
-    """Each judge sees every ordered pair of six items, and has tastes of their own."""
-    home, away = round_robin(6)
-    judge = np.arange(judges).repeat(len(home))
-    home, away = np.tile(home, judges), np.tile(away, judges)
-    taste = np.linspace(0.3, -0.3, 6) + rng.normal(0, 0.3, (judges, 6))
-    table = play(home, away, taste[judge, home], taste[judge, away], rng).assign(judge=judge)
+def answers(judge: np.ndarray, pair: np.ndarray, *tastes: np.ndarray, rng: Random) -> pd.DataFrame:
+    """Among six items. Each of `tastes` has a row for each answer, and adds to the strengths."""
+    home, away = (side[pair] for side in round_robin(6))
+    taste, rows = np.linspace(0.3, -0.3, 6) + sum(tastes), np.arange(len(pair))
+    return play(home, away, taste[rows, home], taste[rows, away], rng).assign(judge=judge)
+
+
+def compared(table: pd.DataFrame, fits: dict[str, dict], rng: Random) -> dict[str, float]:
+    """Whether each fit's interval for one contrast holds that of the population of judges."""
     truth, (one, other) = population_strengths(), rng.choice(6, 2, replace=False)
-    fits = {"contrast": "judge", "contrast, judges ignored": None}
     return {
         name: covers(
-            ll.models.league().fit(table, cluster=cluster).contrast(one, other),
-            truth[one] - truth[other],
+            ll.models.league().fit(table, **options).contrast(one, other), truth[one] - truth[other]
         )
-        for name, cluster in fits.items()
+        for name, options in fits.items()
     }
+
+
+def judged(sizes: list[int], rng: Random) -> dict[str, float]:
+    """Judges with tastes of their own, each of whom takes the 30 ordered pairs in some order."""
+    judge = np.arange(len(sizes)).repeat(sizes)
+    pair = np.concatenate([np.resize(rng.permutation(30), size) for size in sizes])
+    table = answers(judge, pair, rng.normal(0, TASTE, (len(sizes), 6))[judge], rng=rng)
+    fits = {
+        "contrast": {"cluster": "judge"},
+        "contrast, hc1": {"cluster": "judge", "cov": "hc1"},
+        "contrast, judges ignored": {},
+    }
+    return compared(table, fits, rng)
+
+
+def crossed(judges: int, prompts: int, count: int, rng: Random) -> dict[str, float]:
+    """Prompts suit some items, as much as judges like them. Judge k is 1/k as busy as the first."""
+    activity = 1 / np.arange(1, judges + 1)
+    judge = rng.choice(judges, count, p=activity / activity.sum())
+    prompt, spread = rng.integers(prompts, size=count), TASTE / np.sqrt(2)
+    tastes = rng.normal(0, spread, (judges, 6))[judge], rng.normal(0, spread, (prompts, 6))[prompt]
+    table = answers(judge, rng.integers(30, size=count), *tastes, rng=rng).assign(prompt=prompt)
+    fits = {
+        "contrast": {"cluster": ["judge", "prompt"]},
+        "contrast, hc1": {"cluster": ["judge", "prompt"], "cov": "hc1"},
+        "contrast, judges ignored": {},
+    }
+    return compared(table, fits, rng)
 
 
 @cache
 def population_strengths() -> np.ndarray:
     """What the model estimates from endlessly many judges: its fit to their mean probabilities."""
     home, away = round_robin(6)
-    taste = np.linspace(0.3, -0.3, 6) + np.random.default_rng(0).normal(0, 0.3, (400_000, 6))
+    taste = np.linspace(0.3, -0.3, 6) + np.random.default_rng(0).normal(0, TASTE, (400_000, 6))
     shares = [
         chances(taste[:, i], taste[:, j]).mean(axis=0) for i, j in zip(home, away, strict=True)
     ]
@@ -109,18 +138,27 @@ STUDIES: dict[str, Study] = {
     "10 near-equal teams, 72 matches each": partial(league, 10, 4, "ml", best=0.001),
     "6 teams, 10 matches each": partial(league, 6, 1, "ml"),
     "6 teams, 10 matches each, Firth": partial(league, 6, 1, "firth"),
-    "50 judges, clustered": partial(judged, 50),
-    "8 judges, clustered": partial(judged, 8),
+    "50 judges, 30 answers each": partial(judged, [30] * 50),
+    "8 judges, 30 answers each": partial(judged, [30] * 8),
+    "4 judges, 60 answers each": partial(judged, [60] * 4),
+    "8 judges: one gives 600 answers, seven give 30": partial(judged, [600] + [30] * 7),
+    "12 judges: three give 300 answers, nine give 10": partial(judged, [300] * 3 + [10] * 9),
+    "40 judges: the k-th gives 600/k answers": partial(judged, [600 // k for k in range(1, 41)]),
+    "20 unequal judges crossed with 10 prompts": partial(crossed, 20, 10, 1500),
 }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("replicates", nargs="?", type=int, default=2000)
-    seeds = range(parser.parse_args().replicates)
+    parser.add_argument("--only", default="", help="run the studies whose label has this text")
+    arguments = parser.parse_args()
+    seeds = range(arguments.replicates)
     print("| Study | Interval | Coverage, % | Monte Carlo SE | No interval, % | Target |")
     print("|---|---|--:|--:|--:|---|")
     for label, study in STUDIES.items():
+        if arguments.only not in label:
+            continue
         hits = pd.DataFrame([study(np.random.default_rng(seed)) for seed in progress(seeds, label)])
         for name, column in hits.items():
             # Having no interval counts as a miss.

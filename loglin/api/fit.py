@@ -11,13 +11,14 @@ from scipy import sparse
 
 from loglin.api.inference_methods import InferenceMethods
 from loglin.api.summary import Summary
-from loglin.engine.arrays import Array
+from loglin.engine.arrays import Array, unit_rows
 from loglin.engine.families import Family
 from loglin.errors import ModelError
 from loglin.formula.table import listing
 from loglin.inference import diagnostics
 from loglin.inference.bootstrap import Bootstrap, replicate
 from loglin.inference.estimates import Estimates
+from loglin.inference.quasi import semidefinite, widest
 from loglin.inference.result import Result
 from loglin.inference.wald import Estimate, wald_table
 
@@ -53,26 +54,30 @@ class Fit(InferenceMethods):
 
     def cov_params(self) -> pd.DataFrame:
         """The covariance matrix of the estimates."""
-        covariance = self._estimates.covariance(
-            sparse.eye_array(self._estimates.size, format="csr")
-        )
+        rivals = self._estimates.covariances(sparse.eye_array(self._estimates.size, format="csr"))
+        covariance = semidefinite(widest(rivals)) if rivals[1:] else rivals[0]
         faded = self._estimates.solution.faded
         covariance[faded], covariance[:, faded] = np.nan, np.nan
         return pd.DataFrame(covariance, self._names, self._names)
 
     def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
-        """By parameter: `estimate`, `se`, `statistic`, `p_value`, `lower` and `upper`."""
+        """By parameter: `estimate`, `se`, `statistic`, `p_value`, `lower` and `upper`.
+
+        Robust errors add `df`, each parameter's own degrees of freedom.
+        """
         return self._tidy(np.arange(self._estimates.size), alpha)
 
     def _tidy(self, chosen: Array, alpha: float = 0.05) -> pd.DataFrame:
         estimates = self._estimates
         values, errors = estimates.parameters[chosen], estimates.standard_errors(chosen)
-        return wald_table(values, errors, estimates.df, alpha, self._names[chosen])
+        df = estimates.degrees_of_freedom(unit_rows(chosen, estimates.size))
+        return wald_table(values, errors, df, alpha, self._names[chosen])
 
     def conf_int(self, alpha: float = 0.05, method: str = "wald") -> pd.DataFrame:
         """Intervals, `lower` and `upper`, by the "wald" or the "profile" method.
 
-        `alpha=0.05` gives 95%. Wald intervals use t where the dispersion is estimated.
+        `alpha=0.05` gives 95%. Wald intervals use t where the errors are robust or the
+        dispersion is estimated.
         """
         if 0.5 < alpha < 1:
             raise ModelError(f"alpha is the share left out: {1 - alpha:.3g} gives {alpha:.0%}.")
@@ -215,7 +220,12 @@ class Fit(InferenceMethods):
         if kind not in RESAMPLING or (kind == "clusters" and cluster is None):
             raise ModelError(f"kind must be one of {listing(RESAMPLING)}; clusters need cluster=.")
         self._require_rows("The bootstrap")
-        clusters = self._clusters(cluster) if kind == "clusters" else None
+        clusters, *others = self._clusters(cluster) if kind == "clusters" else [None]
+        if others:
+            raise ModelError(
+                "Resampling whole clusters can keep only one of crossed clusterings intact. Use "
+                "the fit's own standard errors, or name one, as in bootstrap(cluster='judge')."
+            )
         found = _statistic_of(self, statistic)
         one = partial(_replicate, self, kind, clusters, statistic)
         return Bootstrap(
@@ -225,7 +235,7 @@ class Fit(InferenceMethods):
     def _require_rows(self, what: str) -> None:
         """Refuse if the observations are not at hand."""
 
-    def _clusters(self, cluster: Any) -> Array:
+    def _clusters(self, cluster: Any) -> list[Array]:
         raise NotImplementedError
 
     def _refitted(self, kind: str, clusters: Array | None, rng: np.random.Generator) -> "Fit":

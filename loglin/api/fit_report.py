@@ -19,8 +19,7 @@ def fit_facts(fit: Fit) -> dict[str, str]:
     if fit._result.task.search.method == "firth":
         facts["Method"] = "mean bias reduction (Firth)"
     if sandwich := fit._estimates.sandwich:
-        clusters = sandwich.clusters
-        facts["Errors"] = f"robust, with {clusters:,} clusters" if clusters else "robust"
+        facts["Errors"] = str(sandwich)
     if fit._result.task.penalties:
         facts["Random SD"] = "; ".join(f"{k}: {v:.4g}" for k, v in fit.random_sd.items())
     return facts

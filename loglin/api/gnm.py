@@ -47,8 +47,10 @@ def gnm(
         constrain: Values at which to fix parameters, by name; or linear equations as text, such
             as `"a = b, c + d = 1"`.
         method: "ml" for maximum likelihood, or "firth" for mean bias reduction.
-        cov: "robust" for sandwich standard errors; "hc0" for those with no small-sample factor.
-        cluster: A column that groups dependent rows. Standard errors are then robust to that.
+        cov: "robust" for sandwich standard errors, corrected for leverage; "hc0" or "hc1" for the
+            plain forms.
+        cluster: A column that groups dependent rows, to which standard errors are then robust; or
+            a list of columns whose clusters cross.
         start: Starting values, by name or for all parameters in order.
         seed: The seed of any random starts.
         context: The user's own functions, terms and constants that the formula names.

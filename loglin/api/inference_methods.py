@@ -12,7 +12,7 @@ from loglin.errors import ModelError
 from loglin.formula.compiler import Compiled
 from loglin.formula.quantities import parse_equations, parse_quantity
 from loglin.inference import delta
-from loglin.inference.contrasts import level_rows, scaled_contrasts, term_sets
+from loglin.inference.contrasts import comparison_df, level_rows, scaled_contrasts, term_sets
 from loglin.inference.estimates import Estimates
 from loglin.inference.hypotheses import Test, wald_test
 from loglin.inference.profiles import Profile
@@ -65,11 +65,13 @@ class InferenceMethods:
             return self._table(value, error, gradient, pd.Series(returned).index)
         if self._spans_groups(gradient)[0]:
             return Estimate(name, np.nan, np.nan, note=ACROSS_GROUPS)
-        return explained(name, value[0], error[0], estimates.df)
+        return explained(name, value[0], error[0], estimates.degrees_of_freedom(gradient))
 
-    def _table(self, value: Array, error: Array, gradient: Sparse, index: pd.Index) -> pd.DataFrame:
+    def _table(
+        self, value: Array, error: Array, gradient: Sparse, index: pd.Index, alpha: float = 0.05
+    ) -> pd.DataFrame:
         value, error = np.where(self._spans_groups(gradient), np.nan, [value, error])
-        return wald_table(value, error, self._estimates.df, 0.05, index)
+        return wald_table(value, error, self._estimates.degrees_of_freedom(gradient), alpha, index)
 
     def contrasts(
         self,
@@ -77,6 +79,7 @@ class InferenceMethods:
         reference: Any = "first",
         scale: Any = None,
         weights: Any = None,
+        alpha: float = 0.05,
     ) -> pd.DataFrame:
         """A term's levels against a reference, as a table like `tidy()`.
 
@@ -87,6 +90,7 @@ class InferenceMethods:
             scale: What is to be 1, which the scores of a product need: "unit", the sum of squares;
                 "sd", the mean square; or the contrast of "first", "last" or a level.
             weights: Each level's weight in "mean" and "sd".
+            alpha: 0.05 gives 95% intervals.
         """
         rows, labels = level_rows(self._compiled, term)
         values, gradient = scaled_contrasts(
@@ -94,7 +98,8 @@ class InferenceMethods:
         )
         value, error = self._estimates.evaluate(gradient, values)
         runaway = self._estimates.runaway(gradient)
-        return self._table(value + runaway, np.where(runaway == 0, error, np.nan), gradient, labels)
+        error = np.where(runaway == 0, error, np.nan)
+        return self._table(value + runaway, error, gradient, labels, alpha)
 
     def quasi_variances(
         self,
@@ -110,12 +115,13 @@ class InferenceMethods:
         )
         covariance = self._estimates.covariance(gradient)
         covariance[self._spans_groups(gradient)] = np.nan
-        return QuasiVariances.of(pd.Series(values, labels), covariance)
+        df = comparison_df(self._estimates, gradient, np.zeros(len(labels), dtype=int))
+        return QuasiVariances.of(pd.Series(values, labels), covariance, df)
 
     def wald_test(self, hypothesis: str | Sequence[str]) -> Test:
         """Test equations such as `"a = b, c = 0"`, or that the term of a given name has no effect.
 
-        It is an F test if the dispersion is estimated, and otherwise chi-squared.
+        It is an F test where intervals use t, and otherwise chi-squared.
         """
         estimates, sets = self._estimates, term_sets(self._compiled)
         if isinstance(hypothesis, str) and hypothesis in sets and hypothesis not in estimates.names:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from loglin.api.regression_fit import RegressionFit
 from loglin.engine.arrays import Array, ratio
 from loglin.engine.families import POISSON
 from loglin.engine.long_form import SparseDesign
-from loglin.errors import DataError, FormulaError
+from loglin.errors import DataError, FormulaError, LimitError
 from loglin.formula.inventory import complete_rows, leaves, nonlinear_terms
 from loglin.formula.regression import Regression, compile_regression
 from loglin.formula.search import Search
@@ -19,12 +20,13 @@ from loglin.formula.syntax import Atom, parse_response, parse_terms, sides
 from loglin.formula.table import Table, as_frame
 from loglin.formula.transforms import factorise
 from loglin.inference.bootstrap import redistributed
-from loglin.inference.estimates import Estimates
-from loglin.inference.prediction import block_probabilities, draw_categories
+from loglin.inference.prediction import block_probabilities, check_draws, draw_categories
 from loglin.inference.result import Result
-from loglin.inference.sandwich import regression_sandwich
+from loglin.inference.sandwich import Sandwich
+from loglin.inference.units import regression_units
 
 CASE, COUNT = "(case)", "(count)"
+MOST_CELLS = 20_000_000
 
 
 def expand_categorical(
@@ -46,14 +48,19 @@ def expand_categorical(
     if len(levels) < 2:
         raise DataError(f"Column {response!r} needs two or more categories.")
     amounts = np.where(codes < 0, np.nan, 1 if weights is None else table.weights(weights))
+    long = _crossed(table.frame, response, levels)
     observed = (codes[:, None] == np.arange(len(levels))) * amounts[:, None]
     numbers = np.arange(len(table)).repeat(len(levels)) + 1
-    return _crossed(table.frame, response, levels).assign(
-        **{case: numbers, count: observed.ravel()}
-    )
+    return long.assign(**{case: numbers, count: observed.ravel()})
 
 
 def _crossed(frame: pd.DataFrame, response: str, levels: pd.Index) -> pd.DataFrame:
+    if len(frame) * len(levels) > MOST_CELLS:
+        raise LimitError(
+            f"{len(frame):,} cases by {len(levels):,} categories of {response!r} are past the "
+            f"limit of {MOST_CELLS:,} cells. Merge rare categories, or pool like cases and give "
+            "weights=."
+        )
     own = pd.Categorical.from_codes(np.tile(np.arange(len(levels)), len(frame)), list(levels))
     return frame.iloc[np.arange(len(frame)).repeat(len(levels))].assign(**{response: own})
 
@@ -117,13 +124,14 @@ class MultinomialFit(RegressionFit):
         return pd.MultiIndex.from_arrays([rows.frame.index, rows[self._response]])
 
     @classmethod
-    def _with_errors(cls, result: Result, regression: Regression) -> Estimates:
-        if result.task.search.cluster is not None:
-            return super()._with_errors(result, regression)
+    def _sandwich(
+        cls, result: Result, regression: Regression, clusterings: list[Array]
+    ) -> Sandwich:
+        if clusterings:
+            return super()._sandwich(result, regression, clusterings)
         # A row stands for as many separate cases as it counts.
         assert regression.eliminated
-        cases = regression.eliminated.codes
-        return regression_sandwich(result, cases, False, np.bincount(cases, regression.y))
+        return Sandwich(result, partial(regression_units, result, regression.eliminated.codes), [])
 
     def _resampled(self, kind: str, clusters: Array | None, rng: np.random.Generator) -> Regression:
         regression = self._regression
@@ -178,6 +186,7 @@ class MultinomialFit(RegressionFit):
 
     def simulate(self, draws: int = 1, *, seed: int = 0) -> pd.DataFrame:
         """A column for each draw, with a simulated category for each case that has predictions."""
+        check_draws(draws, len(self._regression.y))
         probabilities, rng = self.predict().dropna(), np.random.default_rng(seed)
         chosen = [draw_categories(probabilities.to_numpy().T, rng) for _ in range(draws)]
         return pd.DataFrame(self._categories.to_numpy()[np.transpose(chosen)], probabilities.index)

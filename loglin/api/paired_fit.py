@@ -18,7 +18,12 @@ from loglin.comparison.fitted import Fitted
 from loglin.comparison.forecast import draw_outcomes
 from loglin.comparison.resampling import resampled
 from loglin.comparison.slips import likely_slips
-from loglin.comparison.strength_table import rescaled, strength_table
+from loglin.comparison.strength_table import (
+    comparison_intervals,
+    errors_about_mean,
+    rescaled,
+    strength_table,
+)
 from loglin.comparison.strengths import strength_rows
 from loglin.engine.arrays import Array, Sparse, clean_difference
 from loglin.errors import ModelError
@@ -26,9 +31,9 @@ from loglin.formula.table import Table, as_frame
 from loglin.formula.updating import updated_formula
 from loglin.inference.diagnostics import contributions
 from loglin.inference.estimates import with_limits
-from loglin.inference.prediction import draw_responses
+from loglin.inference.prediction import check_draws, draw_responses
 from loglin.inference.result import Result
-from loglin.inference.sandwich import read_clusters
+from loglin.inference.units import read_clusters
 from loglin.inference.wald import Estimate, explained
 from loglin.league.table import league_table
 
@@ -79,7 +84,7 @@ class PairedFit(Fit, CompetitionMethods, CheckingMethods):
     def _require_rows(self, what: str) -> None:
         self._fitted.cells.require_matches(what)
 
-    def _clusters(self, cluster: Any) -> Array:
+    def _clusters(self, cluster: Any) -> list[Array]:
         return read_clusters(self._fitted.matches.source, self._fitted.matches.played, cluster)
 
     def _refitted(self, kind: str, clusters: Array | None, rng: np.random.Generator) -> Self:
@@ -108,9 +113,8 @@ class PairedFit(Fit, CompetitionMethods, CheckingMethods):
         model = self.model.replace(
             formula=updated_formula(self.formula, formula or "."), **declared
         )
-        kept = {
-            name: getattr(search, name) for name in ("method", "cov", "cluster", "starts", "seed")
-        }
+        # A start is for the old parameters, which the new model may not have.
+        kept = search.options() | {"start": None}
         return model.fit(
             source.frame if data is None else data, **{"columns": source.aliases} | kept | options
         )
@@ -137,12 +141,29 @@ class PairedFit(Fit, CompetitionMethods, CheckingMethods):
             items: The items to show, if not all. Quasi standard errors then serve those alone.
             se: Whether to find standard errors, which among thousands of items take the most time.
         """
+        rows = strength_rows(self._fitted.matches, at, name)
+        return rescaled(strength_table(self._fitted, rows, self._chosen(items), se), scale)
+
+    def comparison_intervals(
+        self,
+        name: str | None = None,
+        *,
+        alpha: float = 0.05,
+        at: Mapping[str, Any] | None = None,
+        items: Sequence[Any] | None = None,
+    ) -> pd.DataFrame:
+        """By item: its log strength `estimate`, `lower` and `upper` by its `quasi_se`, and `group`.
+
+        They are what `ll.plot.strengths` draws. The other arguments are those of `strengths`.
+        """
+        rows = strength_rows(self._fitted.matches, at, name)
+        return comparison_intervals(self._fitted, rows, self._chosen(items), alpha)
+
+    def _chosen(self, items: Sequence[Any] | None) -> Array:
         known = self._fitted.matches.items
         if items is not None and not pd.api.types.is_list_like(items):
             raise ModelError("items lists names. For the best ten: items=fit.table().index[:10].")
-        chosen = np.arange(len(known)) if items is None else known.find(list(items))
-        rows = strength_rows(self._fitted.matches, at, name)
-        return rescaled(strength_table(self._fitted, rows, chosen, se), scale)
+        return np.arange(len(known)) if items is None else known.find(list(items))
 
     def contrast(
         self,
@@ -158,8 +179,9 @@ class PairedFit(Fit, CompetitionMethods, CheckingMethods):
             note = "they are in different groups: no chain of matches links them"
             return Estimate(label, np.nan, np.nan, note=note)
         rows = strength_rows(self._fitted.matches, at, name)
-        value, error = self._estimates.evaluate(clean_difference(rows[pair[:1]], rows[pair[1:]]))
-        return explained(label, value[0], error[0], self._estimates.df)
+        gradient = clean_difference(rows[pair[:1]], rows[pair[1:]])
+        value, error = self._estimates.evaluate(gradient)
+        return explained(label, value[0], error[0], self._estimates.degrees_of_freedom(gradient))
 
     def table(self, at: Mapping[str, Any] | None = None) -> pd.DataFrame:
         """The league table, best first within each `group`.
@@ -200,6 +222,7 @@ class PairedFit(Fit, CompetitionMethods, CheckingMethods):
         An outcome is missing where its block doesn't arise or its forecast is undetermined.
         """
         layout, (index, values) = self.model.layout, self._forecast(fixtures)
+        check_draws(draws, values.size)
         rng, values = np.random.default_rng(seed), np.tile(values, draws)
         rows = pd.MultiIndex.from_product([range(draws), index], names=["draw", index.name])
         if not layout.blocks:
@@ -231,9 +254,18 @@ class PairedFit(Fit, CompetitionMethods, CheckingMethods):
             )
         if not np.isfinite(self._estimates.parameters[~structural]).all():
             notes.append("A prior, such as prior=1, keeps every strength finite.")
+        if self._level_is_the_priors:
+            notes.append(
+                "Each se is about the group's mean strength, weighted by information. Those of "
+                "strengths() add the uncertainty of that level, which only the prior sets."
+            )
         notes += likely_slips(matches.layout, self.formula)
         tables = parameter_table(self, np.flatnonzero(structural)) | self._strongest()
         return Summary("Paired-comparison fit", facts | fit_facts(self), tables, notes)
+
+    @property
+    def _level_is_the_priors(self) -> bool:
+        return bool(self.model.priors) and self.model.normalise == "auto"
 
     def _count_matches(self) -> str:
         matches = self._fitted.matches
@@ -258,6 +290,8 @@ class PairedFit(Fit, CompetitionMethods, CheckingMethods):
             caption += f", the best {BEST_ITEMS_SHOWN} of {len(order):,}; see strengths(se=False)"
             order = order[:BEST_ITEMS_SHOWN]
         table = strength_table(self._fitted, rows, order, se=True)
+        if self._level_is_the_priors:
+            table["se"] = errors_about_mean(self._fitted, rows, order)
         # Quasi standard errors among a few would differ from those of the whole table.
         hidden = ["quasi_se"] * (len(order) < len(groups)) + ["group"] * (not groups.any())
         return {caption: table.drop(columns=hidden)}

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -20,11 +21,17 @@ from loglin.formula.table import Table, as_frame, listing
 from loglin.formula.updating import updated_formula
 from loglin.inference.bootstrap import cluster_multiplicities
 from loglin.inference.diagnostics import contributions
-from loglin.inference.estimates import Estimates
 from loglin.inference.hypotheses import sequential_models
-from loglin.inference.prediction import draw_responses, mean_of, predict_rows, stratum_levels
+from loglin.inference.prediction import (
+    check_draws,
+    draw_responses,
+    mean_of,
+    predict_rows,
+    stratum_levels,
+)
 from loglin.inference.result import Result
-from loglin.inference.sandwich import read_clusters, regression_sandwich
+from loglin.inference.sandwich import Sandwich
+from loglin.inference.units import read_clusters, regression_units, require_several
 
 DESIGN_MATRIX = "y ~ (design matrix)"
 # The function that fitted, its data and its options.
@@ -46,18 +53,21 @@ class RegressionFit(Fit):
         # Only what `update` needs: the rest of a context such as `globals()` would not pickle.
         context = {k: v for k, v in (call[2]["context"] or {}).items() if k in formula}
         options = {k: copy(v) for k, v in call[2].items()} | {"context": context}
-        estimates = cls._with_errors(result, regression) if how.is_robust else result.estimates()
+        estimates = result.estimates()
+        if how.is_robust:
+            clusterings = read_clusters(regression.table, regression.used, how.cluster)
+            estimates = cls._sandwich(result, regression, clusterings).added_to(estimates)
         return cls(formula, result, estimates, regression, (*call[:2], options))
 
     @classmethod
-    def _with_errors(cls, result: Result, regression: Regression) -> Estimates:
-        cluster = result.task.search.cluster
-        units = (
-            None if cluster is None else read_clusters(regression.table, regression.used, cluster)
-        )
-        return regression_sandwich(result, units, cluster is not None)
+    def _sandwich(
+        cls, result: Result, regression: Regression, clusterings: list[Array]
+    ) -> Sandwich:
+        counted = result.parts[0].prior_weights()[0] > 0
+        clusterings = [require_several(codes[counted]) for codes in clusterings]
+        return Sandwich(result, partial(regression_units, result), clusterings, result.strata)
 
-    def _clusters(self, cluster: Any) -> Array:
+    def _clusters(self, cluster: Any) -> list[Array]:
         return read_clusters(self._regression.table, self._regression.used, cluster)
 
     def _resampled(self, kind: str, clusters: Array | None, rng: np.random.Generator) -> Regression:
@@ -169,6 +179,7 @@ class RegressionFit(Fit):
 
         A prior weight divides the variance, so a binomial draw is a proportion of that many trials.
         """
+        check_draws(draws, len(self._regression.y))
         with np.errstate(divide="ignore"):
             spread = self.dispersion / self._result.parts[0].prior_weights()[0]
         means, rng = self._result.means()[0], np.random.default_rng(seed)

@@ -1,15 +1,19 @@
-"""The fit unpooled again: what each match showed, what was expected of it, and its score."""
+"""The fit unpooled again: what each match showed, what was expected of it, and its design."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy import sparse
 
 from loglin.comparison.cells import BATCH_CELLS, Cells
 from loglin.comparison.matches import Matches
-from loglin.engine.arrays import Array, Sparse, ratio, scale_rows, unit_rows
+from loglin.engine.arrays import Array, Sparse, clean_difference, ratio, scale_rows
 from loglin.errors import ModelError
+from loglin.inference.leverage import Units
 from loglin.inference.result import Result
+from loglin.inference.sandwich import Sandwich
 
 
 def observed(matches: Matches) -> Array:
@@ -39,49 +43,60 @@ def weights_are_frequencies(matches: Matches) -> bool:
     return matches.weights is None or bool((matches.weights % 1 == 0).all())
 
 
-def match_scores(cells: Cells, result: Result, clusters: Array | None) -> Sparse:
-    """A row for each independent unit, a cluster or a match, summed over its blocks."""
-    matches = cells.matches
-    weights = matches.row_weights()
-    if clusters is not None:
-        scores = scale_rows(_scores(cells, result, _residuals(cells, result)), weights)
-        return sparse.csr_array(unit_rows(clusters, clusters.max() + 1).T @ scores)
-    root = np.sqrt(weights) if weights_are_frequencies(matches) else weights
-    pieces = [scale_rows(_scores(cells, result, r), root) for r in _single_matches(cells, result)]
-    return sparse.vstack(pieces, "csr")
-
-
-def _residuals(cells: Cells, result: Result) -> Array:
-    matches = cells.matches
-    if matches.response is not None:
-        return np.hstack([local.score / part.prior_weights() for part, local in result.locals()])
-    counts = observed(matches)
-    return counts - block_totals(matches, counts) * fitted_shares(cells, result)
-
-
-def _single_matches(cells: Cells, result: Result) -> Iterator[Array]:
-    """Residuals whose squares add up as those of one match a row would."""
+def match_sandwich(cells: Cells, result: Result, clusterings: list[Array]) -> Sandwich:
+    """Robust errors, for which a match with all its blocks is the smallest unit."""
     blocks = cells.matches.layout.blocks
-    if not any(block.is_counted for block in blocks):
-        yield _residuals(cells, result)
-        return
-    if len(blocks) > 1:
+    split_counts = not clusterings and any(block.is_counted for block in blocks)
+    if split_counts and len(blocks) > 1:
         raise ModelError(
             "Counts don't say which outcomes of two blocks came together, so single matches can't "
             "be told apart. Pass cluster=, or give a row for each match."
         )
-    shares = fitted_shares(cells, result)
-    for unit, count in zip(np.eye(len(shares)), observed(cells.matches), strict=True):
-        yield (unit[:, None] - shares) * np.sqrt(count)
+    return Sandwich(result, partial(_match_units, cells, result, split_counts), clusterings)
 
 
-def _scores(cells: Cells, result: Result, residuals: Array) -> Sparse:
-    matches, values, pieces = cells.matches, result.estimates().values, []
-    step = BATCH_CELLS // len(residuals)
-    for start in range(0, matches.inputs.rows, step):
-        inputs = matches.inputs.take(slice(start, start + step))
-        rows = matches.predictor(inputs).at(values)[1].rows()
-        match = unit_rows(np.tile(np.arange(inputs.rows), len(residuals)), inputs.rows)
-        pieces.append(match.T @ scale_rows(rows, residuals[:, start : start + step].ravel()))
-    scores = sparse.vstack(pieces, "csr")
-    return scores @ result.task.tied.jacobian if result.task.tied else scores
+def _match_units(cells: Cells, result: Result, split_counts: bool) -> Units:
+    matches, weights = cells.matches, cells.matches.row_weights()
+    match = np.arange(len(weights))
+    copies = weights if weights_are_frequencies(matches) else np.ones(len(weights))
+    if matches.response is not None:
+        fits = [local for _, local in result.locals()]
+        root = np.sqrt(np.hstack([local.weight[0] for local in fits]))
+        rows = scale_rows(sparse.vstack([local.design.rows() for local in fits], "csr"), root)
+        return Units(
+            rows, ratio(np.hstack([local.score[0] for local in fits]), root), match, copies
+        )
+    counts, shares = observed(matches), fitted_shares(cells, result)
+    if split_counts:
+        outcome, match = np.nonzero(counts)
+        copies, shares = copies[match] * counts[outcome, match], shares[:, match]
+        counts = (np.arange(len(counts))[:, None] == outcome) * counts[outcome, match]
+    counts = counts * weights[match]
+    means = block_totals(matches, counts) * shares
+    values, pieces, step = result.estimates().values, [], BATCH_CELLS // len(counts)
+    for start in range(0, len(match), step):
+        batch = slice(start, start + step)
+        design = matches.predictor(matches.inputs.take(match[batch])).at(values)[1].rows()
+        own = np.arange(len(match))[batch]
+        for block in matches.layout.slices.values():
+            contrasts = _contrasts(design, block, counts[:, batch], means[:, batch])
+            pieces += [(rows, residuals, own) for rows, residuals in contrasts]
+    rows, residuals, owner = zip(*pieces, strict=True)
+    units = Units(sparse.vstack(rows, "csr"), np.hstack(residuals), np.hstack(owner), copies)
+    tied = result.task.tied
+    return replace(units, rows=units.rows @ tied.jacobian) if tied else units
+
+
+def _contrasts(
+    design: Sparse, block: slice, counts: Array, means: Array
+) -> Iterator[tuple[Sparse, Array]]:
+    """Each outcome against those before it. These are uncorrelated, and one fewer than cells."""
+    length, first = counts.shape[1], block.start
+    centre, mass, seen = design[first * length : (first + 1) * length], means[first], counts[first]
+    for k in range(first + 1, block.stop):
+        gap = clean_difference(design[k * length : (k + 1) * length], centre)
+        share = ratio(means[k], mass + means[k])
+        root = np.sqrt(mass * share)
+        surprise = ratio(mass, mass + means[k]) * counts[k] - share * seen
+        yield scale_rows(gap, root), ratio(surprise, root)
+        centre, mass, seen = centre + scale_rows(gap, share), mass + means[k], seen + counts[k]

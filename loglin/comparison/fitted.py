@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from loglin.comparison.by_match import match_scores
+from loglin.comparison.by_match import match_sandwich
 from loglin.comparison.cells import Cells
 from loglin.comparison.forecast import forecast
 from loglin.comparison.matches import Matches
@@ -16,7 +16,7 @@ from loglin.formula.fitting import Task
 from loglin.formula.search import Search
 from loglin.inference.estimates import Estimates
 from loglin.inference.result import Result
-from loglin.inference.sandwich import read_clusters, with_sandwich
+from loglin.inference.units import read_clusters
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,14 +29,12 @@ class Fitted:
 
     @classmethod
     def of(cls, cells: Cells, search: Search) -> "Fitted":
-        matches, clusters = cells.matches, None
-        if search.cluster is not None:
-            clusters = read_clusters(matches.source, matches.played, search.cluster)
+        matches = cells.matches
+        clusterings = read_clusters(matches.source, matches.played, search.cluster)
         result = Result.of(Task.of(cells, matches.model.constrain, search), True)
         estimates = normalised(result.estimates(), cells)
         if search.is_robust:
-            scores = match_scores(cells, result, clusters)
-            estimates = with_sandwich(result, estimates, scores, clusters is not None)
+            estimates = match_sandwich(cells, result, clusterings).added_to(estimates)
         return cls(cells, result, estimates)
 
     def refit(self, matches: Matches) -> "Fitted":

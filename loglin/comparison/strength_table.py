@@ -6,11 +6,13 @@ import numpy as np
 import pandas as pd
 
 from loglin.comparison.fitted import Fitted
-from loglin.engine.arrays import Array, Sparse
+from loglin.engine.arrays import Array, Sparse, clean_difference
 from loglin.errors import ModelError
 from loglin.formula.table import listing
+from loglin.inference.contrasts import comparison_df, group_means
 from loglin.inference.estimates import with_limits
 from loglin.inference.quasi import quasi_errors, quasi_variances
+from loglin.inference.wald import intervals
 
 ELO_PER_LOGIT = 400 / np.log(10)
 ELO_CENTRE = 1500
@@ -26,10 +28,24 @@ def strength_table(fitted: Fitted, rows: Sparse, chosen: Array, se: bool) -> pd.
     if se:
         covariance = estimates.covariance(rows)
         quasi = np.full(len(chosen), np.nan)
-        for members in _split_by(groups, np.flatnonzero(limits == 0)):
+        for members in _split_by(groups, np.flatnonzero(~np.isnan(covariance.diagonal()))):
             quasi[members] = quasi_variances(covariance[np.ix_(members, members)])
         columns |= {"se": np.sqrt(covariance.diagonal().clip(0)), "quasi_se": quasi_errors(quasi)}
     return pd.DataFrame(columns | {"group": groups + 1}, fitted.matches.items.names[chosen])
+
+
+def comparison_intervals(fitted: Fitted, rows: Sparse, chosen: Array, alpha: float) -> pd.DataFrame:
+    table = strength_table(fitted, rows, chosen, se=True)
+    df = comparison_df(fitted.estimates, rows[chosen], fitted.cells.groups[chosen])
+    bounds = intervals(table["estimate"], table["quasi_se"], df, alpha)
+    return table[["estimate"]].assign(**bounds, group=table["group"])
+
+
+def errors_about_mean(fitted: Fitted, rows: Sparse, chosen: Array) -> Array:
+    """Standard errors without the uncertainty of a group's level, which no comparison has."""
+    estimates, groups = fitted.estimates, fitted.cells.groups
+    means = group_means(estimates, rows, groups)[groups[chosen]]
+    return estimates.evaluate(clean_difference(rows[chosen], means))[1]
 
 
 def _split_by(groups: Array, members: Array) -> list[Array]:

@@ -10,7 +10,7 @@ from loglin.formula.table import listing
 
 CHOICES: dict[str, tuple[str | None, ...]] = {
     "method": ("ml", "firth"),
-    "cov": (None, "model", "robust", "hc0"),
+    "cov": (None, "model", "robust", "hc0", "hc1"),
     "design": ("auto", *FORMS),
 }
 
@@ -37,6 +37,12 @@ class Search:
         control = {name: options.pop(name) for name in controls if name in options}
         return cls(**options, control=Control(**control))
 
+    def options(self) -> dict[str, Any]:
+        """What `of` takes to make this search again."""
+        own = {option.name: getattr(self, option.name) for option in fields(self)}
+        control = own.pop("control")
+        return own | {option.name: getattr(control, option.name) for option in fields(control)}
+
     def __post_init__(self) -> None:
         for name, choices in CHOICES.items():
             if getattr(self, name) not in choices:
@@ -50,4 +56,4 @@ class Search:
 
     @property
     def is_robust(self) -> bool:
-        return self.cluster is not None or self.cov in ("robust", "hc0")
+        return self.cluster is not None or self.cov not in (None, "model")

@@ -7,7 +7,15 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from loglin.engine.arrays import Array, Sparse, clean_product, unit_rows
+from loglin.engine.arrays import (
+    Array,
+    Sparse,
+    clean_difference,
+    clean_product,
+    ratio,
+    scale_rows,
+    unit_rows,
+)
 from loglin.errors import LimitError, ModelError
 from loglin.formula.compiler import Compiled
 from loglin.formula.factors import Categorical
@@ -15,7 +23,7 @@ from loglin.formula.parameters import positions
 from loglin.formula.table import listing, suggest
 from loglin.formula.transforms import OFF_DIAGONAL
 from loglin.formula.tree import Linear
-from loglin.inference.estimates import Estimates
+from loglin.inference.estimates import BATCH_ENTRIES, Estimates
 
 MOST_LEVELS = 3000
 
@@ -79,6 +87,31 @@ def scaled_contrasts(
     turning = (np.eye(count) - np.outer(effects / size, slope)) / size
     return effects / size, clean_product(
         clean_product(sparse.csr_array(turning), sparse.csr_array(centring)), rows
+    )
+
+
+def group_means(estimates: Estimates, rows: Sparse, groups: Array) -> Sparse:
+    """A row for each group: the mean of its finite quantities, weighted by their information.
+
+    A plain mean would be as uncertain as the least known of them.
+    """
+    information = np.maximum(estimates.solution.state.information.diagonal, 0)
+    weights = ratio(np.ones(1), rows.power(2) @ ratio(np.ones(1), information))
+    # A reference level is 0 by definition, and no better known than the rest for that.
+    weights[weights == 0] = np.median(weights[weights > 0]) if weights.any() else 1
+    weights *= estimates.limits(rows) == 0
+    shares = ratio(weights, np.bincount(groups, weights)[groups])
+    return sparse.csr_array(scale_rows(unit_rows(groups, groups.max() + 1), shares).T @ rows)
+
+
+def comparison_df(estimates: Estimates, rows: Sparse, groups: Array) -> Array | float:
+    """The degrees of freedom for comparing each quantity with the others of its group."""
+    if not np.ndim(shared := estimates.degrees_of_freedom(rows[:0])):
+        return shared
+    means, step = group_means(estimates, rows, groups), max(1, BATCH_ENTRIES // estimates.size)
+    batches = (slice(start, start + step) for start in range(0, len(groups), step))
+    return np.hstack(
+        [estimates.degrees_of_freedom(clean_difference(rows[b], means[groups[b]])) for b in batches]
     )
 
 

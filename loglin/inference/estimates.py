@@ -1,12 +1,12 @@
 """Estimates with their limits and variances, for any quantity given by its gradient."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.linalg import aslinearoperator
 
 from loglin.engine.arrays import (
     Array,
@@ -21,6 +21,7 @@ from loglin.engine.dense_solver import DenseSolver
 from loglin.engine.solution import Solution
 from loglin.engine.solvers import Solver
 from loglin.errors import LimitError
+from loglin.inference.quasi import widest
 
 # Many variances at once need a dense factorisation, of 800 MB at this size.
 MOST_DENSE_PARAMETERS = 10_000
@@ -44,18 +45,21 @@ class Chart(NamedTuple):
         return Chart(self.values, moves, sparse.vstack([gauges, earlier.gauges], "csr"))
 
 
-class Sandwich(NamedTuple):
-    """The filling of a sandwich covariance.
+class RobustErrors(Protocol):
+    """What takes the place of the model's variances, for estimable quantities."""
 
-    Attributes:
-        scores: A row for each independent unit: its score in the fitted parameters.
-        levels: Likewise, its pull on the mean predictor of each eliminated stratum.
-        clusters: Their number, if the units are clusters.
-    """
+    @property
+    def adjusts_df(self) -> bool: ...
 
-    scores: Sparse
-    levels: Sparse | None
-    clusters: int | None
+    def variances(
+        self, estimates: "Estimates", gradients: Sparse, levels: Sparse | None
+    ) -> Array: ...
+
+    def covariances(
+        self, estimates: "Estimates", gradients: Sparse, check: bool
+    ) -> list[Array]: ...
+
+    def degrees_of_freedom(self, estimates: "Estimates", gradients: Sparse) -> Array: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +70,7 @@ class Estimates:
 
     Attributes:
         df: The degrees of freedom of t statistics; infinite where the dispersion is known.
+            Robust errors may give each quantity its own, so ask `degrees_of_freedom`.
     """
 
     solution: Solution
@@ -73,7 +78,7 @@ class Estimates:
     dispersion: float = 1.0
     df: float = np.inf
     chart: Chart | None = None
-    sandwich: Sandwich | None = None
+    sandwich: RobustErrors | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
@@ -154,55 +159,69 @@ class Estimates:
         errors[limits == 0] = np.sqrt(self.variances(gradients[limits == 0]))
         return with_limits(gradients @ self.values if values is None else values, limits), errors
 
-    def variances(self, gradients: Sparse) -> Array:
-        """Those of estimable quantities."""
-        count, step = gradients.shape[0], max(1, BATCH_ENTRIES // max(self.size, 1))
-        solver = self._solver_for(count)
-        if count > self.size:
-            return np.maximum(quadratic_forms(gradients, self.generalised_covariance()), 0)
-        variances = np.zeros(count)
-        for start in range(0, count, step):
-            columns = self.pull(gradients[start : start + step])
-            solved = solver.solve(columns)
-            batch = self.dispersion * np.einsum("ij,ij->j", columns, solved)
-            if self.sandwich:
-                batch = _unless_degenerate(
-                    np.einsum("ij,ij->j", solved, self._filling @ solved), batch
-                )
-            variances[start : start + step] = batch
-        return np.maximum(variances, 0)
+    def degrees_of_freedom(self, gradients: Sparse) -> Array | float:
+        """Those of t statistics: one number for all, or one for each quantity."""
+        if not (self.sandwich and self.sandwich.adjusts_df):
+            return self.df
+        estimable, df = self.limits(gradients) == 0, np.full(gradients.shape[0], np.nan)
+        df[estimable] = self.sandwich.degrees_of_freedom(self, gradients[estimable])
+        return df
 
-    @cached_property
-    def _filling(self) -> Any:
-        """The sum of the outer products of the scores; as an operator where it would be large."""
-        assert self.sandwich
-        scores = self.sandwich.scores
-        if np.sum(np.diff(scores.indptr).astype(float) ** 2) < 1e8:
-            return scores.T @ scores
-        return aslinearoperator(scores.T) @ aslinearoperator(scores)
+    def variances(self, gradients: Sparse, levels: Sparse | None = None) -> Array:
+        """Those of estimable quantities.
+
+        `levels` adds to each a multiple of one eliminated stratum's standardised mean predictor.
+        """
+        if self.sandwich:
+            return np.maximum(self.sandwich.variances(self, gradients, levels), 0)
+        variances = np.zeros(gradients.shape[0])
+        if len(variances) > self.size:
+            variances = quadratic_forms(gradients, self.generalised_covariance())
+        else:
+            for batch, columns, solved in self.solved_in_batches(gradients):
+                variances[batch] = self.dispersion * np.einsum("ij,ij->j", columns, solved)
+        return np.maximum(variances, 0) + (
+            0 if levels is None else self.dispersion * levels.data**2
+        )
 
     def covariance(self, gradients: Sparse) -> Array:
-        """NaN in the rows and columns of what is not estimable."""
+        """NaN in the rows and columns of what is not estimable, or has no error."""
+        return widest(self.covariances(gradients))
+
+    def covariances(self, gradients: Sparse) -> list[Array]:
+        """The rival estimates of `covariance`, of which only crossed clusters give several."""
         count = gradients.shape[0]
         _refuse_dense(count, f"A covariance matrix of {count:,} quantities")
-        solver, estimable = self._solver_for(count), self.limits(gradients) == 0
-        covariance = np.full((count, count), np.nan)
-        covariance[np.ix_(estimable, estimable)] = self._covariance(gradients[estimable], solver)
-        return covariance
+        self._solver_for(count)
+        estimable, found = self.limits(gradients) == 0, []
+        for block in self._covariances(gradients[estimable]):
+            found.append(np.full((count, count), np.nan))
+            found[-1][np.ix_(estimable, estimable)] = block
+        return found
 
     def generalised_covariance(self) -> Array:
         """Of all the parameters; only its estimable combinations mean anything."""
-        identity = sparse.eye_array(self.size, format="csr")
-        return self._covariance(identity, self._solver_for(self.size), check=False)
+        return widest(self._covariances(sparse.eye_array(self.size, format="csr"), check=False))
 
-    def _covariance(self, gradients: Sparse, solver: Solver, check: bool = True) -> Array:
-        columns = self.pull(gradients)
-        solved = solver.solve(columns)
-        product = self.dispersion * (columns.T @ solved)
-        if self.sandwich and solved.size:
-            by_model, product = product.diagonal(), solved.T @ (self._filling @ solved)
-            product[check & np.isnan(_unless_degenerate(product.diagonal(), by_model))] = np.nan
-        return (product + product.T) / 2
+    def _covariances(self, gradients: Sparse, check: bool = True) -> list[Array]:
+        if self.sandwich:
+            products = self.sandwich.covariances(self, gradients, check)
+        else:
+            columns, solved = self.solved(gradients)
+            products = [self.dispersion * (columns.T @ solved)]
+        return [(product + product.T) / 2 for product in products]
+
+    def solved(self, gradients: Sparse) -> tuple[Array, Array]:
+        """Columns of gradients in the fitted parameters, and the information solved with them."""
+        solver, columns = self._solver_for(gradients.shape[0]), self.pull(gradients)
+        return columns, solver.solve(columns)
+
+    def solved_in_batches(self, gradients: Sparse) -> Iterator[tuple[slice, Array, Array]]:
+        count, step = gradients.shape[0], max(1, BATCH_ENTRIES // max(self.size, 1))
+        solver = self._solver_for(count)
+        for start in range(0, count, step):
+            columns = self.pull(gradients[start : start + step])
+            yield slice(start, start + step), columns, solver.solve(columns)
 
     def _solver_for(self, count: int) -> Solver:
         if count > MOST_ITERATIVE_VARIANCES:
@@ -214,11 +233,6 @@ class Estimates:
     @cached_property
     def _dense_solver(self) -> Solver:
         return replace(self.solution, method="dense").solver
-
-
-def _unless_degenerate(robust: Array, by_model: Array) -> Array:
-    """What rests on one cluster alone has a score of 0 there, which is no measure of its error."""
-    return np.where(robust < 1e-12 * by_model, np.nan, robust)
 
 
 def _refuse_dense(size: int, request: str) -> None:

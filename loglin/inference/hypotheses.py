@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import linalg, special
+from scipy import linalg, sparse, special
 
 from loglin.engine.arrays import Array, Sparse, ratio
 from loglin.engine.information import Information
@@ -15,6 +15,7 @@ from loglin.formula.tree import Fixed, Linear, Node, Sum
 from loglin.inference.diagnostics import by_label
 from loglin.inference.estimates import Estimates
 from loglin.inference.result import Result
+from loglin.inference.wald import UNMEASURED
 
 
 @dataclass(frozen=True)
@@ -41,18 +42,52 @@ class Test:
 
 def wald_test(estimates: Estimates, gradients: Sparse, values: Array) -> Test:
     """That some quantities are all 0. Redundant ones cost no degree of freedom."""
-    covariance = estimates.covariance(gradients)
-    if np.isnan(covariance).any() or (abs(gradients) @ estimates.solution.faded).any():
+    by_model = replace(estimates, sandwich=None, dispersion=1.0).covariance(gradients)
+    if np.isnan(by_model).any() or (abs(gradients) @ estimates.solution.faded).any():
         raise ModelError(
             "The hypothesis involves something infinite or not estimable, which has no Wald test. "
             "Write it with contrasts, or compare two fits with ll.anova."
         )
-    scale = ratio(np.ones(1), np.sqrt(covariance.diagonal()))
-    inverse, rank = linalg.pinvh(covariance * scale * scale[:, None], rtol=1e-10, return_rank=True)
-    statistic = float((scale * values) @ inverse @ (scale * values))
-    return Test(
-        statistic / (1 if np.isinf(estimates.df) else max(rank, 1)), int(rank), estimates.df
-    )
+    scale = ratio(np.ones(1), np.sqrt(by_model.diagonal().clip(0)))
+    sizes, axes = linalg.eigh(by_model * scale * scale[:, None])
+    kept = sizes > 1e-10 * sizes.max()
+    # Combinations that are independent by the model, each with variance 1.
+    basis, rank = axes[:, kept].T * scale / np.sqrt(sizes[kept, None]), int(kept.sum())
+    if estimates.sandwich and rank:
+        return _robust_test(estimates, gradients, values, basis)
+    if not estimates.dispersion > 0:
+        raise ModelError("The fit is exact, so there is no error to test against. Add more data.")
+    statistic = float(np.sum((basis @ values) ** 2)) / estimates.dispersion
+    return Test(statistic / (1 if np.isinf(estimates.df) else max(rank, 1)), rank, estimates.df)
+
+
+def _robust_test(estimates: Estimates, gradients: Sparse, values: Array, basis: Array) -> Test:
+    """The least significant of the tests that crossed clusterings give."""
+    covariances, rank, tests = estimates.covariances(gradients), len(basis), []
+    if np.isnan(covariances[0]).any():
+        raise ModelError(f"The hypothesis has no Wald test: {UNMEASURED}. Leave that out.")
+    for position, covariance in enumerate(covariances):
+        variances, axes = linalg.eigh(basis @ covariance @ basis.T)
+        is_definite = variances[0] > 1e-10 * abs(variances[-1])
+        if not is_definite and 0 < position == len(covariances) - 1:
+            continue
+        turned = axes.T @ basis
+        df = estimates.degrees_of_freedom(sparse.csr_array(turned) @ gradients)
+        divisor = 1.0 if np.all(np.isinf(df)) else float(rank)
+        if np.ndim(df):
+            # As Hotelling's T-squared: a joint test pays for every covariance that it estimates.
+            with np.errstate(divide="ignore"):
+                pooled = 1 / np.mean(1 / df)
+            df = pooled - rank + 1
+            divisor *= 1 + (rank - 1) / max(df, 1e-300)
+        if not (is_definite and df > 0):
+            raise ModelError(
+                f"The clusters or rows are too few to test {rank} things at once with robust "
+                "errors. Test fewer."
+            )
+        statistic = float(np.sum((turned @ values) ** 2 / variances))
+        tests.append(Test(statistic / divisor, rank, float(df)))
+    return max(tests, key=lambda test: (test.p_value, -test.statistic))
 
 
 def model_rank(result: Result) -> int:

@@ -7,12 +7,14 @@ import numpy as np
 from scipy import sparse
 from scipy.special import softmax
 
-from loglin.engine.arrays import Array, Sparse, as_dense, clean_difference, ratio, scale_rows
+from loglin.engine.arrays import Array, Sparse, clean_difference, ratio, scale_rows, unit_rows
 from loglin.engine.designs import Design
 from loglin.engine.families import Family
 from loglin.engine.part import Predictor
-from loglin.errors import ModelError
+from loglin.errors import LimitError, ModelError
 from loglin.inference.estimates import Estimates, with_limits
+
+MOST_SIMULATED = 50_000_000
 
 
 class Prediction(NamedTuple):
@@ -29,30 +31,21 @@ def predict_rows(
     with np.errstate(all="ignore"):
         eta, design = predictor.at(estimates.values)
     value, rows = eta.ravel(), design.rows()
-    extra, limits = np.zeros(len(value)), np.zeros(len(value))
+    levels, limits = None, np.zeros(len(value))
     if strata is not None:
         level, centre, information, escape = _stratum_summaries(estimates)
         value, rows = value + level[strata], clean_difference(rows, centre[strata])
-        extra = estimates.dispersion * ratio(np.ones(1), information[strata])
+        spread = ratio(np.ones(1), np.sqrt(information[strata]))
+        levels = scale_rows(unit_rows(strata, len(level)), spread)
         limits = escape[strata]
-        if se and estimates.sandwich:
-            extra = _sandwich_of_strata(estimates, rows, strata)
     own = estimates.limits(rows)
     limits = np.where(limits == 0, own, np.where(own * limits >= 0, limits, np.nan))
     errors = np.full(len(value) * se, np.nan)
     if se:
         finite = limits == 0
-        errors[finite] = np.sqrt(estimates.variances(rows[finite]) + extra[finite])
+        levels = None if levels is None else levels[finite]
+        errors[finite] = np.sqrt(estimates.variances(rows[finite], levels))
     return Prediction(with_limits(value, limits), errors)
-
-
-def _sandwich_of_strata(estimates: Estimates, rows: Sparse, strata: Array) -> Array:
-    """What a stratum's own level adds to a robust variance, in which it is not uncorrelated."""
-    assert estimates.sandwich and estimates.sandwich.levels is not None
-    scores, levels = estimates.sandwich.scores, estimates.sandwich.levels
-    shared = estimates.solution.solver.solve(as_dense(scores.T @ levels))
-    cross = np.einsum("ij,ij->j", estimates.pull(rows), shared[:, strata])
-    return levels.power(2).sum(axis=0)[strata] + 2 * cross
 
 
 def stratum_levels(estimates: Estimates) -> Array:
@@ -135,6 +128,17 @@ def _limits_against_leader(
     leaders = np.broadcast_to(leader * count + rows, cells.shape)
     odds = clean_difference(design.rows(cells.ravel()), design.rows(leaders.ravel()))
     return estimates.limits(odds).reshape(cells.shape)
+
+
+def check_draws(draws: int, cells: int) -> None:
+    """Refuse a simulation that would not fit in memory; a draw has this many cells."""
+    if not isinstance(draws, int | np.integer) or draws < 1:
+        raise ModelError(f"draws is {draws!r}, but must be a whole number, at least 1.")
+    if draws > 1 and int(draws) * max(cells, 1) > MOST_SIMULATED:
+        raise LimitError(
+            f"{draws:,} draws of {cells:,} cells are past the limit of {MOST_SIMULATED:,} in all. "
+            "Take fewer at a time, with another seed for each batch."
+        )
 
 
 def draw_categories(probabilities: Array, rng: np.random.Generator) -> Array:

@@ -5,6 +5,7 @@ every pair, by least squares on the log scale.
 """
 
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 import pandas as pd
@@ -12,11 +13,31 @@ from scipy import linalg
 
 from loglin.engine.arrays import Array
 from loglin.errors import ModelError
+from loglin.inference.wald import intervals
 
 
 def contrast_variances(covariance: Array) -> Array:
     own = covariance.diagonal()
     return own[:, None] + own - 2 * covariance
+
+
+def widest(covariances: list[Array]) -> Array:
+    """The matrix in which each variance, and each difference's, is the largest that any gives."""
+    if len(covariances) == 1:
+        return covariances[0]
+    own = np.max([each.diagonal() for each in covariances], axis=0)
+    return (own[:, None] + own - reduce(np.maximum, map(contrast_variances, covariances))) / 2
+
+
+def semidefinite(covariance: Array) -> Array:
+    """With the same variances, and correlations shrunk if no distribution could have them."""
+    known = np.ix_(*[np.flatnonzero(covariance.diagonal() > 0)] * 2)
+    scale = np.sqrt(covariance[known].diagonal())
+    values, axes = linalg.eigh(covariance[known] / scale / scale[:, None])
+    root, repaired = axes * np.sqrt(values.clip(0)), covariance.copy()
+    root *= (scale / np.linalg.norm(root, axis=1))[:, None]
+    repaired[known] = root @ root.T
+    return repaired
 
 
 def quasi_variances(covariance: Array) -> Array:
@@ -73,14 +94,16 @@ class QuasiVariances:
         simple_errors: The lowest and highest relative error among differences of two levels.
         worst_errors: The same among all contrasts. Scaling fixes one contrast, so the highest
             is then infinite.
+        df: The degrees of freedom of each level's comparisons, or of all.
     """
 
     table: pd.DataFrame
     simple_errors: tuple[float, float]
     worst_errors: tuple[float, float]
+    df: Array | float = np.inf
 
     @classmethod
-    def of(cls, effects: pd.Series, covariance: Array) -> "QuasiVariances":
+    def of(cls, effects: pd.Series, covariance: Array, df: Array | float) -> "QuasiVariances":
         quasi, count = quasi_variances(covariance), len(effects)
         table = effects.to_frame("estimate").assign(
             se=np.sqrt(covariance.diagonal()), quasi_se=quasi_errors(quasi), quasi_var=quasi
@@ -95,7 +118,12 @@ class QuasiVariances:
         simple = (
             np.sqrt((quasi[:, None] + quasi)[pairs] / contrast_variances(covariance)[pairs]) - 1
         )
-        return cls(table, _extremes(simple), _extremes(_worst_errors(quasi, covariance)))
+        return cls(table, _extremes(simple), _extremes(_worst_errors(quasi, covariance)), df)
+
+    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Comparison intervals, `lower` and `upper`, from the quasi standard errors."""
+        bounds = intervals(self.table["estimate"], self.table["quasi_se"], self.df, alpha)
+        return pd.DataFrame(bounds)
 
     def __repr__(self) -> str:
         return (
@@ -108,7 +136,7 @@ class QuasiVariances:
 def _worst_errors(quasi: Array, covariance: Array) -> Array:
     """The stationary values of the relative error, infinite for a contrast with no variance."""
     basis = linalg.helmert(len(quasi))
-    true = basis @ covariance @ basis.T
+    true = semidefinite(basis @ covariance @ basis.T)
     ridge = 1e-14 * true.trace() * np.eye(len(true))
     ratios = linalg.eigvalsh(basis * quasi @ basis.T, true + ridge)
     return np.sqrt(np.where(ratios > 1e9, np.inf, ratios.clip(0))) - 1

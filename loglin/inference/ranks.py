@@ -17,9 +17,17 @@ MOST_SIMULATED = 150
 
 
 def rank_bounds(
-    values: Array, covariance: Array, groups: Array, df: float, level: float, simultaneous: bool
+    values: Array,
+    covariance: Array,
+    groups: Array,
+    df: Array | float,
+    level: float,
+    simultaneous: bool,
 ) -> tuple[Array, Array]:
-    """Within groups. An item with no standard error differs significantly from none."""
+    """Within groups. An item with no standard error differs significantly from none.
+
+    Where items have their own degrees of freedom, a pair has the fewer of its two.
+    """
     critical_value(1 - level, df)
     rivals = groups[:, None] == groups
     with np.errstate(invalid="ignore"):
@@ -27,15 +35,18 @@ def rank_bounds(
         tested = rivals & (spread > 0)
         inverse = ratio(np.ones(1), np.where(tested, spread, 0))
         lead = np.where(tested, values[:, None] - values, 0) * inverse
-    if len(values) <= MOST_SIMULATED:
+    if not tested.any():
+        critical = np.array(np.inf)
+    elif len(values) <= MOST_SIMULATED and not isinstance(df, np.ndarray):
         largest = _largest_errors(np.nan_to_num(covariance), inverse, df)
         critical = np.quantile(
             largest.max(axis=1, keepdims=True) if simultaneous else largest, level, 0
-        )
+        )[:, None]
     else:
         tests = tested.sum() / 2 if simultaneous else tested.sum(axis=1).max()
-        critical = np.array([critical_value((1 - level) / max(tests, 1), df)])
-    better, worse = (lead < -critical[:, None]).sum(axis=1), (lead > critical[:, None]).sum(axis=1)
+        own = np.atleast_1d(critical_value((1 - level) / tests, df))
+        critical = np.maximum(own[:, None], own)
+    better, worse = (lead < -critical).sum(axis=1), (lead > critical).sum(axis=1)
     return 1 + better, rivals.sum(axis=1) - worse
 
 

@@ -1,81 +1,264 @@
 """Sandwich covariances, from the scores of independent observations or clusters."""
 
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, fields, replace
+from functools import cached_property, reduce
+from itertools import combinations
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from loglin.engine.arrays import Array, Sparse, ratio, scale_rows, unit_rows
-from loglin.errors import DataError
-from loglin.formula.regression import joint_labels
-from loglin.formula.table import Table
-from loglin.inference.estimates import Estimates, Sandwich
+from loglin.engine.arrays import Array, Sparse, as_dense, quadratic_forms, ratio, scale_rows
+from loglin.inference.clustering import Clustering
+from loglin.inference.estimates import BATCH_ENTRIES, Chart, Estimates
+from loglin.inference.leverage import Units
 from loglin.inference.result import Result
 
-
-def read_clusters(table: Table, used: Array, cluster: Any) -> Array:
-    """The cluster of each row used, from a column, several columns together, or an array."""
-    names = [cluster] if isinstance(cluster, str) else cluster
-    if not (isinstance(names, list | tuple) and len(names) < len(table)):
-        if np.shape(cluster) != (len(table),):
-            raise DataError(f"cluster must be a column name, or {len(table)} values, one a row.")
-        frame = pd.DataFrame({"cluster": cluster}, table.frame.index)
-        table, names = Table(frame), ["cluster"]
-    rows = table.take(used)
-    for name in names:
-        rows.forbid(rows[name].isna().to_numpy(), f"The cluster {name!r} is missing", "Fill it in.")
-    codes = joint_labels(rows, names).factorize()[0]
-    if codes.max() < 1:
-        raise DataError("All rows are in one cluster. Clustered errors need several, and best 30.")
-    return codes
+# A quantity has no error if more of its variance than this, by the model, rests on single units.
+MOST_LONE_SHARE = 0.25
 
 
-def regression_sandwich(
-    result: Result, units: Array | None, clustered: bool, repeats: Array | None = None
-) -> Estimates:
-    """`units` numbers the independent sets of rows, each of which may sum `repeats` like ones."""
-    part, local = next(result.locals())
-    counted = part.prior_weights()[0] > 0
-    rows = np.arange(len(counted))
-    units = np.unique((rows if units is None else units)[counted], return_inverse=True)[1]
-    gather = sparse.csr_array(
-        (local.score[0, counted], (units, rows[counted])), shape=(units.max() + 1, len(rows))
-    )
-    if repeats is not None:
-        gather = scale_rows(gather, ratio(np.ones(1), np.sqrt(repeats)))
-    levels = None
-    if part.strata:
-        share = ratio(np.ones(1), part.strata.spread(part.strata.sum(local.weight)))
-        levels = gather @ scale_rows(unit_rows(part.strata.codes(), part.strata.size), share[0])
-    return with_sandwich(
-        result, result.estimates(), gather @ part.centred_rows(local), clustered, levels
-    )
+@dataclass(frozen=True, eq=False)
+class Filling:
+    """The sum of the outer products of some scores, each added or taken away.
 
-
-def with_sandwich(
-    result: Result,
-    estimates: Estimates,
-    scores: Sparse,
-    clustered: bool,
-    levels: Sparse | None = None,
-) -> Estimates:
-    """G clusters scale the variance by G / (G - 1), and give t statistics G - 1 degrees of freedom.
-
-    A prior is as uncertain as the model says, so its information joins the scores'.
+    Attributes:
+        levels: The scores' part in the eliminated strata.
     """
-    count = scores.shape[0]
-    factor = np.sqrt(count / (count - 1)) if clustered and result.task.search.cov != "hc0" else 1.0
-    pieces = [factor * scores]
-    for part in result.solution.problem.parts:
-        if not part.is_data:
-            local = part.at(result.solution.coefficients)
-            spread = np.sqrt(result.dispersion * local.weight.ravel())
-            pieces.append(scale_rows(part.centred_rows(local), spread))
-    stacked = sparse.vstack(pieces, "csr")
-    if levels is not None:
-        levels = sparse.csr_array(factor * levels)
-        levels.resize((stacked.shape[0], levels.shape[1]))
-    sandwich = Sandwich(stacked, levels, count if clustered else None)
-    return replace(estimates, sandwich=sandwich, df=count - 1 if clustered else estimates.df)
+
+    scores: Sparse
+    levels: Sparse
+    signs: Array
+
+    @cached_property
+    def _whole(self) -> Sparse | None:
+        """The sum itself, where that is the quicker to use."""
+        count, size = self.scores.shape
+        if count > size and np.sum(np.diff(self.scores.indptr).astype(float) ** 2) < 1e8:
+            return self.scores.T @ scale_rows(self.scores, self.signs)
+        return None
+
+    def __matmul__(self, columns: Array) -> Array:
+        if self._whole is not None:
+            return self._whole @ columns
+        step = max(1, 4 * BATCH_ENTRIES // len(self.signs))
+        batches = np.split(columns, range(step, columns.shape[1], step), axis=1)
+        return np.hstack(
+            [self.scores.T @ (self.signs[:, None] * (self.scores @ b)) for b in batches]
+        )
+
+    def of_levels(self, estimates: Estimates, gradients: Sparse, levels: Sparse) -> Array:
+        """What a stratum's own level adds to a variance, in which it is not uncorrelated."""
+        wanted, stratum = np.unique(levels.indices, return_inverse=True)
+        own = self.levels[:, wanted]
+        shared = estimates.solution.solver.solve(
+            as_dense(self.scores.T @ scale_rows(own, self.signs))
+        )
+        if estimates.chart:
+            shared -= estimates.chart.moves @ (estimates.chart.gauges @ shared)
+        entries = gradients.tocoo()
+        terms = entries.data * shared[entries.col, stratum[entries.row]]
+        cross = np.bincount(entries.row, terms, len(stratum))
+        return levels.data**2 * (self.signs @ own.power(2))[stratum] + 2 * levels.data * cross
+
+
+@dataclass(frozen=True, eq=False)
+class Sandwich:
+    """Robust errors. Nothing is computed until one is asked for.
+
+    Crossed clusterings give several estimates: each clustering's own, and their sum less what
+    they share (Cameron, Gelbach and Miller 2011). A quantity's variance is the largest of them.
+
+    Attributes:
+        observe: Gives the smallest units: rows, cases or matches.
+        clusterings: For each, the cluster of each of those units.
+        strata: How many eliminated parameters `cov="hc1"` counts as fitted.
+    """
+
+    result: Result
+    observe: Callable[[], Units]
+    clusterings: list[Array]
+    strata: int = 0
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def added_to(self, estimates: Estimates) -> Estimates:
+        df = min(self._counts) - 1 if self.clusterings else estimates.df
+        return replace(estimates, sandwich=self, df=df)
+
+    def __str__(self) -> str:
+        form = f"robust ({self._plain_form or 'corrected for leverage'})"
+        counts = " by ".join(f"{count:,}" for count in self._counts)
+        return f"{form}, with {counts} clusters" if counts else form
+
+    @property
+    def _plain_form(self) -> str | None:
+        cov = self.result.task.search.cov
+        return cov if cov in ("hc0", "hc1") else None
+
+    @property
+    def adjusts_df(self) -> bool:
+        return self._plain_form is None
+
+    @cached_property
+    def _counts(self) -> list[int]:
+        return [len(pd.unique(codes)) for codes in self.clusterings]
+
+    def variances(self, estimates: Estimates, gradients: Sparse, levels: Sparse | None) -> Array:
+        """`levels` gives each quantity one entry: its gradient in an eliminated stratum."""
+        count, fillings = gradients.shape[0], self._fillings
+        found, by_model = np.zeros((len(fillings), count)), np.zeros(count)
+        if count > estimates.size:
+            columns, solved = estimates.solved(sparse.eye_array(estimates.size, format="csr"))
+            by_model = quadratic_forms(gradients, columns.T @ solved)
+            found[:] = [quadratic_forms(gradients, solved.T @ (f @ solved)) for f in fillings]
+        else:
+            for batch, columns, solved in estimates.solved_in_batches(gradients):
+                by_model[batch] = np.einsum("ij,ij->j", columns, solved)
+                found[:, batch] = [np.einsum("ij,ij->j", solved, f @ solved) for f in fillings]
+                if levels is None:
+                    found[0, batch][self._hidden(solved, found[:, batch], by_model[batch])] = np.nan
+        if levels is not None:
+            by_model += levels.data**2
+            found += [filling.of_levels(estimates, gradients, levels) for filling in fillings]
+        unmeasured = self._unmeasured(estimates, gradients, levels, found.max(axis=0), by_model)
+        return np.where(unmeasured, np.nan, found.max(axis=0))
+
+    def covariances(self, estimates: Estimates, gradients: Sparse, check: bool) -> list[Array]:
+        """One for each clustering and, if there are several, one for them crossed."""
+        columns, solved = estimates.solved(gradients)
+        found = [solved.T @ (filling @ solved) for filling in self._fillings]
+        if check:
+            own = np.array([each.diagonal() for each in found])
+            by_model = np.einsum("ij,ij->j", columns, solved)
+            unmeasured = self._unmeasured(estimates, gradients, None, own.max(axis=0), by_model)
+            unmeasured |= self._hidden(solved, own, by_model)
+            for each in found:
+                each[unmeasured] = np.nan
+        return found
+
+    def degrees_of_freedom(self, estimates: Estimates, gradients: Sparse) -> Array:
+        """The fewest that any clustering gives."""
+        df = np.zeros(gradients.shape[0])
+        for batch, columns, solved in estimates.solved_in_batches(gradients):
+            variances = np.einsum("ij,ij->j", columns, solved).clip(0)
+            df[batch] = np.min([c.degrees_of_freedom(solved, variances) for c in self._ways], 0)
+        return df
+
+    def _unmeasured(
+        self,
+        estimates: Estimates,
+        gradients: Sparse,
+        levels: Sparse | None,
+        robust: Array,
+        by_model: Array,
+    ) -> Array:
+        """Which quantities the residuals give no measure of. `by_model` lacks the dispersion."""
+        unmeasured = robust < 1e-12 * estimates.dispersion * by_model
+        for way in self._ways:
+            if count := way.directions.shape[1]:
+                moves = _as_reported(way.directions[: estimates.size], estimates.chart)
+                rows = gradients
+                if levels is not None:
+                    moves = sparse.vstack([moves, way.directions[estimates.size :]], "csr")
+                    rows = sparse.hstack([gradients, levels], "csr")
+                step = max(1, BATCH_ENTRIES // min(count, estimates.size + 1))
+                for start in range(0, len(robust), step):
+                    batch = slice(start, start + step)
+                    lone = (rows[batch] @ moves).power(2).sum(axis=1)
+                    unmeasured[batch] |= lone > MOST_LONE_SHARE * by_model[batch].clip(0)
+        return unmeasured
+
+    def _hidden(self, solved: Array, robust: Array, by_model: Array) -> Array:
+        """Where leverages are approximate, a variance well below the model's is looked into."""
+        hidden, solution = np.zeros(len(by_model), dtype=bool), self.result.solution
+        doubtful = robust.max(axis=0) < (1 - MOST_LONE_SHARE) * self.result.dispersion * by_model
+        for way in self._ways:
+            for k in np.flatnonzero(doubtful & (way.leverage is None)):
+                hidden[k] |= way.hides_lone_rows(solution, solved[:, k], MOST_LONE_SHARE)
+        return hidden
+
+    @property
+    def _ways(self) -> list[Clustering]:
+        return self._worked_out[0]
+
+    @property
+    def _fillings(self) -> list[Filling]:
+        return self._worked_out[1]
+
+    @cached_property
+    def _worked_out(self) -> tuple[list[Clustering], list[Filling]]:
+        solution, ways, fillings, terms = self.result.solution, [], [], []
+        priors = range(
+            len(self.result.parts), len(solution.problem.parts) - len(self.result.task.penalties)
+        )
+        for order, units in self._divisions():
+            if order == 1 or self.adjusts_df:
+                way = Clustering.of(units, solution, priors)
+            scores = self._corrected_scores(way) if self.adjusts_df else self._plain_scores(units)
+            terms.append((scores, (-1) ** (order + 1)))
+            if order == 1:
+                ways.append(way)
+                fillings.append(self._filling([(scores, 1)]))
+        if terms[1:]:
+            fillings.append(self._filling(terms))
+        return ways, fillings
+
+    def _divisions(self) -> Iterator[tuple[int, Units]]:
+        """Each clustering and each intersection of them, with the number that it is made of."""
+        smallest = self.observe()
+        smallest.rows.eliminate_zeros()
+        if not self.clusterings:
+            yield 1, smallest
+        for order in range(1, len(self.clusterings) + 1):
+            for chosen in combinations(self.clusterings, order):
+                codes = reduce(lambda a, b: pd.factorize(a * (b.max() + 1) + b)[0], chosen, 0)
+                owner, copies = codes[smallest.owner], np.ones(codes.max() + 1)
+                yield order, replace(smallest, owner=owner, copies=copies)
+
+    def _corrected_scores(self, way: Clustering) -> Sparse:
+        """Lone rows are as uncertain as the model says, which matters only in small shares."""
+        lone = np.sqrt(self.result.dispersion) * way.lone
+        return sparse.vstack([way.units.scores(), lone], "csr")
+
+    def _plain_scores(self, units: Units) -> Sparse:
+        count, factor = units.copies.sum(), 1.0
+        if self._plain_form == "hc1":
+            fitted = 1 if self.clusterings else self.result.rank + self.strata
+            factor = count / (count - fitted) if count > fitted else np.nan
+        return np.sqrt(factor) * units.scores()
+
+    def _filling(self, terms: list[tuple[Sparse, int]]) -> Filling:
+        """A prior is as uncertain as the model says, so its information joins the scores'."""
+        solution, width = self.result.solution, terms[0][0].shape[1]
+        for part in solution.problem.parts[len(self.result.parts) :]:
+            local = part.at(solution.coefficients)
+            spread = np.sqrt(self.result.dispersion * local.weight.ravel())
+            rows = scale_rows(part.centred_rows(local), spread)
+            rows.resize((len(spread), width))
+            terms = [*terms, (rows, 1)]
+        stacked, size = sparse.vstack([rows for rows, _ in terms], "csr"), solution.problem.size
+        signs = np.concatenate([np.full(rows.shape[0], float(sign)) for rows, sign in terms])
+        return Filling(stacked[:, :size], stacked[:, size:], signs)
+
+
+def _as_reported(directions: Sparse, chart: Chart | None) -> Sparse:
+    """Changes in the reported parameters, each against the median of any set that shifts together.
+
+    Normalising spreads one item's change over all, but the others don't rest on it for that.
+    """
+    if chart is None:
+        return directions
+    moves = chart.moves.tocsc()
+    sizes = np.diff(moves.indptr)
+    along = sparse.lil_array(scale_rows(chart.gauges, 1.0 * (sizes == 1)) @ directions)
+    touched = (moves != 0).T.astype(float) @ (directions != 0).astype(float)
+    most = scale_rows(sparse.csr_array(touched), ratio(1.0 * (sizes > 1), sizes)) > 0.5
+    for shift in np.flatnonzero(np.diff(most.indptr)):
+        move, columns = moves[:, [shift]], most[[shift]].indices
+        changes = directions[move.indices][:, columns].toarray() / move.data[:, None]
+        along[shift, columns] = np.median(changes, axis=0)
+    return sparse.csr_array(directions - moves @ along.tocsr())

@@ -1,6 +1,7 @@
 """An estimate with its standard error, and the intervals and tests that follow from the two."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,22 +10,32 @@ from scipy import special
 from loglin.engine.arrays import Array
 from loglin.errors import ModelError
 
+UNMEASURED = "robust errors can't measure what rests on one cluster or row"
 
-def critical_value(alpha: float, df: float) -> float:
+
+def critical_value(alpha: float, df: Array | float) -> Any:
     if not 0 < alpha < 1:
         raise ModelError(f"alpha is {alpha}, but must lie between 0 and 1: 0.05 gives 95%.")
-    return -(special.ndtri(alpha / 2) if np.isinf(df) else special.stdtrit(df, alpha / 2))
+    return -np.where(np.isinf(df), special.ndtri(alpha / 2), special.stdtrit(df, alpha / 2))[()]
+
+
+def intervals(estimate: Any, se: Any, df: Array | float, alpha: float) -> dict[str, Any]:
+    reach = critical_value(alpha, df) * se
+    return {"lower": estimate - reach, "upper": estimate + reach}
 
 
 def wald_table(
-    estimate: Array, se: Array, df: float, alpha: float, index: pd.Index
+    estimate: Array, se: Array, df: Array | float, alpha: float, index: pd.Index
 ) -> pd.DataFrame:
+    """Degrees of freedom are shown if each quantity has its own."""
     with np.errstate(all="ignore"):
         statistic = np.where(se > 0, estimate / se, np.nan)
-    tail = special.ndtr(-abs(statistic)) if np.isinf(df) else special.stdtr(df, -abs(statistic))
-    reach = critical_value(alpha, df) * se
+    tail = np.where(np.isinf(df), special.ndtr(-abs(statistic)), special.stdtr(df, -abs(statistic)))
     columns = {"estimate": estimate, "se": se, "statistic": statistic, "p_value": 2 * tail}
-    return pd.DataFrame(columns | {"lower": estimate - reach, "upper": estimate + reach}, index)
+    columns |= intervals(estimate, se, df, alpha)
+    if np.ndim(df):
+        columns["df"] = np.where(se > 0, df, np.nan)
+    return pd.DataFrame(columns, index)
 
 
 @dataclass(frozen=True)
@@ -34,7 +45,8 @@ class Estimate:
     Attributes:
         estimate: Its value: infinite if it diverges, NaN if the data don't determine it.
         se: Its standard error, or NaN if the estimate is not finite.
-        note: Why the estimate is not finite.
+        df: The degrees of freedom of its t statistic.
+        note: Why the estimate is not finite, or has no error.
     """
 
     name: str
@@ -50,8 +62,8 @@ class Estimate:
 
     def conf_int(self, alpha: float = 0.05) -> tuple[float, float]:
         """The Wald interval."""
-        reach = float(critical_value(alpha, self.df)) * self.se
-        return self.estimate - reach, self.estimate + reach
+        bounds = intervals(self.estimate, self.se, self.df, alpha)
+        return float(bounds["lower"]), float(bounds["upper"])
 
     @property
     def lower(self) -> float:
@@ -75,11 +87,13 @@ class Estimate:
         return f"{head} (SE {self.se:.4g}; 95% interval {self.lower:.4g} to {self.upper:.4g})"
 
 
-def explained(name: str, estimate: float, se: float, df: float) -> Estimate:
+def explained(name: str, estimate: float, se: float, df: Array | float) -> Estimate:
     """An `Estimate` that says why, if it is not finite."""
     note = ""
     if np.isnan(estimate):
         note = "not estimable: the data fit equally well whatever its value"
     elif np.isinf(estimate):
         note = "the likelihood keeps rising as it diverges"
-    return Estimate(name, float(estimate), float(se), df, note)
+    elif np.isnan(se) and np.ndim(df):
+        note = f"no standard error: {UNMEASURED}"
+    return Estimate(name, float(estimate), float(se), np.ravel(df)[0].item(), note)

@@ -17,6 +17,7 @@ from loglin.comparison.strengths import strength_rows
 from loglin.comparison.terms import FIRST, SECOND
 from loglin.engine.arrays import Array, Sparse, scale_rows, unit_rows, without_noise
 from loglin.errors import LimitError
+from loglin.inference.contrasts import comparison_df
 from loglin.inference.ranks import rank_bounds
 from loglin.inference.wald import critical_value
 from loglin.league.projection import ordered_pairs
@@ -28,10 +29,11 @@ MOST_RANKED = 5000
 
 def projected_intervals(fitted: Fitted, at: Mapping[str, Any] | None, level: float) -> pd.DataFrame:
     """By the delta method, on the logit of the share of the points that a match can give."""
-    critical = critical_value(1 - level, fitted.estimates.df)
     table, members = _table(fitted, at)
     points = table["projected"].to_numpy()
-    se = fitted.estimates.evaluate(_gradients(fitted, at, members), points)[1]
+    gradients = _gradients(fitted, at, members)
+    critical = critical_value(1 - level, fitted.estimates.degrees_of_freedom(gradients))
+    se = fitted.estimates.evaluate(gradients, points)[1]
     se[~(se > 1e-12) | np.isnan(points)] = np.nan
     lower, upper = points - critical * se, points + critical * se
     if fitted.matches.layout.blocks:
@@ -68,7 +70,8 @@ def rank_intervals(
         np.isnan(values) | (np.diff(gradients.indptr) == 0) & estimates.solution.has_dropped_cells
     )
     covariance[unsure], covariance[:, unsure] = np.nan, np.nan
-    lower, upper = rank_bounds(values, covariance, groups, estimates.df, level, simultaneous)
+    df = comparison_df(estimates, gradients, groups)
+    lower, upper = rank_bounds(values, covariance, groups, df, level, simultaneous)
     return pd.DataFrame(
         {"lower": lower, "upper": upper} | ({"group": groups} if groups.max() > 1 else {}),
         table.index,

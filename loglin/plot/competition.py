@@ -14,7 +14,6 @@ from loglin.api.paired_fit import PairedFit
 from loglin.engine.arrays import Array
 from loglin.errors import ModelError
 from loglin.formula.table import suggest
-from loglin.inference.wald import critical_value
 from loglin.plot.intervals import draw_intervals
 from loglin.plot.labels import (
     ACCENT,
@@ -42,10 +41,10 @@ def strengths(fit: PairedFit, ax: Axes | None = None, *, alpha: float = 0.05, **
         **which: `name`, `at` or `items`, as for `fit.strengths`.
     """
     require(fit, PairedFit, "model.fit(matches)")
-    table = fit.strengths(**which).sort_values(["group", "estimate"], ascending=[True, False])
-    reach = critical_value(alpha, np.inf) * table["quasi_se"].to_numpy()
+    table = fit.comparison_intervals(alpha=alpha, **which)
+    table = table.sort_values(["group", "estimate"], ascending=[True, False])
     ax, value = axes(ax, len(table)), table["estimate"].to_numpy()
-    draw_intervals(ax, value, reach)
+    draw_intervals(ax, table)
     label_rows(ax, table.index, table["group"])
     name, arrows = literal(which.get("name") or "strength"), np.isinf(value).any()
     interval = f"{100 * (1 - alpha):g}% comparison intervals" + "; arrows are infinite" * int(
@@ -61,8 +60,8 @@ def projected(
     """Projected points per match with their intervals, beside the actual points per match."""
     require(fit, PairedFit, "model.fit(matches)")
     table = fit.table(at).join(fit.projected_intervals(level, at=at)[["lower", "upper"]])
-    ax, value = axes(ax, len(table)), table["projected"].to_numpy()
-    draw_intervals(ax, value, np.abs(table[["lower", "upper"]].to_numpy().T - value))
+    ax = axes(ax, len(table))
+    draw_intervals(ax, table[["projected", "lower", "upper"]])
     ax.plot(table["points_per_match"], range(len(table)), "x", color=ACCENT, ms=4, label="actual")
     label_rows(ax, table.index, table["group"])
     ax.legend(frameon=False, loc="lower right")

@@ -1,17 +1,19 @@
 """Estimates with intervals, one to a row."""
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 
-from loglin.engine.arrays import Array
 from loglin.plot.labels import ACCENT, FAINT, INK, row_font
 
 
-def draw_intervals(ax: Axes, value: Array, reach: Array) -> None:
+def draw_intervals(ax: Axes, table: pd.DataFrame) -> None:
     """An infinite value is an arrow at the edge, and a missing one is called undetermined.
 
-    `reach` is how far the intervals extend: either way, or in two rows, down and up.
+    The table's columns are the value, and then among others `lower` and `upper`.
     """
+    value = table.iloc[:, 0].to_numpy()
+    reach = table[["lower", "upper"]].sub(table.iloc[:, 0], axis=0).abs().to_numpy().T
     rows, finite, edge = np.arange(len(value)), np.isfinite(value), ax.get_yaxis_transform()
     ax.errorbar(
         value[finite], rows[finite], xerr=reach[..., finite], fmt="o", color=INK, ms=4, lw=1.2

@@ -8,7 +8,6 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from loglin.api.fit import Fit
-from loglin.engine.arrays import Array
 from loglin.errors import ModelError
 from loglin.inference.wald import critical_value
 from loglin.plot.intervals import draw_intervals
@@ -127,15 +126,15 @@ def scores(
         scale = "unit" if weights is None else "sd"
     if reference is None:
         reference = "mean" if scale in ("unit", "sd") else "first"
-    table = fit.contrasts(term, reference, scale, weights)
+    table = fit.contrasts(term, reference, scale, weights, alpha)
     if not _has_spread(table):
         raise ModelError(
             f"The data don't determine the contrasts of {term}, even up to a scale. "
             "Identify them with constrain=, or plot another term."
         )
-    reach, kind, note = _intervals(fit, table, (term, reference, scale, weights), alpha)
+    bounds, kind, note = _intervals(fit, table, (term, reference, scale, weights), alpha)
     ax, value = axes(ax, len(table)), table["estimate"].to_numpy()
-    draw_intervals(ax, value, reach)
+    draw_intervals(ax, table.assign(lower=bounds["lower"], upper=bounds["upper"]))
     label_rows(ax, table.index)
     name = literal(term, LONGEST_NAME) if isinstance(term, str) else "Estimate"
     interval = f"{100 * (1 - alpha):g}% {kind}" + "; arrows are infinite" * int(
@@ -154,18 +153,17 @@ def _has_spread(contrasts: pd.DataFrame) -> bool:
 
 def _intervals(
     fit: Fit, table: pd.DataFrame, which: tuple[Any, ...], alpha: float
-) -> tuple[Array, str, str]:
-    """Their half widths, what they are called, and how good they are."""
+) -> tuple[pd.DataFrame, str, str]:
+    """Their ends, what they are called, and how good they are."""
     try:
         quasi = fit.quasi_variances(*which)
     except ModelError:
         quasi = None
     if quasi is None or quasi.table["quasi_se"].isna().any():
-        return critical_value(alpha, fit._estimates.df) * table["se"].to_numpy(), "intervals", ""
+        return table, "intervals", ""
     low, high = quasi.simple_errors
     note = f"Standard errors of differences are out by {low:+.0%} to {high:+.0%}"
-    reach = critical_value(alpha, fit._estimates.df) * quasi.table["quasi_se"].to_numpy()
-    return reach, "comparison intervals", note if max(-low, high) >= 0.01 else ""
+    return quasi.conf_int(alpha), "comparison intervals", note if max(-low, high) >= 0.01 else ""
 
 
 def _note(ax: Axes, text: str) -> None:

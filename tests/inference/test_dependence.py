@@ -30,10 +30,10 @@ def as_recorded(fit):
 
 @pytest.mark.parametrize("case", FORMULAS)
 def test_regression_sandwiches_match_r(case):
-    expected, fit = fit_case(case, cov="robust")
+    expected, fit = fit_case(case, cov="hc0")
     close(as_in_r(fit.bse), expected["se_hc0"])
-    close(as_in_r(fit.update(cluster=expected["cluster"]).bse), expected["se_cluster_adjusted"])
-    close(as_in_r(fit.update(cluster=expected["cluster"], cov="hc0").bse), expected["se_cluster"])
+    for cov, name in (("hc0", "se_cluster"), ("hc1", "se_cluster_adjusted")):
+        close(as_in_r(fit.update(cluster=expected["cluster"], cov=cov).bse), expected[name])
 
 
 def test_a_sandwich_with_an_eliminated_factor():
@@ -46,9 +46,9 @@ def test_a_sandwich_with_an_eliminated_factor():
 
 def test_paired_sandwiches_match_r():
     some = CEMS[CEMS.student <= 25]
-    clustered = DAVIDSON.fit(some, cluster="student")
+    clustered = DAVIDSON.fit(some, cluster="student", cov="hc1")
     close(as_recorded(clustered), R["clustered"])
-    close(as_recorded(DAVIDSON.fit(some, cov="robust")), R["robust"])
+    close(as_recorded(DAVIDSON.fit(some, cov="hc0")), R["robust"])
     london = clustered.contrast("London", "Barcelona")
     close(london.conf_int(), stats.t.interval(0.95, 24, *R["clustered"][0]))
     close(pickle.loads(pickle.dumps(clustered)).strengths()["se"], clustered.bse[:6])
@@ -162,7 +162,7 @@ def test_regression_bootstraps(kind):
     close(fit.bootstrap(200, kind).tidy()["se"], fit.bse, 0, 0.2)
     shares = ll.multinomial("y ~ 1", {"y": [*"abc"], "n": [50, 80, 90]}, weights="n")
     close(shares.bootstrap(200, kind).tidy()["se"], shares.bse, 0, 0.2)
-    close(shares.update(cov="robust").bse, shares.bse)
+    close(shares.update(cov="hc0").bse, shares.bse)
 
 
 def test_no_executor_changes_the_bootstrap():
