@@ -6,6 +6,7 @@ import pandas as pd
 from loglin.api.fit import Fit
 from loglin.engine.arrays import Array
 from loglin.formula.table import listing
+from loglin.inference.wald import UNMEASURED
 
 MOST_SHOWN = 60
 
@@ -32,6 +33,16 @@ def parameter_table(fit: Fit, chosen: Array) -> dict[str, pd.DataFrame]:
     if len(chosen) > MOST_SHOWN:
         caption += f" (the first {MOST_SHOWN} of {len(chosen):,}; tidy() has them all)"
     return {caption: fit._tidy(chosen[:MOST_SHOWN])} if len(chosen) else {}
+
+
+def unmeasured_notes(fit: Fit, tables: dict[str, pd.DataFrame]) -> list[str]:
+    """Why an estimate that the data determine is shown with no error."""
+    if not fit._estimates.sandwich:
+        return []
+    aliased = set(fit._names[fit._estimates.aliased])
+    blank = (t.index[np.isfinite(t["estimate"]) & t["se"].isna()] for t in tables.values())
+    names = [name for index in blank for name in index if name not in aliased]
+    return [f"No standard error, since {UNMEASURED}: {listing(names, 6)}."] if names else []
 
 
 def parameter_notes(fit: Fit, absorbed: str) -> list[str]:

@@ -10,7 +10,7 @@ import pandas as pd
 from loglin.api.checking_methods import CheckingMethods
 from loglin.api.competition_methods import CompetitionMethods
 from loglin.api.fit import Fit
-from loglin.api.fit_report import fit_facts, parameter_notes, parameter_table
+from loglin.api.fit_report import fit_facts, parameter_notes, parameter_table, unmeasured_notes
 from loglin.api.rated import labelled
 from loglin.api.summary import Summary
 from loglin.comparison.cell_table import cell_table
@@ -261,6 +261,7 @@ class PairedFit(Fit, CompetitionMethods, CheckingMethods):
             )
         notes += likely_slips(matches.layout, self.formula)
         tables = parameter_table(self, np.flatnonzero(structural)) | self._strongest()
+        notes += unmeasured_notes(self, tables)
         return Summary("Paired-comparison fit", facts | fit_facts(self), tables, notes)
 
     @property

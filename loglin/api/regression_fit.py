@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from loglin.api.fit import Fit
-from loglin.api.fit_report import fit_facts, parameter_notes, parameter_table
+from loglin.api.fit_report import fit_facts, parameter_notes, parameter_table, unmeasured_notes
 from loglin.api.summary import Summary
 from loglin.engine.arrays import Array
 from loglin.errors import ModelError
@@ -31,7 +31,7 @@ from loglin.inference.prediction import (
 )
 from loglin.inference.result import Result
 from loglin.inference.sandwich import Sandwich
-from loglin.inference.units import read_clusters, regression_units, require_several
+from loglin.inference.units import numbered, read_clusters, regression_units
 
 DESIGN_MATRIX = "y ~ (design matrix)"
 # The function that fitted, its data and its options.
@@ -64,7 +64,7 @@ class RegressionFit(Fit):
         cls, result: Result, regression: Regression, clusterings: list[Array]
     ) -> Sandwich:
         counted = result.parts[0].prior_weights()[0] > 0
-        clusterings = [require_several(codes[counted]) for codes in clusterings]
+        clusterings = [numbered(codes[counted]) for codes in clusterings]
         return Sandwich(result, partial(regression_units, result), clusterings, result.strata)
 
     def _clusters(self, cluster: Any) -> list[Array]:
@@ -214,9 +214,10 @@ class RegressionFit(Fit):
             )
             absorbed = "their columns are constant within each eliminated stratum"
         is_linear = self._estimates.solution.problem.is_linear
+        tables = parameter_table(self, np.arange(self._estimates.size))
         return Summary(
             f"Generalised {'linear' if is_linear else 'nonlinear'} model",
             facts | fit_facts(self),
-            parameter_table(self, np.arange(self._estimates.size)),
-            parameter_notes(self, absorbed),
+            tables,
+            parameter_notes(self, absorbed) + unmeasured_notes(self, tables),
         )

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 from loglin.comparison.fitted import Fitted
-from loglin.engine.arrays import Array, Sparse, clean_difference
+from loglin.engine.arrays import Array, Sparse
 from loglin.errors import ModelError
 from loglin.formula.table import listing
-from loglin.inference.contrasts import comparison_df, group_means
+from loglin.inference.contrasts import about_means, comparison_df
 from loglin.inference.estimates import with_limits
 from loglin.inference.quasi import quasi_errors, quasi_variances
 from loglin.inference.wald import intervals
@@ -22,13 +22,15 @@ SCALES = ("log", "ratio", "krach", "elo")
 
 def strength_table(fitted: Fitted, rows: Sparse, chosen: Array, se: bool) -> pd.DataFrame:
     """Quasi standard errors serve comparisons among the chosen items of one group."""
-    estimates, rows, groups = fitted.estimates, rows[chosen], fitted.cells.groups[chosen]
-    limits = estimates.limits(rows)
-    columns = {"estimate": with_limits(rows @ estimates.values, limits)}
+    estimates, own, groups = fitted.estimates, rows[chosen], fitted.cells.groups[chosen]
+    columns = {"estimate": with_limits(own @ estimates.values, estimates.limits(own))}
     if se:
-        covariance = estimates.covariance(rows)
-        quasi = np.full(len(chosen), np.nan)
-        for members in _split_by(groups, np.flatnonzero(~np.isnan(covariance.diagonal()))):
+        covariance = estimates.covariance(own)
+        quasi, has_error = np.full(len(chosen), np.nan), ~np.isnan(covariance.diagonal())
+        if estimates.sandwich and fitted.matches.model.priors:
+            # An uncertain level would hide that an item's comparisons rest on one cluster.
+            has_error &= ~np.isnan(errors_about_mean(fitted, rows, chosen))
+        for members in _split_by(groups, np.flatnonzero(has_error)):
             quasi[members] = quasi_variances(covariance[np.ix_(members, members)])
         columns |= {"se": np.sqrt(covariance.diagonal().clip(0)), "quasi_se": quasi_errors(quasi)}
     return pd.DataFrame(columns | {"group": groups + 1}, fitted.matches.items.names[chosen])
@@ -43,9 +45,8 @@ def comparison_intervals(fitted: Fitted, rows: Sparse, chosen: Array, alpha: flo
 
 def errors_about_mean(fitted: Fitted, rows: Sparse, chosen: Array) -> Array:
     """Standard errors without the uncertainty of a group's level, which no comparison has."""
-    estimates, groups = fitted.estimates, fitted.cells.groups
-    means = group_means(estimates, rows, groups)[groups[chosen]]
-    return estimates.evaluate(clean_difference(rows[chosen], means))[1]
+    batches = about_means(fitted.estimates, rows, fitted.cells.groups, chosen)
+    return np.hstack([fitted.estimates.evaluate(batch)[1] for batch in batches])
 
 
 def _split_by(groups: Array, members: Array) -> list[Array]:

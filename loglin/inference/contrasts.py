@@ -1,6 +1,6 @@
 """A term's parameters against a reference, and on a chosen scale."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,9 +23,10 @@ from loglin.formula.parameters import positions
 from loglin.formula.table import listing, suggest
 from loglin.formula.transforms import OFF_DIAGONAL
 from loglin.formula.tree import Linear
-from loglin.inference.estimates import BATCH_ENTRIES, Estimates
+from loglin.inference.estimates import Estimates
 
 MOST_LEVELS = 3000
+BATCH_ROWS = 1000
 
 
 def term_sets(compiled: Compiled) -> dict[str, list[Linear]]:
@@ -90,10 +91,12 @@ def scaled_contrasts(
     )
 
 
-def group_means(estimates: Estimates, rows: Sparse, groups: Array) -> Sparse:
-    """A row for each group: the mean of its finite quantities, weighted by their information.
+def about_means(
+    estimates: Estimates, rows: Sparse, groups: Array, chosen: Array
+) -> Iterator[Sparse]:
+    """Batches of the chosen rows, each less the mean of the finite quantities of its group.
 
-    A plain mean would be as uncertain as the least known of them.
+    The mean is weighted by information: a plain one would be as uncertain as the least known.
     """
     information = np.maximum(estimates.solution.state.information.diagonal, 0)
     weights = ratio(np.ones(1), rows.power(2) @ ratio(np.ones(1), information))
@@ -101,17 +104,22 @@ def group_means(estimates: Estimates, rows: Sparse, groups: Array) -> Sparse:
     weights[weights == 0] = np.median(weights[weights > 0]) if weights.any() else 1
     weights *= estimates.limits(rows) == 0
     shares = ratio(weights, np.bincount(groups, weights)[groups])
-    return sparse.csr_array(scale_rows(unit_rows(groups, groups.max() + 1), shares).T @ rows)
+    means = sparse.csr_array(scale_rows(unit_rows(groups, groups.max() + 1), shares).T @ rows)
+    for batch in np.split(chosen, range(BATCH_ROWS, len(chosen), BATCH_ROWS)):
+        yield clean_difference(rows[batch], means[groups[batch]])
 
 
 def comparison_df(estimates: Estimates, rows: Sparse, groups: Array) -> Array | float:
-    """The degrees of freedom for comparing each quantity with the others of its group."""
+    """For comparing each quantity with the others of its group; NaN if that has no error."""
     if not np.ndim(shared := estimates.degrees_of_freedom(rows[:0])):
         return shared
-    means, step = group_means(estimates, rows, groups), max(1, BATCH_ENTRIES // estimates.size)
-    batches = (slice(start, start + step) for start in range(0, len(groups), step))
     return np.hstack(
-        [estimates.degrees_of_freedom(clean_difference(rows[b], means[groups[b]])) for b in batches]
+        [
+            np.where(
+                np.isnan(estimates.evaluate(batch)[1]), np.nan, estimates.degrees_of_freedom(batch)
+            )
+            for batch in about_means(estimates, rows, groups, np.arange(len(groups)))
+        ]
     )
 
 

@@ -19,7 +19,7 @@ LONE = 1 - 1e-7
 BATCH_ENTRIES = 2_000_000
 # What exact leverages may cost beyond a few passes over the design.
 MOST_OPERATIONS = 5e9
-MOST_ENTRIES = 2e7
+MOST_ENTRIES = 1e7
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,14 +87,14 @@ def diagonalised(units: Units, inverse: Array) -> tuple[Units, Array]:
     pieces = [(units.rows[:0], np.zeros(0), np.zeros(0, dtype=int), np.zeros(0))]
     for members, columns, block in _dense_blocks(units):
         if block.shape[1] > block.shape[2]:
-            block = np.linalg.qr(block, mode="r")[:, :-1]
+            block = np.asarray(np.linalg.qr(block, mode="r"))[:, :-1]
         rows, at = block[..., :-1], np.minimum(columns, size)
         shared = at[:1] if (at == at[0]).all() else at
         solved = (
             rows @ padded[shared[:, :, None], shared[:, None, :]] + rows * (at == size)[:, None]
         )
         hat = solved @ rows.transpose(0, 2, 1) / units.divisors[members, None, None]
-        leverage = hat[:, 0]
+        leverage: Array = hat[:, 0]
         if hat.shape[1] > 1:
             leverage, axes = np.linalg.eigh(hat)
             block = axes.transpose(0, 2, 1) @ block

@@ -11,6 +11,7 @@ import pandas as pd
 from scipy import sparse
 
 from loglin.engine.arrays import Array, Sparse, as_dense, quadratic_forms, ratio, scale_rows
+from loglin.errors import DataError
 from loglin.inference.clustering import Clustering
 from loglin.inference.estimates import BATCH_ENTRIES, Chart, Estimates
 from loglin.inference.leverage import Units
@@ -73,7 +74,7 @@ class Sandwich:
 
     Attributes:
         observe: Gives the smallest units: rows, cases or matches.
-        clusterings: For each, the cluster of each of those units.
+        clusterings: For each, the cluster of each of those units, numbered from 0 with no gaps.
         strata: How many eliminated parameters `cov="hc1"` counts as fitted.
     """
 
@@ -105,7 +106,7 @@ class Sandwich:
 
     @cached_property
     def _counts(self) -> list[int]:
-        return [len(pd.unique(codes)) for codes in self.clusterings]
+        return [int(codes.max()) + 1 for codes in self.clusterings]
 
     def variances(self, estimates: Estimates, gradients: Sparse, levels: Sparse | None) -> Array:
         """`levels` gives each quantity one entry: its gradient in an eliminated stratum."""
@@ -215,7 +216,7 @@ class Sandwich:
             yield 1, smallest
         for order in range(1, len(self.clusterings) + 1):
             for chosen in combinations(self.clusterings, order):
-                codes = reduce(lambda a, b: pd.factorize(a * (b.max() + 1) + b)[0], chosen, 0)
+                codes = reduce(lambda a, b: pd.factorize(a * (b.max() + 1) + b)[0], chosen)
                 owner, copies = codes[smallest.owner], np.ones(codes.max() + 1)
                 yield order, replace(smallest, owner=owner, copies=copies)
 
@@ -228,7 +229,12 @@ class Sandwich:
         count, factor = units.copies.sum(), 1.0
         if self._plain_form == "hc1":
             fitted = 1 if self.clusterings else self.result.rank + self.strata
-            factor = count / (count - fitted) if count > fitted else np.nan
+            if count <= fitted:
+                raise DataError(
+                    f"cov='hc1' needs more observations than the {fitted:g} parameters. Use "
+                    "cov='robust'."
+                )
+            factor = count / (count - fitted)
         return np.sqrt(factor) * units.scores()
 
     def _filling(self, terms: list[tuple[Sparse, int]]) -> Filling:

@@ -42,13 +42,14 @@ def _codes(table: Table, used: Array, cluster: Any) -> Array:
     rows = table.take(used)
     codes = rows[cluster].factorize()[0]
     rows.forbid(codes < 0, f"The cluster {cluster!r} is missing", "Fill it in.")
-    return require_several(codes)
+    return numbered(codes)
 
 
-def require_several(codes: Array) -> Array:
+def numbered(codes: Array) -> Array:
+    """Clusters from 0, with no gaps."""
     if codes.min() == codes.max():
         raise DataError("All rows are in one cluster. Clustered errors need several, and best 30.")
-    return codes
+    return pd.factorize(codes)[0]
 
 
 def regression_units(result: Result, cases: Array | None = None) -> Units:

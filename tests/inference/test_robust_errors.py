@@ -236,7 +236,7 @@ def test_an_infinite_strength_changes_no_other_error(options, either_way):
 def test_an_item_of_one_cluster_has_no_error_and_spoils_none(prior, cov, either_way):
     table, model = judged(9, 2000, judges=30), BT.replace(prior=prior)
     fit, without = (model.fit(t, cluster="judge", cov=cov) for t in (with_newcomer(table), table))
-    assert np.isnan(fit.contrast(9, 1).se)
+    assert np.isnan([fit.contrast(9, 1).se, fit.strengths().loc[9, "quasi_se"]]).all()
     close(errors(fit.contrast(0, 1)), errors(without.contrast(0, 1)), 0, 0.01)
     assert np.isfinite(fit.strengths().drop(index=9)[["se", "quasi_se"]]).all().all()
     assert np.isfinite(fit.bse[:5]).all()
@@ -257,6 +257,7 @@ def test_a_level_of_one_row_has_no_error_and_spoils_none(either_way):
     table = pd.DataFrame({"g": [*"a" * 9, *"b" * 6, "c"], "y": np.sin(np.arange(16))})
     fit, welch = ll.gnm("y ~ g", table, cov="robust"), table.groupby("g")["y"].sem()
     assert list(fit.bse.isna()) == [False, False, True]
+    assert "one cluster or row: 'g[T.c]'." in fit.summary()
     assert list(fit.predict(se=True)["se"].isna()) == [False] * 15 + [True]
     close(ll.gnm("y ~ 0 + g", table, cov="robust").tidy()[ERRORS], np.c_[welch, [8, 5, np.nan]])
     close(
@@ -320,6 +321,8 @@ def test_what_robust_errors_refuse():
             fit.update(cluster="judge", cov=cov).wald_test(
                 ", ".join(f"strength[0] = strength[{k}]" for k in range(1, 5))
             )
+    with pytest.raises(ll.DataError, match="more observations than"):
+        BT.replace(prior=1).fit(games("A-B 1-0"), cov="hc1").contrast("A", "B")
     with pytest.raises(ll.DataError, match="120 values"):
         fit.update(cluster=[1, 2, 3])
     with pytest.raises(ll.DataError, match="one cluster"):
