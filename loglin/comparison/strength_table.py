@@ -9,8 +9,10 @@ from loglin.comparison.fitted import Fitted
 from loglin.engine.arrays import Array, Sparse
 from loglin.errors import ModelError
 from loglin.formula.table import listing
+from loglin.inference.contrasts import about_means, comparison_df
 from loglin.inference.estimates import with_limits
 from loglin.inference.quasi import quasi_errors, quasi_variances
+from loglin.inference.wald import intervals
 
 ELO_PER_LOGIT = 400 / np.log(10)
 ELO_CENTRE = 1500
@@ -20,16 +22,31 @@ SCALES = ("log", "ratio", "krach", "elo")
 
 def strength_table(fitted: Fitted, rows: Sparse, chosen: Array, se: bool) -> pd.DataFrame:
     """Quasi standard errors serve comparisons among the chosen items of one group."""
-    estimates, rows, groups = fitted.estimates, rows[chosen], fitted.cells.groups[chosen]
-    limits = estimates.limits(rows)
-    columns = {"estimate": with_limits(rows @ estimates.values, limits)}
+    estimates, own, groups = fitted.estimates, rows[chosen], fitted.cells.groups[chosen]
+    columns = {"estimate": with_limits(own @ estimates.values, estimates.limits(own))}
     if se:
-        covariance = estimates.covariance(rows)
-        quasi = np.full(len(chosen), np.nan)
-        for members in _split_by(groups, np.flatnonzero(limits == 0)):
+        covariance = estimates.covariance(own)
+        quasi, has_error = np.full(len(chosen), np.nan), ~np.isnan(covariance.diagonal())
+        if estimates.sandwich and fitted.matches.model.priors:
+            # An uncertain level would hide that an item's comparisons rest on one cluster.
+            has_error &= ~np.isnan(errors_about_mean(fitted, rows, chosen))
+        for members in _split_by(groups, np.flatnonzero(has_error)):
             quasi[members] = quasi_variances(covariance[np.ix_(members, members)])
         columns |= {"se": np.sqrt(covariance.diagonal().clip(0)), "quasi_se": quasi_errors(quasi)}
     return pd.DataFrame(columns | {"group": groups + 1}, fitted.matches.items.names[chosen])
+
+
+def comparison_intervals(fitted: Fitted, rows: Sparse, chosen: Array, alpha: float) -> pd.DataFrame:
+    table = strength_table(fitted, rows, chosen, se=True)
+    df = comparison_df(fitted.estimates, rows[chosen], fitted.cells.groups[chosen])
+    bounds = intervals(table["estimate"], table["quasi_se"], df, alpha)
+    return table[["estimate"]].assign(**bounds, group=table["group"])
+
+
+def errors_about_mean(fitted: Fitted, rows: Sparse, chosen: Array) -> Array:
+    """Standard errors without the uncertainty of a group's level, which no comparison has."""
+    batches = about_means(fitted.estimates, rows, fitted.cells.groups, chosen)
+    return np.hstack([fitted.estimates.evaluate(batch)[1] for batch in batches])
 
 
 def _split_by(groups: Array, members: Array) -> list[Array]:

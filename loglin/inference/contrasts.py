@@ -1,13 +1,21 @@
 """A term's parameters against a reference, and on a chosen scale."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from loglin.engine.arrays import Array, Sparse, clean_product, unit_rows
+from loglin.engine.arrays import (
+    Array,
+    Sparse,
+    clean_difference,
+    clean_product,
+    ratio,
+    scale_rows,
+    unit_rows,
+)
 from loglin.errors import LimitError, ModelError
 from loglin.formula.compiler import Compiled
 from loglin.formula.factors import Categorical
@@ -18,6 +26,7 @@ from loglin.formula.tree import Linear
 from loglin.inference.estimates import Estimates
 
 MOST_LEVELS = 3000
+BATCH_ROWS = 1000
 
 
 def term_sets(compiled: Compiled) -> dict[str, list[Linear]]:
@@ -79,6 +88,38 @@ def scaled_contrasts(
     turning = (np.eye(count) - np.outer(effects / size, slope)) / size
     return effects / size, clean_product(
         clean_product(sparse.csr_array(turning), sparse.csr_array(centring)), rows
+    )
+
+
+def about_means(
+    estimates: Estimates, rows: Sparse, groups: Array, chosen: Array
+) -> Iterator[Sparse]:
+    """Batches of the chosen rows, each less the mean of the finite quantities of its group.
+
+    The mean is weighted by information: a plain one would be as uncertain as the least known.
+    """
+    information = np.maximum(estimates.solution.state.information.diagonal, 0)
+    weights = ratio(np.ones(1), rows.power(2) @ ratio(np.ones(1), information))
+    # A reference level is 0 by definition, and no better known than the rest for that.
+    weights[weights == 0] = np.median(weights[weights > 0]) if weights.any() else 1
+    weights *= estimates.limits(rows) == 0
+    shares = ratio(weights, np.bincount(groups, weights)[groups])
+    means = sparse.csr_array(scale_rows(unit_rows(groups, groups.max() + 1), shares).T @ rows)
+    for batch in np.split(chosen, range(BATCH_ROWS, len(chosen), BATCH_ROWS)):
+        yield clean_difference(rows[batch], means[groups[batch]])
+
+
+def comparison_df(estimates: Estimates, rows: Sparse, groups: Array) -> Array | float:
+    """For comparing each quantity with the others of its group; NaN if that has no error."""
+    if not np.ndim(shared := estimates.degrees_of_freedom(rows[:0])):
+        return shared
+    return np.hstack(
+        [
+            np.where(
+                np.isnan(estimates.evaluate(batch)[1]), np.nan, estimates.degrees_of_freedom(batch)
+            )
+            for batch in about_means(estimates, rows, groups, np.arange(len(groups)))
+        ]
     )
 
 
