@@ -27,11 +27,16 @@ class ConvergenceError(LoglinError, RuntimeError):
     """The iterations found no estimate.
 
     Attributes:
-        state: The last iterate, with its `coefficients`, `deviance` and `score`.
+        state: The best attempt's last iterate, with its `coefficients`, `deviance` and `score`.
         params: Its coefficients by name, which `start=` accepts.
+        moving: The next step in each parameter that was still moving, longest first. A step is
+            measured in the standard errors that it would have with the others fixed.
+        iterations: The number of steps that it took.
     """
 
-    def __init__(self, message: str, state: Any = None) -> None:
+    def __init__(
+        self, message: str, state: Any = None, moving: Any = None, iterations: int = 0
+    ) -> None:
         super().__init__(message)
-        self.state = state
+        self.state, self.moving, self.iterations = state, moving, iterations
         self.params: Any = None

@@ -63,3 +63,8 @@ def games(*series, **columns):
 def own_reference(name):
     """Values that a script in tests/references computed with R."""
     return json.loads((ROOT / "tests" / "references" / f"{name}.json").read_text())
+
+
+def examples(count):
+    """How many a property test tries. LOGLIN_EXAMPLES=100 makes that a hundred times as many."""
+    return count * int(os.environ.get("LOGLIN_EXAMPLES", 1))

@@ -129,7 +129,7 @@ class CompetitionMethods:
             executor: A `concurrent.futures` executor or a Dask client. It changes no result.
         """
         fitted, notes = self._fitted, []
-        if fitted.result.solution.has_dropped_cells:
+        if fitted.result.solution.is_limit:
             notes.append(
                 "Some estimates are infinite, and what they make impossible is never drawn. "
                 "A prior keeps strengths finite."

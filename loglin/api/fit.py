@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from loglin.api.inference_methods import InferenceMethods
 from loglin.api.summary import Summary
@@ -38,26 +37,20 @@ class Fit(InferenceMethods):
     _estimates: Estimates
 
     @property
-    def _names(self) -> pd.Index:
-        return pd.Index(self._estimates.names, name="parameter")
-
-    @property
     def params(self) -> pd.Series:
         """The estimates. An aliased parameter shows one of the values that fit equally well."""
-        return pd.Series(self._estimates.parameters, self._names, name="estimate", copy=True)
+        return pd.Series(self._estimates.parameters[self._shown], self._names, name="estimate")
 
     @property
     def bse(self) -> pd.Series:
         """The standard errors: 0 for a fixed parameter."""
-        errors = self._estimates.standard_errors(np.arange(self._estimates.size))
+        errors = self._estimates.standard_errors(self._shown)
         return pd.Series(errors, self._names, name="se")
 
     def cov_params(self) -> pd.DataFrame:
         """The covariance matrix of the estimates."""
-        rivals = self._estimates.covariances(sparse.eye_array(self._estimates.size, format="csr"))
+        rivals = self._estimates.covariances(unit_rows(self._shown, self._estimates.size))
         covariance = semidefinite(widest(rivals)) if rivals[1:] else rivals[0]
-        faded = self._estimates.solution.faded
-        covariance[faded], covariance[:, faded] = np.nan, np.nan
         return pd.DataFrame(covariance, self._names, self._names)
 
     def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
@@ -65,7 +58,7 @@ class Fit(InferenceMethods):
 
         Robust errors add `df`, each parameter's own degrees of freedom.
         """
-        return self._tidy(np.arange(self._estimates.size), alpha)
+        return self._tidy(self._shown, alpha)
 
     def _tidy(self, chosen: Array, alpha: float = 0.05) -> pd.DataFrame:
         estimates = self._estimates
@@ -274,7 +267,7 @@ class Fit(InferenceMethods):
 
 def _statistic_of(fit: Fit, statistic: Callable[[Any], Any] | None) -> pd.Series:
     if statistic is None:
-        return fit.params.mask(fit._estimates.aliased)
+        return fit.params.mask(fit._estimates.aliased[fit._shown])
     value = statistic(fit)
     if np.ndim(value) > 1:
         raise ModelError("statistic must give a number or a Series, such as one column of a table.")

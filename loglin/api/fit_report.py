@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from loglin.api.fit import Fit
 from loglin.engine.arrays import Array
@@ -58,10 +59,18 @@ def parameter_notes(fit: Fit, absorbed: str) -> list[str]:
             "Not estimable alone, since other values fit equally well (aliased); "
             "combinations such as contrasts may be",
         ),
+        (
+            estimates.rests_on_walls(sparse.eye_array(estimates.size, format="csr")),
+            "On the edge of the means' range, so with a profile interval but no standard error",
+        ),
         (~np.isnan(fit._result.task.fixed), "Fixed"),
     ]
-    notes = [f"{why}: {listing(fit._names[which], 6)}." for which, why in reasons if which.any()]
-    if len(fit._result.optima) > 1:
+    notes = [
+        f"{why}: {listing(fit._names[which[fit._shown]], 6)}."
+        for which, why in reasons
+        if which[fit._shown].any()
+    ]
+    if len(fit.optima) > 1 or fit._result.task.search.starts > 1:
         found = (f"{row.deviance:.6g} ({row.starts})" for row in fit.optima.itertuples())
         notes.append(f"Deviances reached, with their numbers of starts: {', '.join(found)}.")
     return notes

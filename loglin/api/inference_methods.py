@@ -31,6 +31,15 @@ class InferenceMethods:
     def _compiled(self) -> Compiled:
         return self._result.task.observations.compiled
 
+    @property
+    def _shown(self) -> Array:
+        """The positions of the parameters that are the user's."""
+        return np.arange(self._compiled.size - self._compiled.hidden)
+
+    @property
+    def _names(self) -> pd.Index:
+        return pd.Index(self._estimates.names[: len(self._shown)], name="parameter")
+
     def _spans_groups(self, gradients: Sparse) -> Array:
         """Which quantities compare what the design of the study never did."""
         return np.zeros(gradients.shape[0], dtype=bool)
@@ -97,9 +106,7 @@ class InferenceMethods:
             self._estimates, rows, labels, reference, scale, weights
         )
         value, error = self._estimates.evaluate(gradient, values)
-        runaway = self._estimates.runaway(gradient)
-        error = np.where(runaway == 0, error, np.nan)
-        return self._table(value + runaway, error, gradient, labels, alpha)
+        return self._table(value, error, gradient, labels, alpha)
 
     def quasi_variances(
         self,
@@ -154,7 +161,7 @@ class InferenceMethods:
         Args:
             expressions: Parameters, or linear functions of them as text; all parameters by default.
         """
-        given = self._estimates.names if expressions is None else expressions
+        given = self._names if expressions is None else expressions
         index = pd.Index([given] if isinstance(given, str) else given, name="parameter")
         critical = critical_value(alpha, np.inf)
         bounds = [self._profile(expression).interval(critical) for expression in index]

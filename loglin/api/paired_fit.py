@@ -254,10 +254,10 @@ class PairedFit(Fit, CompetitionMethods, CheckingMethods):
             )
         if not np.isfinite(self._estimates.parameters[~structural]).all():
             notes.append("A prior, such as prior=1, keeps every strength finite.")
-        if self._level_is_the_priors:
+        if self._level_is_loose:
             notes.append(
                 "Each se is about the group's mean strength, weighted by information. Those of "
-                "strengths() add the uncertainty of that level, which only the prior sets."
+                "strengths() add the uncertainty of the common level, which no comparison has."
             )
         notes += likely_slips(matches.layout, self.formula)
         tables = parameter_table(self, np.flatnonzero(structural)) | self._strongest()
@@ -265,8 +265,9 @@ class PairedFit(Fit, CompetitionMethods, CheckingMethods):
         return Summary("Paired-comparison fit", facts | fit_facts(self), tables, notes)
 
     @property
-    def _level_is_the_priors(self) -> bool:
-        return bool(self.model.priors) and self.model.normalise == "auto"
+    def _level_is_loose(self) -> bool:
+        by_prior = bool(self.model.priors) and self.model.normalise == "auto"
+        return by_prior or self._estimates.solution.is_graded
 
     def _count_matches(self) -> str:
         matches = self._fitted.matches
@@ -291,7 +292,7 @@ class PairedFit(Fit, CompetitionMethods, CheckingMethods):
             caption += f", the best {BEST_ITEMS_SHOWN} of {len(order):,}; see strengths(se=False)"
             order = order[:BEST_ITEMS_SHOWN]
         table = strength_table(self._fitted, rows, order, se=True)
-        if self._level_is_the_priors:
+        if self._level_is_loose:
             table["se"] = errors_about_mean(self._fitted, rows, order)
         # Quasi standard errors among a few would differ from those of the whole table.
         hidden = ["quasi_se"] * (len(order) < len(groups)) + ["group"] * (not groups.any())

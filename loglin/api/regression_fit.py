@@ -15,7 +15,7 @@ from loglin.api.summary import Summary
 from loglin.engine.arrays import Array
 from loglin.errors import ModelError
 from loglin.formula.fitting import Task
-from loglin.formula.regression import NewRows, Regression
+from loglin.formula.regression import ELIMINATED, NewRows, Regression
 from loglin.formula.search import Search
 from loglin.formula.table import Table, as_frame, listing
 from loglin.formula.updating import updated_formula
@@ -161,7 +161,7 @@ class RegressionFit(Fit):
         terms = contributions(self._estimates, self._compiled.tree, rows.inputs)
         columns = {label: values[0] for label, values in terms}
         if rows.strata is not None:
-            columns["(eliminated)"] = stratum_levels(self._estimates)[rows.strata]
+            columns[ELIMINATED] = stratum_levels(self._estimates)[rows.strata]
         return rows.frame(columns | ({} if rows.offset is None else {"(offset)": rows.offset}))
 
     def _rows(self, data: Any, offset: Any) -> NewRows:
@@ -214,7 +214,7 @@ class RegressionFit(Fit):
             )
             absorbed = "their columns are constant within each eliminated stratum"
         is_linear = self._estimates.solution.problem.is_linear
-        tables = parameter_table(self, np.arange(self._estimates.size))
+        tables = parameter_table(self, self._shown)
         return Summary(
             f"Generalised {'linear' if is_linear else 'nonlinear'} model",
             facts | fit_facts(self),

@@ -8,6 +8,7 @@ from loglin.formula.factors import Inputs
 from loglin.inference.estimates import Estimates, with_limits
 from loglin.inference.prediction import (
     Forecast,
+    at_walls,
     block_probabilities,
     draw_categories,
     drift,
@@ -23,8 +24,10 @@ def forecast(
         eta, design = matches.predictor(inputs).at(estimates.values if values is None else values)
     if matches.layout.blocks:
         return block_probabilities(estimates, eta, design, matches.layout.slices.values())
+    if estimates.solution.walled:
+        eta = at_walls(estimates, eta[0], design.rows())[None]
     limits, moving = np.zeros(eta.shape), np.flatnonzero(drift(estimates, design))
-    limits[0, moving] = estimates.limits(design.rows(moving))
+    limits[0, moving] = estimates.limits(design.rows(moving), estimates.solution.unit)
     mean = mean_of(matches.model.distribution, with_limits(eta, np.nan_to_num(limits)))
     return Forecast(mean, np.isnan(limits))
 

@@ -55,21 +55,18 @@ def normalised(estimates: Estimates, cells: Cells) -> Estimates:
 
 def _free_shifts(estimates: Estimates, cells: Cells) -> list[Shifts]:
     matches, solution = cells.matches, estimates.solution
-    problem, information = solution.problem, solution.state.information
-    if matches.model.normalise != "auto":
-        problem = problem.without_priors()
-    elif _has_prior_on_every_set(matches):
-        return []
-    if len(problem.parts) < len(solution.problem.parts):
-        information = problem.evenly_weighted().evaluate(solution.coefficients).information
-    elif solution.has_dropped_cells:
-        information = solution.evenly_weighted[1].information
+    problem = solution.problem
+    if matches.model.normalise == "auto":
+        if _has_prior_on_every_set(matches):
+            return []
+    elif len((data := problem.without_priors()).parts) < len(problem.parts):
+        solution = solution.of_parts(data.parts)
     structural = problem.free & ~matches.is_strength()
     for term in trait_terms(matches):
         structural[term.parameters()] = False
     # A parameter that a constraint ties to others moves with them.
     movable = problem.free | (has_entries(estimates.chart.moves) if estimates.chart else False)
-    finder = ShiftFinder(information, movable, np.flatnonzero(structural))
+    finder = ShiftFinder(solution.alias_information, movable, np.flatnonzero(structural))
     return finder.all(matches.sets, cells.groups)
 
 
@@ -115,7 +112,7 @@ def _sums_by(owner: Array, weights: Array, rows: Sparse) -> Sparse:
 def _may_not_compare(estimates: Estimates, matches: Matches, shifts: Shifts) -> bool:
     """Whether two strengths of one shift might differ by an infinite or undetermined amount."""
     solution = estimates.solution
-    if solution.has_dropped_cells or len(matches.sets) > 1:
+    if solution.is_limit or len(matches.sets) > 1:
         return True
     if not solution.state.information.is_dense:
         return False
@@ -157,7 +154,7 @@ def _logistic_root(level: Array, owner: Array, target: Array, amount: Array) -> 
 
 def _limits_against_anchor(estimates: Estimates, rows: Sparse, owner: Array) -> Array:
     """Where each strength lies beside the largest class of its shift that compare finitely."""
-    classes = finite_classes(rows, estimates.undetermined, owner)
+    classes = finite_classes(estimates.rates(rows), owner)
     _, first, sizes = np.unique(classes, return_index=True, return_counts=True)
     limits = np.zeros(len(owner))
     for shift in np.flatnonzero(np.bincount(owner[first]) > 1):

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from loglin.comparison.fitted import Fitted
-from loglin.engine.arrays import Array, Sparse
+from loglin.engine.arrays import Array, Sparse, clean_difference
 from loglin.errors import ModelError
 from loglin.formula.table import listing
 from loglin.inference.contrasts import about_means, comparison_df
@@ -31,7 +31,13 @@ def strength_table(fitted: Fitted, rows: Sparse, chosen: Array, se: bool) -> pd.
             # An uncertain level would hide that an item's comparisons rest on one cluster.
             has_error &= ~np.isnan(errors_about_mean(fitted, rows, chosen))
         for members in _split_by(groups, np.flatnonzero(has_error)):
-            quasi[members] = quasi_variances(covariance[np.ix_(members, members)])
+            among = covariance[np.ix_(members, members)]
+            if estimates.solution.is_graded and len(members):
+                # One light item makes the level so uncertain that rounding hides every contrast.
+                held = own[members] @ estimates.solution.state.information.diagonal
+                anchors = own[np.full(len(members), members[held.argmax()])]
+                among = estimates.covariance(clean_difference(own[members], anchors))
+            quasi[members] = quasi_variances(among)
         columns |= {"se": np.sqrt(covariance.diagonal().clip(0)), "quasi_se": quasi_errors(quasi)}
     return pd.DataFrame(columns | {"group": groups + 1}, fitted.matches.items.names[chosen])
 

@@ -10,7 +10,7 @@ from scipy import sparse
 from loglin.comparison.matches import Matches
 from loglin.comparison.settings import settings
 from loglin.comparison.terms import SIDES, ItemFactor, Strength, Trait
-from loglin.engine.arrays import CANCELLATION, Array, Sparse, clean_product, unit_rows
+from loglin.engine.arrays import CANCELLATION, Array, Sparse, unit_rows
 from loglin.engine.long_form import SparseDesign
 from loglin.errors import LimitError, ModelError
 from loglin.formula.table import listing
@@ -86,9 +86,8 @@ def point_rows(
     return SparseDesign.of(slots, cell.shape, matches.compiled.size).matrix
 
 
-def finite_classes(rows: Sparse, undetermined: Sparse, groups: Array) -> Array:
-    """Numbers that are equal for rows of one group whose difference is estimable."""
-    rates = clean_product(rows, undetermined)
+def finite_classes(rates: Sparse, groups: Array) -> Array:
+    """Numbers that are equal for quantities of one group whose difference is estimable."""
     mixture = np.random.default_rng(0).uniform(1, 2, rates.shape[1])
     place, size = rates @ mixture, abs(rates) @ mixture
     order = np.lexsort((place, groups))

@@ -44,6 +44,8 @@ class RemotePart:
         "is_data",
         "is_linear",
         "is_multinomial",
+        "has_remote_covariate",
+        "unit",
         "size",
         "magnitude",
         "dropped",

@@ -10,7 +10,8 @@ Array: TypeAlias = NDArray[Any]
 Sparse: TypeAlias = sparse.csr_array
 
 EPSILON = float(np.finfo(float).eps)
-CANCELLATION = 1e-7
+# What cancels to this share is 0: in a solver's answer, and in a few operations on the data.
+CANCELLATION, ROUNDING = 1e-7, 1e-13
 
 
 def ratio(numerator: Array, denominator: Array) -> Array:
@@ -29,20 +30,39 @@ def unit_rows(index: Array, size: int) -> Sparse:
     return sparse.csr_array((np.ones(count), index, np.arange(count + 1)), shape=(count, size))
 
 
-def without_noise(values: Sparse, magnitude: Sparse) -> Sparse:
+def without_noise(values: Sparse, magnitude: Sparse, noise: float = CANCELLATION) -> Sparse:
     """Zero the entries that are negligible beside the terms that were summed to give them."""
-    cleaned = sparse.csr_array(values.multiply(abs(values) > CANCELLATION * magnitude))
+    cleaned = sparse.csr_array(values.multiply(abs(values) > noise * magnitude))
     cleaned.eliminate_zeros()
     return cleaned
 
 
-def clean_product(left: Sparse, right: Sparse) -> Sparse:
+def clean_product(left: Sparse, right: Sparse, noise: float = CANCELLATION) -> Sparse:
     """A product in which cancellation gives exact zeros, whatever the units."""
-    return without_noise(left @ right, abs(left) @ abs(right))
+    return without_noise(left @ right, abs(left) @ abs(right), noise)
 
 
-def clean_difference(left: Sparse, right: Sparse) -> Sparse:
-    return without_noise(left - right, abs(left) + abs(right))
+def clean_difference(left: Sparse, right: Sparse, noise: float = CANCELLATION) -> Sparse:
+    return without_noise(left - right, abs(left) + abs(right), noise)
+
+
+def less_product(matrix: Sparse, left: Sparse, right: Sparse) -> Sparse:
+    return without_noise(matrix - left @ right, abs(matrix) + abs(left) @ abs(right))
+
+
+def with_columns(size: int, positions: Array, columns: Sparse) -> Sparse:
+    """The identity matrix, with some of its columns replaced."""
+    kept = sparse.diags_array(np.bincount(positions, minlength=size) == 0, dtype=float)
+    return sparse.csr_array(kept + columns @ unit_rows(positions, size))
+
+
+def pivots_of(basis: Sparse) -> Array:
+    """For each column of a basis in echelon form, a row that no other column has."""
+    alone = np.flatnonzero(np.diff(basis.indptr) == 1)
+    alone = alone[np.argsort(np.abs(basis.data[basis.indptr[alone]]), kind="stable")]
+    pivots = np.zeros(basis.shape[1], dtype=np.intp)
+    pivots[basis.indices[basis.indptr[alone]]] = alone
+    return pivots
 
 
 def has_entries(matrix: Sparse) -> Array:

@@ -81,4 +81,4 @@ class BiasReduced(Problem):
         merit, family = float(score @ inverse @ score), self.parts[0].family
         if (family.name, family.link.name) in CANONICAL:
             merit = state.deviance - solver.log_determinant()
-        return replace(state, score=score, faintest=np.inf, merit=merit)
+        return replace(state, score=score, lightest=np.inf, merit=merit)

@@ -21,22 +21,45 @@ TOLERANCE = 1e-8
 
 
 class Cone:
-    """The vectors u with `bounds @ u <= 0`, of which some make every bound strict."""
+    """The vectors u with `bounds @ u <= 0`, of which some make every bound strict.
 
-    def __init__(self, bounds: Sparse) -> None:
-        self.bounds = distinct_directions(bounds)[0]
+    Args:
+        is_rough: Whether the bounds are tangents to curves, which may contradict each other. Then
+            only the bounds themselves have a sign.
+    """
+
+    def __init__(self, bounds: Sparse, is_rough: bool = False) -> None:
+        self.bounds, self._is_rough = distinct_directions(bounds[has_entries(bounds)])[0], is_rough
+
+    @property
+    def width(self) -> int:
+        return self.bounds.shape[1]
 
     @cached_property
     def interior(self) -> Array:
-        """A direction that makes every bound strict while moving as little as it can."""
+        """A direction that makes every bound strict."""
+        return self.gentlest(sparse.csr_array((0, self.width)))
+
+    def gentlest(self, rates: Sparse) -> Array:
+        """Such a direction that moves some quantities, and then itself, as little as it can."""
         count, size = self.bounds.shape
         if count == 0:
             return np.zeros(size)
-        units = _column_units(self.bounds)
-        bounds = distinct_directions(self.bounds @ sparse.diags_array(units))[0]
-        both_ways = sparse.hstack([bounds, -bounds])
-        parts = _minimise(np.ones(2 * size), both_ways, -np.ones(bounds.shape[0]), (0, None))
-        return units * (parts[:size] - parts[size:])
+        units = sparse.diags_array(_column_units(sparse.vstack([self.bounds, rates], "csr")))
+        bounds, moves = distinct_directions(self.bounds @ units)[0], rates @ units
+        slack = -sparse.eye_array(rates.shape[0])
+        rows = sparse.block_array(
+            [[bounds, -bounds, None], [moves, -moves, slack], [-moves, moves, slack]]
+        )
+        cost = np.r_[np.full(2 * size, 1e-6 if rates.nnz else 1), np.ones(rates.shape[0])]
+        limits = np.r_[-np.ones(bounds.shape[0]), np.zeros(2 * rates.shape[0])]
+        try:
+            parts = _minimise(cost, rows, limits, (0, None))
+        except ConvergenceError:
+            if self._is_rough:
+                return np.zeros(size)
+            raise
+        return units @ (parts[:size] - parts[size : 2 * size])
 
     def signs(self, rates: Sparse) -> Array:
         """For each row r, the sign that all directions give r'u; NaN where they differ."""
@@ -48,11 +71,11 @@ class Cone:
         return signs
 
     def _distinct_signs(self, rates: Sparse) -> Array:
-        trend = rates @ self.interior
-        signs = np.where(np.abs(trend) > TOLERANCE * (abs(rates) @ np.abs(self.interior)), 1, 0)
-        signs = signs * np.sign(trend)
+        trend, known = rates @ self.interior, fingerprints(self.bounds)
+        signs = np.sign(trend) * (np.abs(trend) > TOLERANCE * (abs(rates) @ np.abs(self.interior)))
+        falls, rises = (np.isin(fingerprints(rows), known) for rows in (rates, -rates))
+        signs, certain = np.where(falls, -1, np.where(rises, 1, signs)), falls | rises
         falling = sparse.csr_array(sparse.diags_array(-signs) @ rates)
-        certain = np.isin(fingerprints(falling), fingerprints(self.bounds))
         pending = np.flatnonzero((signs != 0) & ~certain)
         pending = self._settle_by_paths(falling, pending, certain)
         self._settle_by_projection(falling, pending, certain)
@@ -79,8 +102,6 @@ class Cone:
 
         Otherwise what is left of it is a direction in which it rises, which settles others too.
         """
-        from scipy.optimize import nnls
-
         if not len(pending):
             return
         units = sparse.diags_array(_column_units(self.bounds))
@@ -88,7 +109,7 @@ class Cone:
         while len(pending):
             row = rows[pending[:1]].toarray()[0]
             row /= np.abs(row).max()
-            rest = row - generators @ nnls(generators, row, maxiter=30 * sum(generators.shape))[0]
+            rest = row - generators @ _positive_fit(generators, row)
             distance = np.abs(rest).max()
             certain[pending[0]] = distance < TOLERANCE
             pending = pending[1:]
@@ -123,6 +144,16 @@ def strict_rows(bounds: Sparse) -> Array:
         strict[rest[found]] = True
         rest = rest[~found]
     return strict
+
+
+def _positive_fit(columns: Array, target: Array) -> Array:
+    from scipy.optimize import lsq_linear, nnls
+
+    try:
+        return nnls(columns, target, maxiter=30 * sum(columns.shape))[0]
+    except RuntimeError:
+        # Its active set can cycle among dependent columns.
+        return lsq_linear(columns, target, (0, np.inf), tol=1e-14).x
 
 
 def _column_units(matrix: Sparse) -> Array:

@@ -70,6 +70,10 @@ class Constrained:
     def is_linear(self) -> bool:
         return self.predictor.is_linear
 
+    @property
+    def has_remote_covariate(self) -> bool:
+        return self.predictor.has_remote_covariate
+
     def at(self, coefficients: Array) -> tuple[Array, Design]:
         value, design = self.predictor.at(self.constraints.impose(coefficients))
         return value, MappedDesign(design, self.constraints.jacobian)

@@ -50,7 +50,8 @@ class DenseSolver:
         self._factor = np.asfortranarray(factor[:rank, :rank])
         in_use = self._scale[doubtful] > 0
         self._doubtful, self._coupling = doubtful[in_use], factor[rank:, :rank][in_use]
-        self._weak = np.zeros((len(free), 0))
+        self._weak = self._whitened = np.zeros((len(free), 0))
+        self._weak_pivots = self._doubtful[:0]
         self._aliases: Array | None = None
         if ridge is None and len(self._doubtful) > known_aliases:
             self._measure_doubtful(curvature, flat)
@@ -66,13 +67,9 @@ class DenseSolver:
 
     @cached_property
     def _doubtful_directions(self) -> Array:
-        directions = np.zeros((len(self._free), len(self._doubtful)))
-        directions[self._doubtful, np.arange(len(self._doubtful))] = 1
-        if self._coupling.size:
-            directions[self._sure] = -lapack.dtrtrs(
-                self._factor, self._coupling.T, lower=True, trans=1
-            )[0]
-        return directions
+        return _dependencies(
+            len(self._free), self._sure, self._doubtful, self._factor, self._coupling
+        )
 
     def _measure_doubtful(self, curvature: Curvature, flat: float) -> None:
         scaled = self._doubtful_directions / np.linalg.norm(self._doubtful_directions, axis=0)
@@ -80,14 +77,26 @@ class DenseSolver:
         mixture = np.random.default_rng(0).uniform(0.5, 1, (directions.shape[1], 1))
         if curvature(directions @ mixture)[0, 0] < flat:
             return
-        values, vectors = linalg.eigh(curvature(directions))
-        weak = values > max(flat, 1e-14 * values[-1])
-        self._weak = directions @ vectors[:, weak] / np.sqrt(values[weak])
-        self._aliases = echelon(scaled @ vectors[:, ~weak], int((~weak).sum()))
+        measured = curvature(directions)
+        # Rounding error must not mix a weak direction into one that is an alias as it stands.
+        curved = measured.diagonal() > flat
+        factor, order, rank = _pivoted_cholesky(measured * curved * curved[:, None], flat)
+        weak, triangle = order[:rank], np.asfortranarray(factor[:rank, :rank])
+        mixtures = _dependencies(len(order), weak, order[rank:], triangle, factor[rank:, :rank])
+        mixtures[np.abs(mixtures) < 1e-9] = 0
+        self._aliases, self._weak = scaled @ mixtures, directions[:, weak]
+        self._weak_pivots = self._doubtful[weak]
+        if rank:
+            self._whitened = lapack.dtrtrs(triangle, self._weak.T, lower=True)[0].T
+
+    def weak_directions(self) -> tuple[Array, Sparse]:
+        """Coefficients that others can all but make up for, and how they do it, by column."""
+        scaled = ratio(self._weak, self._scale[:, None])
+        return self._weak_pivots, sparse.csr_array(self._weak * (np.abs(scaled) > 1e-15))
 
     def solve(self, right: Array, accuracy: float = 0.0) -> Array:
         scale = self._scale[self._sure].reshape(-1, *[1] * (right.ndim - 1))
-        solution = self._weak @ (self._weak.T @ right)
+        solution = self._whitened @ (self._whitened.T @ right)
         if len(self._sure) and right.size:
             inner = lapack.dpotrs(self._factor, scale * right[self._sure], lower=True)[0]
             solution[self._sure] += scale * inner
@@ -112,11 +121,24 @@ def _cholesky(matrix: Array, is_definite: bool) -> tuple[Array, Array, int]:
         factor, failed = lapack.dpotrf(matrix.T, lower=1, clean=0)
         if not failed:
             return factor, np.arange(len(matrix)), len(matrix)
+    return _pivoted_cholesky(matrix, DOUBTFUL_PIVOT)
+
+
+def _pivoted_cholesky(matrix: Array, least: float) -> tuple[Array, Array, int]:
     # LAPACK takes its first pivot without comparing it with the tolerance.
-    if matrix.diagonal().max(initial=0) <= DOUBTFUL_PIVOT:
+    if matrix.diagonal().max(initial=0) <= least:
         return matrix, np.arange(len(matrix)), 0
-    factor, order, rank, _ = lapack.dpstrf(matrix.T, tol=DOUBTFUL_PIVOT, lower=1, overwrite_a=1)
+    factor, order, rank, _ = lapack.dpstrf(matrix.T, tol=least, lower=1, overwrite_a=1)
     return factor, order - 1, rank
+
+
+def _dependencies(size: int, kept: Array, rest: Array, factor: Array, coupling: Array) -> Array:
+    """For each column that a pivoted factor left out: itself, less its fit on those kept."""
+    directions = np.zeros((size, len(rest)))
+    directions[rest, np.arange(len(rest))] = 1
+    if coupling.size:
+        directions[kept] = -lapack.dtrtrs(factor, coupling.T, lower=True, trans=1)[0]
+    return directions
 
 
 def echelon(vectors: Array, rank: int) -> Array:

@@ -66,6 +66,52 @@ class Family:
             low, high = np.sort(self.link.link(np.array(self.mean_range)))
         return (low, high) if low < high else (-np.inf, np.inf)
 
+    @cached_property
+    def walls(self) -> tuple[float, ...]:
+        """The finite ends of the predictor's range at which an estimate can lie."""
+        reached = []
+        for end, inward in zip(self.predictor_range, (1, -1), strict=True):
+            if np.isfinite(end):
+                with np.errstate(all="ignore"):
+                    means = self.link.inverse(end + inward * np.array([[1e-7], [1e-14]]))
+                    near, nearer = self._deviances(self._examples(self.support), means)
+                    reached += [end] * bool((np.abs(near - nearer) < 1e-4).any())
+        return tuple(reached)
+
+    @cached_property
+    def saturates(self) -> bool:
+        """Whether an infinite predictor can fit any response, as with a Gaussian and a log link."""
+        with np.errstate(all="ignore"):
+            ends = np.array([end for end in self.predictor_range if np.isinf(end)])
+            typical = np.median(self._examples(self.support))[None]
+            return bool(
+                np.isfinite(self._deviances(typical, self.link.inverse(ends[:, None]))).any()
+            )
+
+    @cached_property
+    def is_concave(self) -> bool:
+        """Whether the log-likelihood is concave in the predictor, and so has one maximum."""
+        with np.errstate(all="ignore"):
+            eta = np.sort(self.link.link(self._examples(self.mean_range, ends=False)))
+            y, eta = np.broadcast_arrays(self._examples(self.support), eta[:, None])
+            score = self.at(y, eta).score
+        return not (np.diff(score, axis=0) > 1e-9 * np.abs(score[1:])).any()
+
+    def _deviances(self, y: Array, means: Array) -> Array:
+        return self.deviance(*np.broadcast_arrays(y, means))
+
+    def _examples(self, interval: tuple[float, float], ends: bool = True) -> Array:
+        """Values across an interval, on which a user's own family can be examined too."""
+        (low, high), sizes = interval, np.geomspace(0.01, 100, 15)
+        if np.isfinite(high - low):
+            values = low + (high - low) * sizes / (1 + sizes)
+        elif np.isfinite(interval).any():
+            values = low + sizes if np.isfinite(low) else high - sizes
+        else:
+            values = np.r_[-sizes[1:], sizes]
+        bounds = [end for end in interval if np.isfinite(end) and ends and self.reaches_bounds]
+        return np.r_[values, bounds]
+
     def admits(self, y: Array) -> Array:
         low, high = self.support
         return (low <= y) & (y <= high) if self.reaches_bounds else (low < y) & (y < high)

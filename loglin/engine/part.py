@@ -9,9 +9,17 @@ import numpy as np
 from scipy import sparse
 from scipy.special import xlogy
 
-from loglin.engine.arrays import EPSILON, Array, Sparse, ratio, scale_rows
+from loglin.engine.arrays import (
+    EPSILON,
+    ROUNDING,
+    Array,
+    Sparse,
+    clean_difference,
+    ratio,
+    scale_rows,
+)
 from loglin.engine.designs import Design
-from loglin.engine.families import Family, is_log_linear
+from loglin.engine.families import Family, Pointwise, is_log_linear
 from loglin.engine.strata import Strata
 
 # Its exponential is 0, and unlike -inf it can be multiplied by a zero count.
@@ -22,6 +30,10 @@ class Predictor(Protocol):
     @property
     def is_linear(self) -> bool: ...
 
+    @property
+    def has_remote_covariate(self) -> bool:
+        """Whether some covariate varies little beside its size, as a timestamp does."""
+
     def at(self, coefficients: Array) -> tuple[Array, Design]:
         """The value, offset included, as a new array of outcomes by rows; and its Jacobian."""
 
@@ -30,6 +42,7 @@ class Predictor(Protocol):
 class LinearPredictor:
     design: Design
     offset: Array | None = None
+    has_remote_covariate: bool = False
     is_linear = True
 
     def at(self, coefficients: Array) -> tuple[Array, Design]:
@@ -46,7 +59,8 @@ class Local(NamedTuple):
         score: The derivative of each cell's log-likelihood in its predictor.
         weight: The working weights.
         eliminated: Gives each stratum's parameter, which few callers want.
-        faintest: Near 0 only if some cell's mean is near an end of its range.
+        lightest: A bound below the working weights of the live cells.
+        heaviest: The weight beside which those count as light.
     """
 
     design: Design
@@ -55,7 +69,8 @@ class Local(NamedTuple):
     score: Array
     weight: Array
     eliminated: Callable[[], Array]
-    faintest: float
+    lightest: float = np.inf
+    heaviest: float = 0.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +80,7 @@ class Part:
     Attributes:
         dropped: The cells that an infinite estimate fits exactly.
         is_data: False for pseudo-observations, such as a prior's.
+        barrier: The weight of a log barrier that keeps each predictor off the family's walls.
     """
 
     predictor: Predictor
@@ -74,6 +90,7 @@ class Part:
     strata: Strata | None = None
     dropped: Array | None = None
     is_data: bool = True
+    barrier: float = 0.0
 
     def without(self, cells: Array) -> "Part":
         if not cells.any():
@@ -82,6 +99,9 @@ class Part:
 
     def evenly_weighted(self) -> "Part":
         return EvenPart(self.predictor, self.family, self.y, self.weights, self.strata)
+
+    def with_barrier(self, weight: float) -> "Part":
+        return replace(self, barrier=weight) if self.family.walls else self
 
     def with_predictor(self, wrap: Callable[[Predictor], Predictor]) -> "Part":
         return replace(self, predictor=wrap(self.predictor))
@@ -94,12 +114,25 @@ class Part:
     def is_linear(self) -> bool:
         return self.predictor.is_linear
 
+    @property
+    def has_remote_covariate(self) -> bool:
+        return self.predictor.has_remote_covariate
+
+    @cached_property
+    def unit(self) -> float:
+        """A change in the predictor that matters: 1, unless it has the response's units."""
+        family = self.family
+        if family.link.means != (-np.inf, np.inf) and np.isinf(family.predictor_range).all():
+            return 1.0
+        return float(np.median(np.abs(family.link.link(family.starting_mean(self.y))))) or 1.0
+
     def prior_weights(self) -> Array:
         return np.ones(self.y.shape) if self.weights is None else self.weights
 
     @cached_property
     def escape(self) -> Array:
-        return self.family.escape(self.y)
+        """-1 or 1 where a predictor of that infinity is best whatever the other cells hold."""
+        return self.family.escape(self.y) * (not self.family.saturates)
 
     @cached_property
     def stratum_escape(self) -> Array:
@@ -147,6 +180,15 @@ class Part:
         return self.strata.sum(self._counts)
 
     @cached_property
+    def _weight_range(self) -> tuple[float, float]:
+        """Bounds on a multinomial cell's weight, over its odds against its stratum's likeliest."""
+        totals = self._totals
+        least, most = totals.min(where=totals > 0, initial=np.inf), totals.max(initial=0)
+        if self.weights is not None and most:
+            least *= self.weights.min(where=self.weights > 0, initial=np.inf) / self.weights.max()
+        return least, most
+
+    @cached_property
     def saturated(self) -> float:
         """The multinomial log-likelihood of the observed proportions."""
         if self.y.dtype.kind == "u":
@@ -175,6 +217,7 @@ class Part:
         deviance = 2 * (self.saturated - kernel + self._totals @ logs)
         weight = mean if self.weights is None else mean * self.weights
         score = np.subtract(counts, weight, out=counts)
+        least, most = self._weight_range
         return Local(
             design,
             mean,
@@ -182,7 +225,8 @@ class Part:
             score,
             weight,
             lambda: np.log(self._totals) - logs - top,
-            faintest,
+            least * faintest if most else np.inf,
+            most,
         )
 
     def _general(self, eta: Array, design: Design) -> Local:
@@ -191,13 +235,33 @@ class Part:
             eliminated = self._profile(self.strata, eta)
             eta = eta + self.strata.spread(eliminated)
         point = self.family.at(self.y, eta)
+        if self.barrier:
+            point = self._behind_barrier(point, eta)
         weights, mean = self.prior_weights(), point.mean
         deviance, score, weight = (np.where(self.live, weights * x, 0) for x in point[1:])
         if not self.live.all():
             exact = ~self.live & (weights > 0)
             mean = np.where(exact, np.clip(self.y, *self.family.mean_range), mean)
-        faintest = np.abs(point.score).min(where=self.live & (self.escape != 0), initial=np.inf)
-        return Local(design, mean, deviance.sum(), score, weight, eliminated.copy, faintest)
+        lightest, heaviest = weight.min(where=self.live, initial=np.inf), weight.max(initial=0)
+        if self.escape.any():
+            # Where every cell is vanishing, none is light beside another.
+            heaviest = max(heaviest, self.magnitude / self.size)
+        return Local(
+            design, mean, deviance.sum(), score, weight, eliminated.copy, lightest, heaviest
+        )
+
+    def _behind_barrier(self, point: Pointwise, eta: Array) -> Pointwise:
+        """With the observed information, since the expected one is infinite at a wall."""
+        gaps = eta - np.reshape(self.family.walls, (-1, 1, 1))
+        step = 1e-5 * np.minimum(np.abs(gaps).min(axis=0), self.unit)
+        below, above = (self.family.at(self.y, eta + change).score for change in (-step, step))
+        weight = np.fmax((below - above) / (2 * step), 1e-3 * point.weight)
+        return Pointwise(
+            point.mean,
+            point.deviance + 2 * self.barrier * np.log1p(self.unit / np.abs(gaps)).sum(axis=0),
+            point.score + self.barrier * (1 / gaps - 1 / (gaps + np.sign(gaps) * self.unit)).sum(0),
+            weight + self.barrier * (gaps**-2.0).sum(axis=0),
+        )
 
     def _profile(self, strata: Strata, eta: Array) -> Array:
         """Solve every stratum's score equation at once, by secant steps within a bracket."""
@@ -239,6 +303,23 @@ class Part:
         means = scale_rows(sums, ratio(np.ones(1), self.strata.sum(local.weight)))
         return rows - means[self.strata.codes()]
 
+    def anchored_rows(self, local: Local, cells: Array) -> tuple[Sparse, Array]:
+        """Some cells' rows, less that of their stratum's heaviest live cell; and which have one.
+
+        Unlike centring, that cancels exactly, and leaves out the one score that rounding spoils.
+        """
+        rows = local.design.rows(cells)
+        if not self.strata:
+            return rows, np.ones(len(cells), dtype=bool)
+        codes, anchor = self.strata.codes(), np.full(self.strata.size, -1)
+        is_heaviest = local.weight == self.strata.spread(self.strata.max(local.weight))
+        candidates = np.flatnonzero(is_heaviest & self.live)
+        anchor[codes[candidates]] = candidates
+        anchor = anchor[codes[cells]]
+        anchors = scale_rows(local.design.rows(np.where(anchor < 0, cells, anchor)), anchor >= 0)
+        noise = ROUNDING if self.is_linear else 1e-10
+        return clean_difference(rows, anchors, noise), anchor >= 0
+
     def centre(self, cells: Array, weight: Array) -> Array:
         """What is left of a change in the predictor once the strata have adjusted."""
         return self.strata.centre(cells, weight) if self.strata else cells
@@ -251,6 +332,4 @@ class EvenPart(Part):
         with np.errstate(all="ignore"):
             design = self.predictor.at(coefficients)[1]
         nothing = np.zeros(self.y.shape)
-        return Local(
-            design, nothing, 0.0, nothing, self.live.astype(float), np.zeros(0).copy, np.inf
-        )
+        return Local(design, nothing, 0.0, nothing, self.live.astype(float), np.zeros(0).copy)

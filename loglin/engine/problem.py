@@ -16,6 +16,7 @@ class State:
     """One iterate. It holds nothing as long as the data.
 
     Attributes:
+        lightest: The least working weight of any cell, and `heaviest` the most of any datum.
         merit: What a step must lower, where that is not the deviance.
     """
 
@@ -23,14 +24,20 @@ class State:
     deviances: Array
     score: Array
     information: Information
-    faintest: float
+    lightest: float = np.inf
+    heaviest: float = 0.0
     merit: float | None = None
 
     @classmethod
     def total(cls, states: Sequence["State"], information: Information) -> "State":
         deviances = np.concatenate([state.deviances for state in states])
-        score, faintest = np.sum([s.score for s in states], axis=0), min(s.faintest for s in states)
-        return cls(states[0].coefficients, deviances, score, information, faintest)
+        score = np.sum([state.score for state in states], axis=0)
+        lightest, heaviest = min(s.lightest for s in states), max(s.heaviest for s in states)
+        return cls(states[0].coefficients, deviances, score, information, lightest, heaviest)
+
+    def has_cells_below(self, share: float) -> bool:
+        """Whether some cell may have less than this share of the heaviest one's weight."""
+        return self.lightest < share * self.heaviest
 
     @cached_property
     def deviance(self) -> float:
@@ -62,6 +69,16 @@ class Problem:
     def is_linear(self) -> bool:
         return all(part.is_linear for part in self.parts)
 
+    @property
+    def is_concave(self) -> bool:
+        """Whether every maximum is known to be the best."""
+        return self.is_linear and all(part.family.is_concave for part in self.parts)
+
+    @property
+    def may_saturate(self) -> bool:
+        """Whether an estimate can diverge without fitting any cell exactly."""
+        return not self.is_linear or any(part.family.saturates for part in self.parts)
+
     @cached_property
     def magnitude(self) -> float:
         return sum(part.magnitude for part in self.parts)
@@ -70,17 +87,18 @@ class Problem:
         information = Information(self.size)
         score = np.zeros(self.size)
         deviances = np.full(len(self.parts), np.inf)
-        faintest = np.inf
+        lightest, heaviest = np.inf, 0.0
         for position, part in enumerate(self.parts):
             local = part.at(coefficients)
             if not np.isfinite(local.deviance):
                 break
             deviances[position] = local.deviance
-            faintest = min(faintest, local.faintest)
+            lightest = min(lightest, local.lightest)
+            heaviest = max(heaviest, local.heaviest * part.is_data)
             with np.errstate(all="ignore"):
                 score += local.design.transpose_apply(local.score)
                 local.design.inform(information, local.weight, part.strata)
-        return State(coefficients, deviances, score * self.free, information, faintest)
+        return State(coefficients, deviances, score * self.free, information, lightest, heaviest)
 
     def curvature(self, coefficients: Array, directions: Array) -> Array:
         """D'ID, to twice the digits that the information itself would give where it is tiny."""
@@ -95,6 +113,20 @@ class Problem:
     def evenly_weighted(self) -> "Problem":
         """A problem whose information shows the aliases of the whole design, and only them."""
         return self.of_parts(part.evenly_weighted() for part in self.parts)
+
+    def pattern(self) -> "Problem":
+        """The same for the cells that have not been dropped."""
+        return self.of_parts(
+            part.evenly_weighted().without(np.zeros(0) if part.dropped is None else part.dropped)
+            for part in self.parts
+        )
+
+    def without(self, cells: Sequence[Array]) -> "Problem":
+        pairs = zip(self.parts, cells, strict=True)
+        return replace(self, parts=tuple(part.without(own) for part, own in pairs))
+
+    def holding(self, held: Array) -> "Problem":
+        return replace(self, free=self.free & ~held) if held.any() else self
 
     def without_priors(self) -> "Problem":
         return self.of_parts(part for part in self.parts if part.is_data)

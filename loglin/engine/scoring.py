@@ -6,15 +6,20 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from loglin.engine.arrays import EPSILON, Array
-from loglin.engine.fading import faded
+from loglin.engine.directions import Centring, Directions, Runaways
+from loglin.engine.graded_solver import rests_on_light_cells
 from loglin.engine.information import DENSE_SIZE
 from loglin.engine.problem import Problem, State
-from loglin.engine.recession import FAINT, drop_vanishing_cells
+from loglin.engine.recession import FAINT, drop_vanishing_cells, suspects
+from loglin.engine.runaways import CLOSE, NEGLIGIBLE, Chase
 from loglin.engine.solution import Solution
 from loglin.engine.solvers import METHODS, Solver
-from loglin.engine.steps import Stepper
+from loglin.engine.steps import DampedStepper, GradedStepper, Stepper, dispersion_of, rounding
 from loglin.engine.threads import one_thread
+from loglin.engine.walls import BARRIERS, has_room, walled_cells
 from loglin.errors import ConvergenceError, ModelError
+
+REFIT_STEPS = 12
 
 
 @dataclass(frozen=True)
@@ -46,58 +51,200 @@ def maximise(
     `like` is the solver of a similar problem, whose work may serve again.
     """
     is_large_and_dense = control.solver == "dense" and problem.size > DENSE_SIZE
-    with nullcontext() if is_large_and_dense else one_thread():
-        return _iterate(problem, start, control, like)
+    with nullcontext() if is_large_and_dense else one_thread(), np.errstate(all="ignore"):
+        if problem.may_diverge and any(part.family.walls for part in problem.parts):
+            return _between_walls(problem, start, control)
+        return Ascent(problem, start, control, like).run()
 
 
-def _iterate(problem: Problem, start: Array, control: Control, like: Solver | None) -> Solution:
-    state = problem.evaluate(start)
-    if not state.is_valid:
-        raise ConvergenceError(
-            "The starting values give means outside the family's range. Pass others in start=.",
-            state,
-        )
-    stepper, progress = Stepper(problem, control.solver, solver=like), Progress()
-    for iteration in range(control.max_iterations + 1):
-        goal, floor = _thresholds(problem, state, control.tolerance)
-        step = stepper.full_step(state, accuracy=np.sqrt(goal) / 30)
-        progress.decrements.append(float(state.score @ step))
-        converged = progress.has_reached(goal, floor)
-        if stepper.is_newton(state) and goal < progress.decrements[-1] < min(100 * goal, 1e-16):
-            # So short a step lands on the estimate, and changes nothing else that shows.
-            state, converged = replace(state, coefficients=state.coefficients + step), True
-
-        suspicious = state.faintest < FAINT if converged else progress.is_time_to_check()
-        if suspicious and (rest := drop_vanishing_cells(problem, state, step, stepper)):
-            problem, state = rest, rest.evaluate(state.coefficients)
-            stepper, progress = Stepper(problem, control.solver, stepper.peak), Progress()
-        elif converged and (recalled := stepper.recall(state)):
-            state, progress = recalled, Progress()
-        elif converged:
-            lost = faded(problem, state, stepper.peak)
-            return Solution(problem, state, iteration, control.solver, lost).reusing(stepper.solver)
-        elif iteration == control.max_iterations:
-            break
-        elif better := stepper.advance(state, step, progress.is_creeping(floor * 1e9)):
+def improve(
+    problem: Problem, start: Array, method: str, steps: int, tolerance: float
+) -> tuple[State, int]:
+    """Up to a few steps, with no search for limits and no promise of convergence; and how many."""
+    with np.errstate(all="ignore"):
+        state = problem.evaluate(start)
+        stepper = (DampedStepper if problem.may_saturate else Stepper)(problem, method)
+        for taken in range(steps if state.is_valid else 0):
+            goal = _thresholds(problem, state, tolerance)[0]
+            step = stepper.full_step(state, np.sqrt(goal) / 30)
+            if stepper.decrement <= goal or not (better := stepper.advance(state, step, False)):
+                return state, taken
             state = better
-        else:
+    return state, steps
+
+
+def _between_walls(problem: Problem, start: Array, control: Control) -> Solution:
+    """Approach a maximum that may lie on the edge of the means' range from inside."""
+    steps, state = 0, problem.evaluate(start)
+    for share in BARRIERS:
+        weight = share * dispersion_of(problem, state) / np.mean(problem.parts[0].prior_weights())
+        behind = replace(problem, parts=tuple(p.with_barrier(weight) for p in problem.parts))
+        solution = Ascent(behind, state.coefficients, control).run()
+        bare = replace(behind, parts=tuple(p.with_barrier(0) for p in solution.problem.parts))
+        earlier, state = state, bare.evaluate(solution.coefficients)
+        walled, steps = walled_cells(bare, earlier, state), steps + solution.iterations
+        if not walled and share < BARRIERS[0]:
+            solution = Ascent(problem, state.coefficients, control).run()
+            return replace(solution, iterations=steps + solution.iterations)
+        if share < BARRIERS[1] and not has_room(bare, state.coefficients):
             break
-    raise ConvergenceError(
-        f"No convergence after {iteration} iterations (deviance {state.deviance:.8g}). Try other "
-        "values in start=, a larger max_iterations, or another link if a mean is leaving the "
-        "family's range. This error's `params` holds the last iterate.",
-        state,
+    return replace(
+        solution, problem=bare, state=state, iterations=steps, is_graded=True, walled=walled
     )
+
+
+class Ascent:
+    """One run of the iterations, which changes course when it finds a limit or light cells."""
+
+    def __init__(
+        self, problem: Problem, start: Array, control: Control, like: Solver | None = None
+    ) -> None:
+        self._whole = self._problem = problem
+        self._start, self._control = start, control
+        self._state = problem.evaluate(start)
+        if not self._state.is_valid:
+            raise ConvergenceError(
+                "The starting values give means outside the family's range. Pass others in start=.",
+                self._state,
+            )
+        self._centring = Centring.of(problem, start) if problem.may_diverge else None
+        self._chase = Chase(problem, control.solver, self._refit) if problem.may_saturate else None
+        self._runaways, self._further_steps = Runaways.none(problem.size), 0
+        self._is_graded = self._centring is not None and not self._chase
+        self._stepper, self._progress = self._new_stepper(like), Progress()
+
+    def run(self) -> Solution:
+        for iteration in range(self._control.max_iterations + 1):
+            state, stepper, progress = self._state, self._stepper, self._progress
+            goal, floor = _thresholds(self._problem, state, self._control.tolerance)
+            step = stepper.full_step(state, accuracy=np.sqrt(goal) / 30)
+            progress.record(stepper.decrement, state.deviance)
+            converged = progress.has_reached(goal, floor)
+            if stepper.is_newton(state) and goal < stepper.decrement < min(100 * goal, 1e-16):
+                # So short a step lands on the estimate, and changes nothing else that shows.
+                self._state = replace(state, coefficients=state.coefficients + step)
+                converged = True
+            better = None
+            if not converged and iteration < self._control.max_iterations:
+                better = stepper.advance(state, step, progress.is_creeping(floor * 1e9))
+                has_stalled = self._is_exhausted() and progress.has_stalled()
+                if self._chase and (better is None or has_stalled or self._revives_cells(better)):
+                    better, converged = None, min(progress.decrements[-4:]) <= floor
+            if self._chase:
+                self._chase.record(state)
+            is_over = better is None or self._is_exhausted()
+            if (is_over or progress.is_time_to_check()) and self._examine(step, converged, is_over):
+                continue
+            if converged:
+                return self._solution(iteration)
+            if better is None:
+                break
+            self._state = better
+        message = f"No convergence after {iteration} iterations (deviance {state.deviance:.8g})"
+        moving = step * np.sqrt(state.information.magnitude / dispersion_of(self._problem, state))
+        raise ConvergenceError(message, state, moving, iteration + self._further_steps)
+
+    def _is_exhausted(self) -> bool:
+        """Near a limit the steps stay long, and only the gains in deviance die away."""
+        if not self._chase or self._is_graded:
+            return False
+        least = NEGLIGIBLE * dispersion_of(self._problem, self._state)
+        return self._progress.recent_gain() <= least + rounding(self._problem, self._state)
+
+    def _examine(self, step: Array, converged: bool, is_over: bool) -> bool:
+        """Look for limits and for light cells, and say whether that changed the course."""
+        problem, state, chase = self._problem, self._state, self._chase
+        if not problem.may_diverge:
+            return False
+        if chase and problem is self._whole:
+            if better := chase.follow(state) or (chase.recall(state) if is_over else None):
+                return self._change_course(better)
+            if not is_over:
+                return False
+            self._runaways = chase.runaways(state)
+        if rest := self._without_vanishing_cells(step, converged):
+            self._problem = rest
+            return self._change_course(state)
+        if self._is_graded or not (is_over or self._progress.is_worth_grading()):
+            return False
+        if isinstance(self._stepper, DampedStepper) and self._stepper.is_stale(state):
+            return self._change_course(state)
+        # A runaway's own weights are extreme, and say nothing of the data's.
+        if not self._runaways and (
+            self._centring or rests_on_light_cells(problem, state, self._control.solver, FAINT)
+        ):
+            self._is_graded = True
+            # Steps that the deviance could not check may have gone anywhere.
+            return self._change_course(state if chase else problem.evaluate(self._start))
+        return False
+
+    def _without_vanishing_cells(self, step: Array, converged: bool) -> Problem | None:
+        problem, state, at = self._problem, self._state, self._state.coefficients
+        if not self._chase:
+            if converged and not state.has_cells_below(FAINT):
+                return None
+            return drop_vanishing_cells(problem, at, suspects(problem, state, step), self._flat)
+        for faint in (FAINT, FAINT**1.5, FAINT**2):
+            cells = suspects(problem, state, faint=faint) if state.has_cells_below(faint) else []
+            if not (rest := drop_vanishing_cells(problem, at, cells, self._flat)):
+                break
+            # Along a curve, a faint cell can still be all that stops some coefficient.
+            after = self._refit(rest.holding(self._chase.held), at)
+            if not self._revives_cells(after, rest):
+                return rest
+        return None
+
+    def _revives_cells(self, better: State, rest: Problem | None = None) -> bool:
+        """In a nonlinear model, a step for the remaining cells may bring back those dropped."""
+        if (rest or self._problem) is self._whole:
+            return False
+        whole, here = self._whole, self._state.coefficients
+        before, after = (whole.evaluate(at) for at in (here, better.coefficients))
+        slack = CLOSE * dispersion_of(whole, before) + rounding(whole, before)
+        return not after.deviance <= min(before.deviance, better.deviance + 1e3 * slack) + slack
+
+    def _flat(self, rest: Problem) -> Directions:
+        at, method = self._state.coefficients, self._control.solver
+        return Directions.of(rest, at, method, self._centring, self._runaways)
+
+    def _change_course(self, state: State) -> bool:
+        self._stepper, self._progress = self._new_stepper(), Progress()
+        self._state = self._stepper.problem.evaluate(state.coefficients)
+        return True
+
+    def _new_stepper(self, like: Solver | None = None) -> Stepper:
+        problem, method = self._problem, self._control.solver
+        problem = problem.holding(self._chase.held) if self._chase else problem
+        if self._is_graded:
+            return GradedStepper(problem, method, self._centring)
+        return DampedStepper(problem, method) if self._chase else Stepper(problem, method, like)
+
+    def _refit(self, problem: Problem, start: Array) -> State:
+        state, steps = improve(problem, start, self._control.solver, REFIT_STEPS, 1e-6)
+        self._further_steps += steps
+        return state
+
+    def _solution(self, iterations: int) -> Solution:
+        solution = Solution(
+            self._problem,
+            self._state,
+            iterations + self._further_steps,
+            self._control.solver,
+            self._runaways,
+            self._centring,
+            self._is_graded,
+        )
+        return solution.reusing(self._stepper.solver)
 
 
 def _thresholds(problem: Problem, state: State, tolerance: float) -> tuple[float, float]:
     """The Newton decrement to aim for, and the one that will do if rounding allows no better."""
     dispersion = abs(state.deviance) / sum(part.size for part in problem.parts)
     if problem.parts[0].family.dispersion is not None:
-        dispersion = min(dispersion, 1.0)
+        dispersion = min(dispersion_of(problem, state), 1.0)
     size = problem.magnitude + state.information.magnitude @ state.coefficients**2
-    rounding = EPSILON**2 * size + 1e-300
-    return tolerance**2 * dispersion + rounding, 1e-9 * dispersion + 1e4 * rounding
+    noise = EPSILON**2 * size + 1e-300
+    return tolerance**2 * dispersion + noise, 1e-9 * dispersion + 1e4 * noise
 
 
 class Progress:
@@ -105,12 +252,26 @@ class Progress:
 
     def __init__(self) -> None:
         self.decrements: list[float] = []
+        self._deviances: list[float] = []
         self._next_check = 5
+
+    def record(self, decrement: float, deviance: float) -> None:
+        self.decrements.append(decrement)
+        self._deviances.append(deviance)
 
     def has_reached(self, goal: float, floor: float) -> bool:
         earlier, recent = self.decrements[:-4], self.decrements[-4:]
         stalled = min(earlier, default=np.inf) <= min(recent) and recent[-1] <= floor
         return recent[-1] <= goal or stalled
+
+    def recent_gain(self) -> float:
+        return self._deviances[-4] - self._deviances[-1] if len(self._deviances) > 3 else np.inf
+
+    def has_stalled(self) -> bool:
+        return min(self.decrements[:-20], default=np.inf) <= 2 * min(self.decrements[-20:])
+
+    def is_worth_grading(self) -> bool:
+        return len(self.decrements) > 20
 
     def _is_slow(self, rate: float) -> bool:
         return len(self.decrements) > 1 and self.decrements[-1] > rate * self.decrements[-2]

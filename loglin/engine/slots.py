@@ -27,6 +27,14 @@ class Slot(NamedTuple):
         is_one = self.loading.size == 1 and self.loading[0, 0] == 1
         return np.atleast_2d(self.value) if is_one else self.loading * self.value
 
+    def is_remote(self) -> bool:
+        """Whether its values, other than 0, differ by under a thousandth, judged on a sample."""
+        if self.value is None:
+            return False
+        sample = self.value[:: 1 + len(self.value) // 1009]
+        sizes = np.abs(sample[sample != 0])
+        return bool(len(sizes) and 0.999 * sizes.max() < sizes.min() < sizes.max())
+
     def is_constant(self) -> bool:
         """Whether it is the same in every row, as an outcome's attribute is."""
         return isinstance(self.index, int) and self.value is None

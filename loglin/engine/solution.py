@@ -1,5 +1,6 @@
 """A converged fit: finite coefficients, and what the data leave free or send to infinity."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
@@ -7,12 +8,19 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from loglin.engine.arrays import Array, Sparse
+from loglin.engine.arrays import Array, Sparse, less_product, pivots_of, unit_rows
 from loglin.engine.cone import Cone
 from loglin.engine.dense_solver import DenseSolver
+from loglin.engine.directions import Centring, Directions, Runaways, row_problem
+from loglin.engine.graded_solver import GradedSolver
+from loglin.engine.information import Information
+from loglin.engine.part import Part
 from loglin.engine.problem import Problem, State
 from loglin.engine.recession import recession_bounds
-from loglin.engine.solvers import Solver, factorise_for_inference
+from loglin.engine.solvers import DENSE_INFERENCE_SIZE, Solver, factorise_for_inference
+
+# With weights as even as this, the fit's own information shows the aliases as clearly as any.
+EVEN_ENOUGH = 1e-5
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,14 +29,18 @@ class Solution:
 
     Attributes:
         problem: The problem without the cells that infinite estimates fit exactly.
-        faded: The coefficients that ran off until a nonlinear term ignored them.
+        is_graded: Whether only a `GradedSolver` is accurate here.
+        walled: For each part, the cells whose mean is at an end of its range, if there are any.
     """
 
     problem: Problem
     state: State
     iterations: int
     method: str
-    faded: Array
+    runaways: Runaways
+    centring: Centring | None = None
+    is_graded: bool = False
+    walled: tuple[Array, ...] = ()
 
     def __getstate__(self) -> dict[str, Any]:
         # Sparse factorisations don't pickle, and can be made again.
@@ -36,7 +48,7 @@ class Solution:
 
     def reusing(self, last: Solver | None) -> "Solution":
         """A linear problem's last step was solved with the information that inference needs."""
-        if isinstance(last, DenseSolver) and self.problem.is_linear:
+        if isinstance(last, DenseSolver) and not (self.problem.may_saturate or self.is_graded):
             self.__dict__["solver"] = last
         return self
 
@@ -45,51 +57,109 @@ class Solution:
         return self.state.coefficients
 
     @property
+    def unit(self) -> float:
+        """A change in the predictor that matters, where that is needed."""
+        return self.problem.parts[0].unit if self.runaways else 1.0
+
+    @property
     def has_dropped_cells(self) -> bool:
         return any(part.dropped is not None for part in self.problem.parts)
 
     @property
+    def is_limit(self) -> bool:
+        """Whether the coefficients are only finite stand-ins, which make a poor start."""
+        return self.has_dropped_cells or bool(self.runaways)
+
+    @property
     def is_a_good_start(self) -> bool:
-        """A finite stand-in for an infinite estimate is a poor start for a refit."""
-        return not (self.has_dropped_cells or self.faded.any())
+        return not (self.is_limit or self.walled)
 
     @cached_property
-    def solver(self) -> Solver:
+    def solver(self) -> Solver | GradedSolver:
         """Solves with the information of the coefficients that are estimated."""
-        problem = replace(self.problem, free=self.problem.free & ~self.faded)
-        return factorise_for_inference(problem, self.state, self.method)
+        problem = self.problem.holding(self.runaways.held)
+        if not self.is_graded:
+            return factorise_for_inference(problem, self.state, self.method)
+        is_small = self.method == "auto" and problem.size <= DENSE_INFERENCE_SIZE
+        method = "dense" if is_small else self.method
+        return GradedSolver(problem, self.coefficients, method, self.centring)
+
+    @property
+    def _is_plain(self) -> bool:
+        return not (self.is_graded or self.runaways or self.state.has_cells_below(EVEN_ENOUGH))
 
     @cached_property
+    def directions(self) -> Directions:
+        """Those that change no remaining cell: aliases, directions of recession and runaways."""
+        if self._is_plain and not isinstance(self.solver, GradedSolver):
+            return Directions(self.solver.null_space())
+        return Directions.of(
+            self.problem, self.coefficients, self.method, self.centring, self.runaways
+        )
+
+    @property
     def null_space(self) -> Sparse:
-        """The directions that change no remaining cell: aliases and directions of recession."""
-        return self.solver.null_space()
+        return self.directions.matrix
 
     @property
     def rank(self) -> int:
-        return int(self.problem.free.sum() - self.faded.sum()) - self.nullity
+        return int(self.problem.free.sum()) - self.nullity
 
     @property
     def nullity(self) -> int:
-        solver = self.solver
-        return solver.nullity if isinstance(solver, DenseSolver) else self.null_space.shape[1]
+        if self._is_plain and isinstance(self.solver, DenseSolver):
+            return self.solver.nullity
+        return self.directions.count
 
     @cached_property
     def cone(self) -> Cone:
-        """The directions of recession, in the coordinates of `null_space` and perhaps more."""
-        if not self.has_dropped_cells:
-            return Cone(sparse.csr_array((0, self.null_space.shape[1])))
+        """The ways to the limit, as mixtures of `directions` and perhaps of more."""
+        if not self.is_limit:
+            return Cone(sparse.csr_array((0, self.directions.count)))
         parts = self.problem.parts
         cells = [np.zeros(0) if part.dropped is None else part.dropped for part in parts]
-        return Cone(recession_bounds(self.problem, cells, self.coefficients, self.null_space))
+        bounds = recession_bounds(self.problem, cells, self.coefficients, self.directions)
+        return Cone(bounds, self.problem.may_saturate)
 
     @cached_property
     def aliases(self) -> Sparse:
         """The directions that change no cell at all, dropped or not."""
-        if not self.has_dropped_cells:
+        if not self.is_limit:
             return self.null_space
-        return factorise_for_inference(*self.evenly_weighted, self.method).null_space()
+        whole = self.problem.evenly_weighted()
+        return Directions.of(whole, self.before_limit, self.method, self.centring).matrix
+
+    @property
+    def before_limit(self) -> Array:
+        """Coefficients near these, at which those that ran off still have their effect."""
+        return self.coefficients if self.runaways.origin is None else self.runaways.origin
 
     @cached_property
-    def evenly_weighted(self) -> tuple[Problem, State]:
-        whole = self.problem.evenly_weighted()
-        return whole, whole.evaluate(self.coefficients)
+    def alias_information(self) -> Information:
+        """A matrix whose null space is the aliases, and whose other directions are clear."""
+        if self.centring:
+            pivots = pivots_of(self.aliases)
+            units = sparse.diags_array(1 / self.aliases[pivots].diagonal())
+            rows = less_product(
+                sparse.eye_array(self.problem.size, format="csr"),
+                sparse.csr_array(self.aliases @ units),
+                unit_rows(pivots, self.problem.size),
+            )
+            return row_problem(rows, self.problem.free).evaluate(self.coefficients).information
+        if self.is_limit or not self._is_plain:
+            return self.problem.evenly_weighted().evaluate(self.before_limit).information
+        return self.state.information
+
+    @cached_property
+    def room(self) -> Directions:
+        """The directions that move no cell off its wall. What they leave alone rests on walls."""
+        pairs = zip(self.problem.parts, self.walled, strict=True)
+        walls = self.problem.without([part.live & ~cells for part, cells in pairs])
+        return Directions.of(walls, self.coefficients, self.method, self.centring)
+
+    def of_parts(self, parts: Iterable[Part]) -> "Solution":
+        """The same coefficients, with the information of only some of the parts."""
+        problem = self.problem.of_parts(parts)
+        state = problem.evaluate(self.coefficients)
+        centring = Centring.of(problem, self.coefficients) if self.centring else None
+        return replace(self, problem=problem, state=state, centring=centring, walled=())

@@ -6,6 +6,7 @@ from scipy.sparse import csgraph
 from scipy.sparse.linalg import splu
 
 from loglin.engine.arrays import Array, Sparse
+from loglin.errors import ConvergenceError, LimitError
 
 MOST_HUBS = 300
 
@@ -17,9 +18,19 @@ class SparseFactor:
         self._rest, self._hubs = _split(matrix)
         rows = matrix[self._rest]
         core, self._border = rows[:, self._rest].tocsc(), rows[:, self._hubs].toarray()
-        self._core = splu(
-            core, "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True}
-        )
+        try:
+            self._core = splu(
+                core, "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True}
+            )
+        except MemoryError:
+            raise LimitError(
+                f"Factorising the information of {len(self._rest):,} parameters needs more memory "
+                "than there is. Pass solver='cg', and give any random effect's sd."
+            ) from None
+        except RuntimeError as error:
+            raise ConvergenceError(
+                f"The information could not be factorised ({error}). Pass solver='dense' or 'cg'."
+            ) from None
         self._coupling = self._core.solve(self._border)
         corner = matrix[self._hubs][:, self._hubs].toarray() - self._border.T @ self._coupling
         self._corner = linalg.lu_factor(corner)

@@ -129,7 +129,7 @@ class SparseSolver:
             more = [self._null_component(rng.normal(size=size)) for _ in probes.T]
             probes = np.column_stack([probes, *more])
         bases = [echelon(probes[piece], rank) for piece, rank in zip(pieces, ranks, strict=True)]
-        packed = sparse.coo_array(sparse.block_diag([np.zeros((0, 0)), *bases]))
+        packed = sparse.block_diag([*map(sparse.coo_array, [np.zeros((0, 0)), *bases])], "coo")
         rows = np.concatenate([support[:0], *pieces])[packed.row]
         scaled = sparse.csr_array((packed.data, (rows, packed.col)), shape=(size, packed.shape[1]))
         return null_basis(scaled, self._scale, self._free)

@@ -3,35 +3,31 @@
 import numpy as np
 
 from loglin.engine.arrays import EPSILON, Array
-from loglin.engine.fading import FAR, NEAR, faded
+from loglin.engine.directions import Centring
 from loglin.engine.families import is_log_linear
+from loglin.engine.graded_solver import GradedSolver
 from loglin.engine.problem import Problem, State
 from loglin.engine.solvers import Solver, factorise
 
-LEAST_DAMPING = 1e-11
+LEAST_DAMPING, FIRST_DAMPING, MOST_DAMPING = 1e-11, 1e-2, 1e12
 MEMORY = 6
+# A step is trusted only while each coefficient keeps this share of its information.
+KEPT = 1e-3
 
 
 class Stepper:
-    """Finds scoring steps and takes as much of them as lowers the deviance.
+    """Finds scoring steps and halves them until they lower the deviance.
 
-    A linear predictor's step is halved. A nonlinear one's is bent towards the gradient
-    (Levenberg-Marquardt), against the largest information that each coefficient has had, so that
-    one whose effect is fading cannot take over the step.
+    Attributes:
+        decrement: The squared length of the last full step, in standard errors at dispersion 1.
     """
 
-    def __init__(
-        self, problem: Problem, method: str, peak: Array | None = None, solver: Solver | None = None
-    ) -> None:
-        self.problem, self.method = problem, method
-        self.solver = solver
-        self.peak = np.zeros(problem.size) if peak is None else peak
-        self._damping = 1e-4
-        self._accuracy = 0.0
+    def __init__(self, problem: Problem, method: str, solver: Solver | None = None) -> None:
+        self.problem, self.method, self.solver = problem, method, solver
+        self.decrement = np.inf
         self._is_canonical = problem.is_linear and all(
             is_log_linear(part.family) for part in problem.parts
         )
-        self._recalled = np.zeros(problem.size, dtype=bool)
         self._recent: list[tuple[Array, Array, Array]] = []
 
     def is_newton(self, state: State) -> bool:
@@ -39,82 +35,181 @@ class Stepper:
         return self._is_canonical and state.merit is None
 
     def full_step(self, state: State, accuracy: float) -> Array:
-        self._accuracy = accuracy
-        self.peak = np.maximum(self.peak, state.information.magnitude)
-        return self._solve(state, None if self.problem.is_linear else LEAST_DAMPING)
-
-    def _solve(self, state: State, damping: float | None) -> Array:
-        ridge = None if damping is None else damping * self.peak
-        self.solver = factorise(self.problem, state, self.method, ridge, self.solver)
-        return self.solver.solve(state.score, self._accuracy)
+        self.solver = factorise(self.problem, state, self.method, None, self.solver)
+        step = self.solver.solve(state.score, accuracy)
+        self.decrement = float(state.score @ step)
+        return step
 
     def advance(self, state: State, step: Array, is_slow: bool) -> State | None:
         """The next iterate, or None if nothing lowers the deviance."""
         self._recent = [*self._recent[1 - MEMORY :], (state.coefficients, step, state.score)]
-        if not self.problem.is_linear and (leap := self._leap(state, step)):
-            return leap
         if is_slow and not self.is_newton(state) and len(self._recent) > 2:
             if better := self._try(state, self._extrapolated_step()):
                 return better
             self._recent = self._recent[-1:]
-        if better := self._try(state, step):
-            return better
-        return self._halve(state, step) if self.problem.is_linear else self._damp(state)
+        return self._search(state, step)
 
-    def _leap(self, state: State, step: Array) -> State | None:
-        """Send coefficients that are running off, and have all but lost their effect, far away."""
-        here, magnitude = state.coefficients, state.information.magnitude
-        running = (np.abs(here) > NEAR) & (np.abs(here) < FAR) & (here * step > 0)
-        running &= (magnitude < 1e-5 * self.peak) & ~self._recalled
-        return (
-            self._try(state, np.where(running, np.sign(here) * FAR - here, 0))
-            if running.any()
-            else None
-        )
-
-    def recall(self, state: State) -> State | None:
-        """A better iterate with a faded coefficient brought back, which its score can't ask for."""
-        here = state.coefficients
-        for index in np.flatnonzero(faded(self.problem, state, self.peak) & ~self._recalled):
-            step = np.where(np.arange(len(here)) == index, np.sign(here) * NEAR / 2 - here, 0)
-            trial = self._try(state, step)
-            if trial and trial.deviance < state.deviance - 1e-9 * abs(state.deviance):
-                self._recalled[index], self._recent = True, []
-                return trial
-        return None
-
-    def _try(self, state: State, step: Array) -> State | None:
-        trial = self.problem.evaluate(state.coefficients + step)
-        if state.merit is not None and trial.merit is not None:
-            # Asking for a real fall stops full steps from swinging to and fro.
-            wanted = state.merit - 0.3 * abs(step @ state.score)
-            return trial if trial.merit <= wanted + 1e-13 * abs(state.merit) + 1e-20 else None
-        rounding = 64 * EPSILON * abs(state.deviance) + self._rounding(state)
-        return trial if trial.is_valid and trial.deviance <= state.deviance + rounding else None
-
-    def _rounding(self, state: State) -> float:
-        size = self.problem.magnitude + state.information.magnitude @ state.coefficients**2
-        if self.problem.parts[0].family.name == "gaussian":
-            return 16 * EPSILON * np.sqrt(size * abs(state.deviance)) + 256 * EPSILON**2 * size
-        return 64 * EPSILON * (self.problem.magnitude + np.sqrt(size * abs(state.deviance)))
-
-    def _halve(self, state: State, step: Array) -> State | None:
-        for halvings in range(1, 60):
+    def _search(self, state: State, step: Array) -> State | None:
+        for halvings in range(60):
             if better := self._try(state, step / 2**halvings):
                 return better
         return None
 
-    def _damp(self, state: State) -> State | None:
-        while self._damping < 1e12:
-            if better := self._try(state, self._solve(state, self._damping)):
-                self._damping = max(self._damping / 5, LEAST_DAMPING)
-                return better
-            self._damping *= 4
-        return None
+    def _try(self, state: State, step: Array) -> State | None:
+        trial = self.problem.evaluate(state.coefficients + step)
+        return trial if self._accepts(state, trial) else None
+
+    def _accepts(self, state: State, trial: State) -> bool:
+        if state.merit is not None and trial.merit is not None:
+            # Asking for a real fall stops full steps from swinging to and fro.
+            wanted = state.merit - 0.3 * abs(
+                (trial.coefficients - state.coefficients) @ state.score
+            )
+            return trial.merit <= wanted + 1e-13 * abs(state.merit) + 1e-20
+        return trial.is_valid and trial.deviance <= state.deviance + rounding(self.problem, state)
 
     def _extrapolated_step(self) -> Array:
         """Anderson's mix of recent iterates, for when scoring converges only linearly."""
         moves, steps, scores = (np.diff(past, axis=0) for past in zip(*self._recent, strict=True))
         _, step, score = self._recent[-1]
-        mix = np.linalg.lstsq(steps @ scores.T, steps @ score, rcond=1e-12)[0]
-        return step - mix @ (moves + steps)
+        with np.errstate(all="ignore"):
+            products, target = np.nan_to_num(steps @ scores.T), np.nan_to_num(steps @ score)
+            return step - np.linalg.lstsq(products, target, rcond=1e-12)[0] @ (moves + steps)
+
+
+class GradedStepper(Stepper):
+    """For a fit that rests on light cells. It has converged only when no cell would move."""
+
+    def __init__(self, problem: Problem, method: str, centring: Centring | None) -> None:
+        super().__init__(problem, method)
+        self._centring = centring
+        self._graded: GradedSolver | None = None
+
+    def full_step(self, state: State, accuracy: float) -> Array:
+        self._graded = GradedSolver(
+            self.problem, state.coefficients, self.method, self._centring, self._graded, True
+        )
+        in_cells = self._graded.reach**2 * dispersion_of(self.problem, state)
+        self.decrement = max(self._graded.decrement, in_cells)
+        return self._graded.step
+
+
+class DampedStepper(Stepper):
+    """Bends each step towards the gradient until it can be trusted (Levenberg-Marquardt).
+
+    The damping is against the most information that each coefficient has had of late, so that
+    one whose effect is fading can't take over the step.
+    """
+
+    def __init__(self, problem: Problem, method: str) -> None:
+        super().__init__(problem, method)
+        self.peak, self._least_noise = np.zeros(problem.size), 1e-13 * problem.magnitude
+        self._caution = np.ones(problem.size)
+        self._damping, self._accuracy, self._is_bold = LEAST_DAMPING, 0.0, True
+
+    def full_step(self, state: State, accuracy: float) -> Array:
+        self._accuracy = accuracy
+        self.peak = np.maximum(self.peak / 2, state.information.magnitude)
+        step = self._solve(state, LEAST_DAMPING * self.peak)
+        self.decrement = float(state.score @ step)
+        return step
+
+    def _solve(self, state: State, ridge: Array) -> Array:
+        self.solver = factorise(self.problem, state, self.method, ridge, self.solver)
+        return self.solver.solve(state.score, self._accuracy)
+
+    def _accepts(self, state: State, trial: State) -> bool:
+        # Far along a curve, rounding errors are large enough to climb by.
+        is_level = trial.deviance <= state.deviance + 1e-9 * abs(state.deviance) + self._least_noise
+        return (
+            is_level and super()._accepts(state, trial) and not self._evaporated(state, trial).any()
+        )
+
+    def _evaporated(self, state: State, trial: State) -> Array:
+        """A step that leaps onto a plateau may lower the deviance, but leaves no way back."""
+        before, after = state.information.magnitude, trial.information.magnitude
+        return self.problem.free & (after < KEPT * before) & (before > KEPT**3 * self.peak)
+
+    def _crosses_zero(self, state: State, trial: State) -> bool:
+        """A clear change of sign may jump a pole, or land on a mirror image of the estimate."""
+        products = state.coefficients * trial.coefficients * state.information.magnitude
+        return bool((products < -dispersion_of(self.problem, state)).any())
+
+    def is_stale(self, state: State) -> bool:
+        """Whether the damping may be holding still a coefficient that has become less potent."""
+        magnitude = state.information.magnitude
+        return bool((self.problem.free & (magnitude > 0) & (magnitude < KEPT**2 * self.peak)).any())
+
+    def _search(self, state: State, step: Array) -> State | None:
+        growth, noise = 2.0, 100 * rounding(self.problem, state)
+        self._caution = caution = np.maximum(self._caution / 3, 1)
+        while self._damping < MOST_DAMPING:
+            ridge = self._damping * self.peak * caution
+            if self._damping > LEAST_DAMPING or caution.max() > 1:
+                step = self._solve(state, ridge)
+            promised = step @ state.score + step**2 @ ridge
+            trial = self.problem.evaluate(state.coefficients + step)
+            gain = state.deviance - trial.deviance + noise
+            if self._is_bold and not (gain > promised / 2 and self._accepts(state, trial)):
+                # Full steps are taken only for as long as each keeps its promise.
+                self._damping, self._is_bold = FIRST_DAMPING, False
+                continue
+            if trial.is_valid and (lost := self._evaporated(state, trial)).any():
+                caution[lost] *= 100
+            elif gain < 0.75 * promised and self._crosses_zero(state, trial):
+                pass
+            elif better := self._corrected(state, trial, promised):
+                share = (state.deviance - better.deviance + noise) / (promised + noise)
+                change = 0.1 if share > 0.75 else 0.5 if share > 0.25 else 2
+                self._damping = max(self._damping * change, LEAST_DAMPING)
+                return self._stretched(state, better) if share > 1.2 else better
+            elif trial.is_valid:
+                # One coefficient that overshoots must not slow all the others.
+                blame = -step * trial.score
+                caution[blame > max(promised, blame.max() / 3)] *= 10
+            self._damping, growth = self._damping * growth, min(growth**2, 30)
+        self._damping = LEAST_DAMPING
+        return None
+
+    def _corrected(self, state: State, trial: State, promised: float) -> State | None:
+        """A long step along a curved valley lands on its side, and a stiff one slides back down."""
+        for _ in range(2):
+            if self._accepts(state, trial):
+                return trial
+            if not trial.is_valid or self._damping > 1e-3:
+                return None
+            stiff = 100 * self._damping * np.maximum(self.peak, trial.information.magnitude)
+            step = self._solve(trial, stiff)
+            if trial.deviance - step @ trial.score > state.deviance + promised + 0.01 * (
+                trial.deviance - state.deviance
+            ):
+                return None
+            trial = self.problem.evaluate(trial.coefficients + step)
+        return trial if self._accepts(state, trial) else None
+
+    def _stretched(self, state: State, better: State) -> State:
+        """A step that gains more than it promised is on a tail, where scoring is too timid."""
+        step = better.coefficients - state.coefficients
+        for factor in (2, 4):
+            trial = self.problem.evaluate(state.coefficients + factor * step)
+            if not (trial.deviance < better.deviance and self._accepts(better, trial)):
+                break
+            better = trial
+        return better
+
+
+def rounding(problem: Problem, state: State) -> float:
+    """A bound on the rounding error in the deviance."""
+    size = problem.magnitude + state.information.magnitude @ state.coefficients**2
+    deviance = abs(state.deviance)
+    if problem.parts[0].family.name == "gaussian":
+        return EPSILON * (64 * deviance + 16 * np.sqrt(size * deviance) + 256 * EPSILON * size)
+    return EPSILON * (64 * (deviance + problem.magnitude) + 2 * np.sqrt(size * deviance))
+
+
+def dispersion_of(problem: Problem, state: State) -> float:
+    """The deviance of a typical cell, in which changes of the deviance are measured."""
+    typical = abs(state.deviance)
+    if problem.parts[0].family.dispersion is not None:
+        typical = max(typical, 1e-3 * problem.magnitude)
+    return max(typical, 1e-24 * problem.magnitude) / sum(part.size for part in problem.parts)

@@ -38,15 +38,18 @@ class Laplace:
         penalties = first.problem.parts[-len(given) :]
         self._counts = np.array([part.y.size for part in penalties])
         self._start = np.array([part.prior_weights().flat[0] for part in penalties])
-        self._identified = identified(first.problem.free, first.null_space)
+        self._identified = identified(
+            first.problem.free, first.directions.basis if first.runaways else first.null_space
+        )
         data = first.problem.without_priors().parts
         strata = sum(np.count_nonzero(part.strata.sum(part.live)) for part in data if part.strata)
         fixed = first.rank - self._counts.sum()
+        self._first = first
         self._freedom = sum(part.live.sum() for part in data) - strata - fixed
         self._solver: Solver | None = None
         self._known = data[0].family.dispersion
 
-    def best_weights(self) -> Array:
+    def best_weights(self, at_most: Array) -> Array:
         """Each penalty's weight: the dispersion over that component's variance."""
         from scipy.optimize import minimize
 
@@ -54,7 +57,8 @@ class Laplace:
         if not count:
             return self._weights(np.zeros(0))
         # On this scale the criterion is smooth at 0, and like a log for large values.
-        bounds = [tuple(np.arcsinh([SMALLEST_SD, LARGEST_SD]))] * count
+        largest = np.minimum(at_most * np.sqrt(self._start / (self._known or 1)), LARGEST_SD)
+        bounds = [tuple(np.arcsinh([SMALLEST_SD, top])) for top in largest[np.isnan(self._given)]]
         options = {"initial_tr_radius": 0.4, "final_tr_radius": 1e-4}
         best = minimize(
             self._criterion, np.full(count, 0.9), method="COBYQA", bounds=bounds, options=options
@@ -80,8 +84,13 @@ class Laplace:
     def _criterion(self, point: Array) -> float:
         """Minus twice the approximate log-likelihood, up to a constant."""
         weights = self._weights(point)
-        problem = _with_cells_dropped(self._penalised(weights), self._latest.problem.parts)
-        self._latest = maximise(problem, self.coefficients, self._control, self._solver)
+        problem, start = self._penalised(weights), self.coefficients
+        if problem.may_saturate:
+            # What vanishes may depend on the weights, and a start near a limit can't leave it.
+            start = (self._first if self._latest.runaways else self._latest).before_limit
+        else:
+            problem = _with_cells_dropped(problem, self._latest.problem.parts)
+        self._latest = maximise(problem, start, self._control, self._solver)
         deviance = self._latest.state.deviance
         fit = deviance / self._known if self._known else self._freedom * np.log(deviance)
         solver = _invertible(

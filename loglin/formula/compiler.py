@@ -43,11 +43,16 @@ MOST_INSTANCES = 100
 
 @dataclass(frozen=True, eq=False)
 class Compiled:
-    """A right-hand side that has learned from data, and can read more."""
+    """A right-hand side that has learned from data, and can read more.
+
+    Attributes:
+        hidden: How many parameters at the end are an eliminated factor's, which no table shows.
+    """
 
     tree: Sum
     names: list[str]
     variables: dict[str, Variable]
+    hidden: int = 0
 
     @property
     def size(self) -> int:
@@ -221,7 +226,8 @@ class Compiler:
     def _random(self, call: Call, place: Place) -> Linear:
         walks = call.name == "RandomWalk"
         sd = {
-            k: _positive(call, v) for k, v in call.checked_options("sd", *["start"] * walks).items()
+            k: _positive(call, v)
+            for k, v in call.checked_options("sd", "start" if walks else "at_most").items()
         }
         terms = parse_terms(call.arguments[0], False).terms if call.arguments else ()
         if (
@@ -238,7 +244,12 @@ class Compiler:
         term = self._linear(label, [(factor, False) for factor in factors], place.prefix)
         if periods is None:
             return replace(
-                term, components=(Component.independent(label, term.parameters(), sd.get("sd")),)
+                term,
+                components=(
+                    Component.independent(
+                        label, term.parameters(), sd.get("sd"), sd.get("at_most")
+                    ),
+                ),
             )
         times = np.asarray(periods.levels, dtype=float)
         grid = term.parameters().reshape(len(times), -1)

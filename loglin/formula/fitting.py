@@ -6,25 +6,22 @@ from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
-import pandas as pd
 
 from loglin.engine.arrays import Array
 from loglin.engine.bias_reduction import BiasReduced
 from loglin.engine.constraints import Constraints
 from loglin.engine.part import Part
 from loglin.engine.problem import Problem
-from loglin.engine.scoring import maximise
 from loglin.engine.solution import Solution
 from loglin.engine.variances import Laplace, shrinkage
-from loglin.errors import ConvergenceError, ModelError
+from loglin.errors import ModelError
 from loglin.formula.compiler import Compiled
 from loglin.formula.factors import Inputs
+from loglin.formula.optima import Explorer
 from loglin.formula.parameters import given_values, read_constraints
 from loglin.formula.search import Search
 from loglin.formula.starts import Starter
 from loglin.formula.tree import Sum
-
-SPARE_STARTS = 4
 
 
 class Observations(Protocol):
@@ -87,8 +84,9 @@ class Task:
         if not components:
             return self
         given = np.array([np.nan if each.sd is None else each.sd for each in components])
+        bounds = np.array([each.at_most or np.inf for each in components])
         known = self.problem.parts[0].family.dispersion
-        if self.search.method != "ml" or (known is None and np.isfinite(given).any()):
+        if self.search.method != "ml" or (known is None and np.isfinite([given, bounds]).any()):
             raise ModelError(
                 "Random effects can't go with method='firth', nor a given sd with a family whose "
                 "dispersion is estimated. Drop one of the two."
@@ -105,18 +103,21 @@ class Task:
             held[each.members][held[each.members] > 1e-12 * held.max()] for each in components
         ]
         typical = [np.median(values) if len(values) else 1.0 for values in informed]
-        first = penalised(np.array(typical)).solve()[0]
+        first = penalised(np.maximum(typical, 4 * (known or 1) / bounds**2)).solve()[0]
         for each, penalty in zip(components, first.problem.parts[-len(given) :], strict=True):
-            if each.sd is None and shrinkage(first, [penalty]) > penalty.size * (1 - 1e-7):
+            if not (each.sd or each.at_most) and shrinkage(first, [penalty]) > penalty.size * (
+                1 - 1e-7
+            ):
                 raise ModelError(
                     f"The data say nothing of the variance of {each.label}: it changes no "
-                    "probability, or fixed terms can do all that it does. Drop it or them. In a "
-                    "paired model, a judge's effect is Random(strength(a, b):C(judge))."
+                    "probability, or fixed terms can do all that it does. Drop it or them, or give "
+                    "its sd=. In a paired model, a judge's own taste is "
+                    "Random(strength(a, b):C(judge))."
                 )
         laplace = Laplace(
             lambda weights: penalised(weights).problem, first, given, self.search.control
         )
-        return penalised(laplace.best_weights()).starting_at(laplace.coefficients)
+        return penalised(laplace.best_weights(bounds)).starting_at(laplace.coefficients)
 
     def starting_at(self, coefficients: Array) -> "Task":
         return replace(self, search=replace(self.search, start=coefficients))
@@ -133,6 +134,9 @@ class Task:
         start = self.search.start
         if start is None and not (self.tree.nonlinear or self.tied) and problem.free.all():
             start = self.observations.first_guess(self.tree)
+        hidden = self.observations.compiled.hidden
+        if hidden and np.shape(start) == (len(self.names) - hidden,) and not hasattr(start, "keys"):
+            start = [*start, *[np.nan] * hidden]
         start = given_values(self.names, start, "start")
         given = np.where(np.isnan(self.fixed), np.where(np.isinf(start), np.nan, start), self.fixed)
         return Starter(self.tree, self.observations.batch_inputs, problem, given)
@@ -144,31 +148,5 @@ class Task:
     def solve(self) -> tuple[Solution, list[float]]:
         """The best solution, and the deviance that each start reached (NaN if it reached none)."""
         problem, search = self.problem, self.search
-        starter, rng = self._starter(problem), np.random.default_rng(search.seed)
-
-        wanted, spare = (1, 0) if problem.is_linear else (search.starts, SPARE_STARTS)
-        best: Solution | None = None
-        failures: list[ConvergenceError] = []
-        reached: list[float] = []
-        while len(reached) < wanted + spare * (best is None or _may_be_a_saddle(best)):
-            try:
-                solution = maximise(problem, starter.start(rng, bool(reached)), search.control)
-            except ConvergenceError as error:
-                failures.append(error)
-                reached.append(np.nan)
-                continue
-            reached.append(solution.state.deviance)
-            if best is None or reached[-1] < best.state.deviance * (1 - 1e-9):
-                best = solution
-        if best is None:
-            if failures[0].state is not None:
-                failures[0].params = pd.Series(failures[0].state.coefficients, self.names)
-            raise failures[0]
-        return best, reached
-
-
-def _may_be_a_saddle(solution: Solution) -> bool:
-    """Where one factor of a product is exactly 0, the other has no score to move it."""
-    magnitude = solution.state.information.magnitude
-    idle = solution.problem.free & ~solution.faded & (magnitude <= 1e-24 * magnitude.max(initial=0))
-    return bool(idle.any()) and not solution.has_dropped_cells
+        explorer = Explorer(self._starter(problem), search.control, search.seed)
+        return explorer.best(search.starts, self.names), explorer.reached

@@ -7,7 +7,7 @@ from inspect import signature
 from typing import Any, NoReturn
 
 import numpy as np
-from scipy.special import expit, softmax
+from scipy.special import expit, log_expit, softmax
 
 from loglin.engine.arrays import Array
 from loglin.errors import ModelError
@@ -203,6 +203,11 @@ def Log(x: Array) -> Array:
 @term(derivatives=lambda x: [expit(x) * expit(-x)], start=0)
 def Expit(x: Array) -> Array:
     return expit(x)
+
+
+@term(derivatives=lambda x: [expit(-x)])
+def LogExpit(x: Array) -> Array:
+    return log_expit(x)
 
 
 TERMS: dict[str, Term] = {"Mult": Product(), "Exp": Exp, "Inv": Inv, "Log": Log, "Expit": Expit}

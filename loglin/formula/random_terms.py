@@ -28,15 +28,19 @@ class Component:
     Attributes:
         slots: A row for each combination.
         sd: Their standard deviation if it is given, or None if it is to be estimated.
+        at_most: A bound on that estimate.
     """
 
     label: str
     slots: tuple[Slot, ...]
     sd: float | None
+    at_most: float | None = None
 
     @classmethod
-    def independent(cls, label: str, members: Array, sd: float | None) -> "Component":
-        return cls(label, (Slot(members.astype(np.int32)),), sd)
+    def independent(
+        cls, label: str, members: Array, sd: float | None, at_most: float | None = None
+    ) -> "Component":
+        return cls(label, (Slot(members.astype(np.int32)),), sd, at_most)
 
     @classmethod
     def steps(cls, label: str, grid: Array, times: Array, sd: float | None) -> "Component":

@@ -1,7 +1,7 @@
 """A regression compiled for the engine: its response, weights, offset and eliminated factor."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,16 +11,19 @@ from loglin.engine.arrays import Array, ratio
 from loglin.engine.families import Family
 from loglin.engine.part import Part
 from loglin.engine.problem import Problem
+from loglin.engine.slots import Slot
 from loglin.engine.strata import FactorStrata
 from loglin.errors import DataError, FormulaError
 from loglin.formula.compiler import Compiled, Compiler
-from loglin.formula.factors import Covariate, Inputs
+from loglin.formula.factors import Covariate, Factor, Inputs
 from loglin.formula.inventory import complete_rows, leaves, nonlinear_terms
 from loglin.formula.patsy_terms import PatsyMatrix, response_columns
 from loglin.formula.syntax import Atom, parse_response, parse_terms, sides
 from loglin.formula.table import Table, plain
 from loglin.formula.tree import Linear, Sum
 from loglin.formula.variables import Variable
+
+ELIMINATED = "(eliminated)"
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +53,32 @@ class Eliminated:
             cure = f"Only the fitted levels of {', '.join(self.columns)} can be predicted."
             table.refuse(codes < 0, problem, cure)
         return codes
+
+
+@dataclass(frozen=True, eq=False)
+class StratumLevels(Factor):
+    """An eliminated factor as ordinary parameters."""
+
+    labels: list[str]
+
+    def names(self, reduced: bool) -> list[str]:
+        return self.labels
+
+    def slots(self, inputs: Inputs, reduced: bool) -> list[Slot]:
+        return [Slot(inputs.by_row[ELIMINATED])]
+
+
+def _with_strata(inputs: Inputs, codes: Array) -> Inputs:
+    return replace(inputs, by_row=inputs.by_row | {ELIMINATED: codes})
+
+
+def _with_hidden_levels(compiled: Compiled, count: int) -> Compiled:
+    """Profiling a stratum is sound only where it has one maximum, inside the range of the mean."""
+    labels = [f"{ELIMINATED}[{level}]" for level in range(count)]
+    span = range(compiled.size, compiled.size + count)
+    term = Linear(ELIMINATED, ((StratumLevels(labels), False),), span)
+    tree = Sum((term, *compiled.tree.terms))
+    return replace(compiled, tree=tree, names=compiled.names + labels, hidden=count)
 
 
 def joint_labels(table: Table, columns: Sequence[str]) -> pd.Index:
@@ -98,9 +127,14 @@ class Regression:
     def index(self) -> pd.Index:
         return self.table.frame.index[self.used]
 
+    @property
+    def profiled(self) -> Array | None:
+        """Each row's stratum, if the engine profiles them out."""
+        return self.eliminated.codes if self.eliminated and not self.compiled.hidden else None
+
     def own_rows(self) -> NewRows:
-        strata = self.eliminated.codes if self.eliminated else None
-        return NewRows(self.index, np.ones(len(self.y), bool), self.inputs, self.offset, strata)
+        every = np.ones(len(self.y), bool)
+        return NewRows(self.index, every, self.inputs, self.offset, self.profiled)
 
     def read(self, table: Table, offset: Any) -> NewRows:
         strata_columns = self.eliminated.columns if self.eliminated else ()
@@ -113,7 +147,10 @@ class Regression:
             None if offset is None else read_offset(table, offset)[usable],
         )
         strata = self.eliminated.find(rows) if self.eliminated else None
-        return NewRows(table.frame.index, usable, self.compiled.read(rows), offsets, strata)
+        inputs = self.compiled.read(rows)
+        if strata is not None and self.compiled.hidden:
+            inputs, strata = _with_strata(inputs, strata), None
+        return NewRows(table.frame.index, usable, inputs, offsets, strata)
 
     def batch_inputs(self) -> list[Inputs]:
         return [self.inputs]
@@ -123,7 +160,7 @@ class Regression:
 
     def parts(self, tree: Sum, form: str) -> list[Part]:
         predictor = tree.bind(self.inputs, self.compiled.size, form, _row(self.offset))
-        strata = FactorStrata(self.eliminated.codes[None]) if self.eliminated else None
+        strata = None if self.profiled is None else FactorStrata(self.profiled[None])
         return [Part(predictor, self.family, self.y[None], _row(self.weights), strata)]
 
 
@@ -157,6 +194,9 @@ def compile_regression(
     weights, offset = (None if given is None else given[used] for given in (weights, offset))
     y, weights = checked_response(name, response, weights, family, rows)
     eliminated = Eliminated.of(rows, eliminate) if eliminate else None
+    if eliminated and (family.walls or not family.is_concave):
+        compiled = _with_hidden_levels(compiled, len(eliminated.levels))
+        inputs = _with_strata(inputs, eliminated.codes)
     return Regression(table, used, compiled, inputs, family, y, weights, offset, eliminated)
 
 

@@ -6,23 +6,24 @@ of the residuals.
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from copy import copy
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 from scipy import linalg, sparse
+from scipy.sparse import csgraph
 from scipy.sparse.linalg import eigsh, lsmr, svds
 
-from loglin.engine.arrays import Array, Sparse, ratio, scale_rows
+from loglin.engine.arrays import Array, Sparse, has_entries, ratio, scale_rows
 from loglin.engine.long_form import SparseDesign
 from loglin.engine.problem import Problem
-from loglin.engine.scoring import Control, maximise
-from loglin.engine.starting import regression_start
-from loglin.errors import ConvergenceError
+from loglin.engine.scoring import improve
+from loglin.engine.starting import regress, regression_start
 from loglin.formula.factors import Inputs
 from loglin.formula.nonlinear import TERMS, Product
 from loglin.formula.tree import BoundSum, Linear, Node, Nonlinear, Sum
 
-ROUGHLY = Control(tolerance=0.3, max_iterations=6)
 MOST_HALVINGS = 20
 
 
@@ -36,30 +37,95 @@ class Starter:
     def __init__(
         self, tree: Sum, batches: Callable[[], Sequence[Inputs]], problem: Problem, given: Array
     ) -> None:
-        self._tree, self._problem = tree, problem
+        self._tree, self.problem = tree, problem
         self._batches = batches() if tree.nonlinear else ()
         self._given, self._open = np.nan_to_num(given), np.isnan(given) & problem.free
+
+    @property
+    def is_given(self) -> bool:
+        """Whether there is nothing left to choose."""
+        return not self._open.any()
 
     def start(self, rng: np.random.Generator, at_random: bool = False) -> Array:
         coefficients = self._given.copy()
         if not self._tree.nonlinear:
-            return regression_start(replace(self._problem, free=self._open), coefficients)
+            problem = replace(self.problem, free=self._open)
+            return regression_start(problem, coefficients, rng if at_random else None)
         with np.errstate(all="ignore"):
             linear = self._mask(self._tree.linear)
             for term in self._tree.nonlinear:
                 self._neutralise(term, 0.0, coefficients, rng)
                 if not self._saddle(term) and (vanishing := self._vanishing_argument(term)):
                     linear |= self._mask(vanishing.linear)
-            self._check_own_terms(coefficients, rng)
-            if at_random:
+            # A product's best starts are near its saddle, and it can leave that at random too.
+            saddles = self._mask(a for term in self._tree.nonlinear for a in self._saddle(term))
+            is_scattered = at_random and not (saddles.any() and rng.random() < 0.5)
+            if is_scattered:
                 self._scatter(self._open & ~linear, self._tree, rng.lognormal(), coefficients, rng)
-            coefficients = self._fit(linear, coefficients)
+            elif not at_random:
+                self._check_own_terms(coefficients, rng)
+            coefficients = self.fitted(linear, coefficients)
             for term in self._tree.nonlinear:
-                if not at_random and (pair := self._saddle(term)):
-                    self._leave_saddle(term, pair, coefficients)
+                if not is_scattered and (pair := self._saddle(term)):
+                    self._leave_saddle(term, pair, coefficients, rng if at_random else None)
+            # With the other arguments neutral, this is the fit of the nested, simpler model.
+            runs = [t for t in self._tree.walk() if isinstance(t, Linear) and len(t.span) > 1]
+            shared = self._mask(term for term in runs if term.is_shared)
+            if (shared & ~linear).any():
+                coefficients = self.fitted(linear | shared, coefficients, afresh=False)
         return coefficients
 
-    def _mask(self, terms: Iterable[Node]) -> Array:
+    def elsewhere(self, rng: np.random.Generator) -> Array:
+        """A random start that departs from any starting values that were given, too."""
+        other, movable = copy(self), self.problem.free & ~self._open
+        if rng.random() < 0.5 and not self._tree.nonlinear:
+            other._open = self.problem.free
+        factors = rng.lognormal(0, rng.uniform(0.3, 2.5), len(movable))
+        other._given = np.where(movable, self._given * factors, self._given)
+        if movable.any() and rng.random() < 0.25:
+            other._open, other._given = self.problem.free, self._given * ~movable
+        return other.start(rng, at_random=True)
+
+    @cached_property
+    def blocks(self) -> tuple[Array, Array]:
+        """The independent block of the products that has each cell and each parameter, or -1."""
+        size, terms = len(self._open), self._tree.nonlinear
+        if not terms or not all(map(self._saddle, terms)):
+            return np.zeros(0, dtype=int), np.full(size, -1)
+        pieces = tuple(t for t in Sum(tuple(terms)).walk() if isinstance(t, Linear))
+        rows = abs(self._evaluate(Sum(pieces), np.zeros(size))[1])
+        return _blocks(sparse.csr_array(rows * self.problem.free))
+
+    def of_block(self, block: int) -> "Starter":
+        """Starts for the cells of one block alone."""
+        of_cell, of_parameter = self.blocks
+        parts = [
+            replace(part, weights=part.prior_weights() * chosen)
+            for part, chosen in zip(
+                self.problem.parts, self._by_part(of_cell == block), strict=True
+            )
+        ]
+        whole = self.problem.of_parts(parts)
+        used = whole.evenly_weighted().evaluate(self._given).information.magnitude > 0
+        other = copy(self)
+        other.problem = whole.holding(np.where(of_parameter < 0, ~used, of_parameter != block))
+        other._open = self._open & other.problem.free
+        del other.blocks
+        return other
+
+    def matching(self, means: Array, chosen: Array, coefficients: Array) -> Array:
+        """The chosen coefficients, which enter linearly, refitted to give some means."""
+        problem, means = self.problem.holding(~chosen), np.where(means == 0, 1e-300, means)
+        for _ in range(2):
+            coefficients = regress(problem, coefficients, self._by_part(means))
+        return coefficients
+
+    def _by_part(self, cells: Array) -> list[Array]:
+        ends = np.cumsum([part.size for part in self.problem.parts])
+        pieces = zip(self.problem.parts, np.split(cells, ends[:-1]), strict=True)
+        return [piece.reshape(part.y.shape) for part, piece in pieces]
+
+    def _mask(self, terms: Iterable[Node | Sum]) -> Array:
         """The parameters of these terms that still need a value."""
         mask = np.zeros(len(self._open), dtype=bool)
         for term in terms:
@@ -148,20 +214,23 @@ class Starter:
             arguments = [self._evaluate(a, nearby)[0][None] for a in term.arguments]
             term.function.check(arguments, term.label)
 
-    def _fit(self, chosen: Array, coefficients: Array) -> Array:
+    def fitted(self, chosen: Array, coefficients: Array, afresh: bool = True) -> Array:
         """A few scoring steps in the chosen coefficients alone."""
-        if not chosen.any():
+        problem = self.problem.holding(~chosen)
+        if not problem.free.any():
             return coefficients
-        problem = replace(self._problem, free=chosen)
-        start = regression_start(problem, coefficients)
-        try:
-            return maximise(problem, start, ROUGHLY).coefficients.copy()
-        except ConvergenceError as error:
-            return start if error.state is None else error.state.coefficients.copy()
+        start = regression_start(problem, coefficients) if afresh else coefficients
+        return improve(problem, start, "auto", 6, tolerance=0.3)[0].coefficients.copy()
 
-    def _leave_saddle(self, term: Nonlinear, pair: Sequence[Sum], coefficients: Array) -> None:
+    def _leave_saddle(
+        self,
+        term: Nonlinear,
+        pair: Sequence[Sum],
+        coefficients: Array,
+        rng: np.random.Generator | None,
+    ) -> None:
         """Set a product's two zero arguments along the direction that helps the fit most."""
-        parts = self._problem.parts[: len(self._batches)]
+        parts = self.problem.parts[: len(self._batches)]
         states = [part.at(coefficients) for part in parts]
         others = np.prod(
             [self._evaluate(a, coefficients)[0] for a in term.arguments if a not in pair], axis=0
@@ -172,7 +241,13 @@ class Starter:
         left, right = (
             self._evaluate(a, coefficients)[1][:, m] for a, m in zip(pair, masks, strict=True)
         )
-        step = _rank_one_step(left, right, score, weight, np.array_equal(masks[0], masks[1]))
+        homogeneous = np.array_equal(masks[0], masks[1])
+        step = _rank_one_step(left, right, score, score, weight, homogeneous)
+        if rng and step:
+            # A rival maximum usually follows the next pattern in the residuals.
+            rest = score - weight * (left @ step[0]) * (right @ step[1])
+            guide = rest * rng.normal(1, 0.5, len(score))
+            step = _rank_one_step(left, right, guide, score, weight, homogeneous)
         if step is None:
             return
         coefficients[masks[0]], coefficients[masks[1]] = step
@@ -183,23 +258,61 @@ class Starter:
 
 
 def _rank_one_step(
-    left: Sparse, right: Sparse, score: Array, weight: Array, homogeneous: bool
+    left: Sparse, right: Sparse, guide: Array, score: Array, weight: Array, homogeneous: bool
 ) -> tuple[Array, Array] | None:
-    """The u and v for which (left @ u) * (right @ v) is a scoring step from zero."""
+    """The u and v for which (left @ u) * (right @ v) is a scoring step from 0, along `guide`."""
     sides = (left + right,) * 2 if homogeneous else (left, right)
     scales = [_inverse_norms(rows, weight) for rows in sides]
-    cross = scale_rows(sparse.csr_array(left.T @ scale_rows(right, score)), scales[0])
+    cross = scale_rows(sparse.csr_array(left.T @ scale_rows(right, guide)), scales[0])
     if not np.isfinite(cross.data).all():
         return None
-    u, v = _leading_pair(sparse.csr_array(cross * scales[1]), homogeneous)
+    cross, (u, v) = sparse.csr_array(cross * scales[1]), (np.zeros(n) for n in cross.shape)
+    # One pair of singular vectors would leave every block but the strongest at its saddle.
+    of_cell, of_parameter = _blocks(
+        sparse.csr_array(abs(sides[0]) if homogeneous else abs(sparse.hstack(sides)))
+    )
+    of_u, of_v = (of_parameter,) * 2 if homogeneous else np.split(of_parameter, [len(u)])
+    count = of_parameter.max() + 1
+    for rows, columns in zip(_members(of_u, count), _members(of_v, count), strict=True):
+        if len(rows) and len(columns):
+            block = (
+                cross
+                if count == 1 and len(rows) + len(columns) == sum(cross.shape)
+                else cross[rows][:, columns]
+            )
+            u[rows], v[columns] = _leading_pair(block, homogeneous)
     u, v = u * scales[0], v * scales[1]
-    change = (left @ u) * (right @ v)
-    length = ratio(score @ change, weight @ change**2)
+    first, second = left @ u, right @ v
+
+    def by_block(cells: Array) -> Array:
+        return np.roll(np.bincount(of_cell + 1, cells, count + 1), -1)
+
+    change = first * second
+    length = ratio(by_block(score * change), by_block(weight * change**2))
     root = np.sqrt(abs(length))
     if homogeneous:
-        return root * u, root * v
-    balance = np.sqrt(ratio(np.abs(right @ v).max(), np.abs(left @ u).max())) or 1.0
-    return root * u * balance * np.sign(length), root * v / balance
+        return root[of_u] * u, root[of_v] * v
+    balance = ratio(by_block(second**2), by_block(first**2)) ** 0.25
+    return (root * balance * np.sign(length))[of_u] * u, ratio(root, balance)[of_v] * v
+
+
+def _blocks(rows: Sparse) -> tuple[Array, Array]:
+    """The connected piece of each row and each column, from 0; -1 for one with no entry."""
+    rows.eliminate_zeros()
+    used, filled = np.unique(rows.indices), has_entries(rows)
+    firsts = rows.indices[rows.indptr[:-1][filled]]
+    links = np.ones(rows.nnz), (firsts.repeat(np.diff(rows.indptr)[filled]), rows.indices)
+    graph = sparse.csr_array(links, shape=(rows.shape[1],) * 2)
+    of_row, of_column = np.full(rows.shape[0], -1), np.full(rows.shape[1], -1)
+    pieces = csgraph.connected_components(graph, directed=False)[1][used]
+    of_column[used] = np.unique(pieces, return_inverse=True)[1]
+    of_row[filled] = of_column[firsts]
+    return of_row, of_column
+
+
+def _members(blocks: Array, count: int) -> list[Array]:
+    ends = np.cumsum(np.bincount(blocks + 1, minlength=count + 1))
+    return np.split(np.argsort(blocks, kind="stable"), ends[:-1])[1:]
 
 
 def _inverse_norms(rows: Sparse, weight: Array) -> Array:

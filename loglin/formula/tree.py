@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from loglin.engine.designs import Design, build_design
 from loglin.engine.part import LinearPredictor, Predictor
 from loglin.engine.slots import Slot
 from loglin.formula.factors import Coded, Factor, Inputs, product_slots
-from loglin.formula.nonlinear import Term
+from loglin.formula.nonlinear import Expit, Log, LogExpit, Term
 from loglin.formula.random_terms import Component
 
 
@@ -91,7 +92,8 @@ class Sum:
         bound = BoundSum.of(self, inputs, offset)
         if bound.nonlinear:
             return NonlinearPredictor(bound, inputs.shape, size, form)
-        return LinearPredictor(build_design(bound.slots, inputs.shape, size, form), bound.offset)
+        design = build_design(bound.slots, inputs.shape, size, form)
+        return LinearPredictor(design, bound.offset, bound.has_remote_covariate)
 
 
 @dataclass(eq=False)
@@ -113,9 +115,16 @@ class BoundSum:
                 bound.offset = sum(
                     fixed, np.zeros((1, 1)) if bound.offset is None else bound.offset
                 )
+            elif inner := _expit_within_log(term):
+                bound.nonlinear.append((LogExpit, [cls.of(inner, inputs)]))
             else:
                 bound.nonlinear.append((term.function, [cls.of(a, inputs) for a in term.arguments]))
         return bound
+
+    @cached_property
+    def has_remote_covariate(self) -> bool:
+        inner = (argument for _, arguments in self.nonlinear for argument in arguments)
+        return any(map(Slot.is_remote, self.slots)) or any(a.has_remote_covariate for a in inner)
 
     def at(self, coefficients: Array, shape: tuple[int, int]) -> tuple[Array, list[Slot]]:
         """The value, and the Jacobian by the chain rule."""
@@ -132,6 +141,14 @@ class BoundSum:
         return value, jacobian
 
 
+def _expit_within_log(term: Nonlinear) -> Sum | None:
+    """The x of `Log(Expit(x))`, which would underflow if it were taken in two steps."""
+    inner = term.arguments[0].terms
+    if term.function is Log and len(inner) == 1 and isinstance(inner[0], Nonlinear):
+        return inner[0].arguments[0] if inner[0].function is Expit else None
+    return None
+
+
 @dataclass(frozen=True, eq=False)
 class NonlinearPredictor:
     bound: BoundSum
@@ -139,6 +156,10 @@ class NonlinearPredictor:
     size: int
     form: str
     is_linear = False
+
+    @property
+    def has_remote_covariate(self) -> bool:
+        return self.bound.has_remote_covariate
 
     def at(self, coefficients: Array) -> tuple[Array, Design]:
         value, slots = self.bound.at(coefficients, self.shape)

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from loglin.engine.arrays import Array, Sparse, ratio, unit_rows
 from loglin.engine.solution import Solution
-from loglin.engine.solvers import DENSE_INFERENCE_SIZE, factorise
+from loglin.engine.solvers import DENSE_INFERENCE_SIZE
 from loglin.inference.leverage import (
     BATCH_ENTRIES,
     LONE,
@@ -83,7 +83,7 @@ class Clustering:
         by_priors = problem.of_parts(problem.parts[k] for k in priors)
         whole, estimated = np.ones(width), np.ones(width)
         whole[: problem.size] = solution.state.information.diagonal
-        estimated[: problem.size] = problem.free & ~solution.faded
+        estimated[: problem.size] = problem.free & ~solution.runaways.held
         own = whole.copy()
         own[: problem.size] -= by_priors.evaluate(solution.coefficients).information.diagonal
         shares = column_shares(units, np.maximum(own, 0) * estimated)
@@ -177,12 +177,9 @@ def _units_by_column(units: Units, size: int) -> Array:
 
 
 def _inverse(solution: Solution, without: range) -> Array:
-    problem, state = solution.problem, solution.state
-    if without:
-        problem = problem.of_parts(p for k, p in enumerate(problem.parts) if k not in without)
-        state = problem.evaluate(solution.coefficients)
-    problem = replace(problem, free=problem.free & ~solution.faded)
-    return factorise(problem, state, "dense").solve(np.eye(problem.size))
+    parts = (part for k, part in enumerate(solution.problem.parts) if k not in without)
+    solution = solution.of_parts(parts) if without else solution
+    return replace(solution, method="dense").solver.solve(np.eye(solution.problem.size))
 
 
 def _times_inverse(rows: Sparse, inverse: Array) -> Sparse:

@@ -27,15 +27,13 @@ def of_quantity(estimates: Estimates, quantity: Quantity) -> tuple[Array, Array,
 
     def limit(linear: Value) -> Any:
         row = quantity.row(linear.gradient)
-        return with_limits(linear.value, estimates.limits(row))[0] + estimates.runaway(row)[0]
+        return with_limits(linear.value, estimates.limits(row))[0]
 
     local = quantity.at(estimates.values)
     gradient = quantity.row(_without_noise(local.gradient, estimates.values[quantity.used]))
     value, error = estimates.evaluate(gradient, np.array([local.value]))
-    if np.isnan(error[0]) or estimates.solution.faded[quantity.used].any():
-        settled = quantity.at(estimates.values, limit).value
-        if not np.isfinite(value[0]) or estimates.solution.faded[quantity.used].any():
-            value, error = np.array([settled]), np.array([np.nan])
+    if not np.isfinite(value[0]):
+        value = np.array([quantity.at(estimates.values, limit).value])
     return value, error, gradient
 
 
@@ -66,7 +64,7 @@ def of_function(
         gradient = sparse.csr_array(_without_noise(np.column_stack(columns), point, value))
         shown, error = estimates.evaluate(gradient, value)
         # A bounded function of an infinite estimate has a finite limit.
-        diverges = np.isinf(shown) | (abs(gradient) @ estimates.solution.faded > 0)
+        diverges = np.isinf(shown)
         if diverges.any():
             shown, error = (
                 np.where(diverges, call(estimates.parameters.copy()), shown),

@@ -76,7 +76,7 @@ def by_label(tree: Sum) -> dict[str, list[Node]]:
 def contributions(estimates: Estimates, tree: Sum, inputs: Inputs) -> Iterator[tuple[str, Array]]:
     """Each term's share of the predictor; infinite where the term holds infinite estimates."""
     trend = np.zeros(estimates.size)
-    if estimates.solution.has_dropped_cells:
+    if estimates.solution.is_limit:
         trend = estimates.undetermined @ estimates.solution.cone.interior
     for label, terms in by_label(tree).items():
         with np.errstate(all="ignore"):

@@ -13,11 +13,15 @@ from loglin.engine.arrays import (
     Sparse,
     clean_product,
     has_entries,
+    less_product,
     quadratic_forms,
+    ratio,
+    scale_rows,
     unit_rows,
-    without_noise,
 )
 from loglin.engine.dense_solver import DenseSolver
+from loglin.engine.directions import Directions
+from loglin.engine.graded_solver import GradedSolver
 from loglin.engine.solution import Solution
 from loglin.engine.solvers import Solver
 from loglin.errors import LimitError
@@ -96,8 +100,8 @@ class Estimates:
         """Columns of changes in the fitted parameters, as changes in the reported ones."""
         if self.chart is None:
             return directions
-        moves, along = self.chart.moves, clean_product(self.chart.gauges, directions)
-        return without_noise(directions - moves @ along, abs(directions) + abs(moves) @ abs(along))
+        along = clean_product(self.chart.gauges, directions)
+        return less_product(directions, self.chart.moves, along)
 
     def pull(self, gradients: Sparse) -> Array:
         """Dense columns of gradients in the fitted parameters."""
@@ -112,12 +116,52 @@ class Estimates:
     def undetermined(self) -> Sparse:
         """The directions that the data leave free, in the coordinates of the solution's cone."""
         basis = self.push(self.solution.null_space).copy()
-        basis.resize((self.size, self.solution.cone.bounds.shape[1]))
+        basis.resize((self.size, self.solution.cone.width))
         return basis
 
-    def limits(self, gradients: Sparse) -> Array:
+    def rates(self, gradients: Sparse, unit: float | None = None) -> Sparse:
+        """How fast each quantity moves in each coordinate of the solution's cone.
+
+        `unit` is a change that matters in quantities that are predictors.
+        """
+        rates = self._flat_rates(self.solution.directions, gradients)
+        if runaways := self.solution.runaways:
+            reported = replace(runaways, directions=self.push(runaways.directions))
+            rates = sparse.hstack([rates, reported.rates(gradients, unit)], "csr")
+        rates.resize((rates.shape[0], self.solution.cone.width))
+        return rates
+
+    def _flat_rates(self, directions: Directions, gradients: Sparse) -> Sparse:
+        """A quantity that the chart leaves alone takes no rounding error from it."""
+        rates = directions.flat_rates(gradients)
+        if self.chart is None or not (along := clean_product(gradients, self.chart.moves)).nnz:
+            return rates
+        return less_product(rates, along, directions.flat_rates(self.chart.gauges))
+
+    def limits(self, gradients: Sparse, unit: float | None = None) -> Array:
         """0 for an estimable quantity, 1 or -1 for an infinite one, NaN for an undetermined one."""
-        return self.solution.cone.signs(clean_product(gradients, self.undetermined))
+        limits = self.solution.cone.signs(self.rates(gradients, unit))
+        if unit is None and self.solution.is_limit and self.solution.problem.may_saturate:
+            # A tangent also moves what only converges to 0, and may miss what runs off slowly.
+            is_returning = limits * (gradients @ self.values) < 0
+            limits[is_returning | (limits == 0) & self._has_run_off(gradients)] = np.nan
+        return limits
+
+    def _has_run_off(self, gradients: Sparse) -> Array:
+        origin = self.solution.before_limit
+        scale = abs(gradients) @ (self.solution.runaways.units + np.abs(origin))
+        travel = np.abs(gradients @ (self.values - origin))
+        return (travel > 1e3 * scale) & bool(self.solution.runaways)
+
+    def rests_on_walls(self, gradients: Sparse) -> Array:
+        """Which quantities only means at an end of their range determine. They have no error."""
+        if not self.solution.walled:
+            return np.zeros(gradients.shape[0], dtype=bool)
+        free = Directions(
+            unit_rows(np.flatnonzero(self.solution.problem.free), self.size).T.tocsr()
+        )
+        moved, estimated = (self._flat_rates(d, gradients) for d in (self.solution.room, free))
+        return has_entries(estimated) & ~has_entries(moved)
 
     @cached_property
     def aliased(self) -> Array:
@@ -135,22 +179,24 @@ class Estimates:
     def parameters(self) -> Array:
         """The values to show. An aliased one shows one of the many that fit equally well."""
         shown = np.where(self.without_effect, np.nan, self.values)
-        if self.solution.has_dropped_cells:
-            cone = self.solution.cone
-            trend = clean_product(self.undetermined, sparse.csr_array(cone.interior[:, None]))
-            limits = np.sign(trend.toarray().ravel())
-            limits[~self.aliased] = cone.signs(self.undetermined[~self.aliased])
-            shown = with_limits(shown, limits)
-        return np.where(self.solution.faded, np.copysign(np.inf, self.values), shown)
-
-    def runaway(self, gradients: Sparse) -> Array:
-        """What the faded coefficients add to each quantity in the limit; 0 if it has none."""
-        return gradients @ np.where(self.solution.faded, self.parameters, 0)
+        if not self.solution.is_limit:
+            return shown
+        every, limits = sparse.eye_array(self.size, format="csr"), np.zeros(self.size)
+        limits[~self.aliased] = self.limits(every[~self.aliased])
+        if self.aliased.any():
+            # No aliased parameter has to diverge, but those that the limit moves can't all stay.
+            rates = self.rates(every[self.aliased])
+            sizes = np.sqrt(self.solution.alias_information.magnitude[self.aliased])
+            trend = self.solution.cone.gentlest(scale_rows(rates, ratio(sizes, sizes.max())))
+            moved = has_entries(clean_product(rates, sparse.csr_array(trend[:, None]), 1e-6))
+            limits[self.aliased] = np.where(
+                moved | self._has_run_off(every[self.aliased]), np.nan, 0
+            )
+        return with_limits(shown, limits)
 
     def standard_errors(self, chosen: Array) -> Array:
         """Those of some parameters, by position."""
-        errors = self.evaluate(unit_rows(chosen, self.size))[1]
-        return np.where(self.solution.faded[chosen], np.nan, errors)
+        return self.evaluate(unit_rows(chosen, self.size))[1]
 
     def evaluate(self, gradients: Sparse, values: Array | None = None) -> tuple[Array, Array]:
         """Estimates and standard errors of linear quantities, or of others given their values."""
@@ -172,17 +218,17 @@ class Estimates:
 
         `levels` adds to each a multiple of one eliminated stratum's standardised mean predictor.
         """
-        if self.sandwich:
-            return np.maximum(self.sandwich.variances(self, gradients, levels), 0)
         variances = np.zeros(gradients.shape[0])
-        if len(variances) > self.size:
+        if self.sandwich:
+            variances = self.sandwich.variances(self, gradients, levels)
+        elif len(variances) > self.size and not self.solution.is_graded:
             variances = quadratic_forms(gradients, self.generalised_covariance())
         else:
             for batch, columns, solved in self.solved_in_batches(gradients):
                 variances[batch] = self.dispersion * np.einsum("ij,ij->j", columns, solved)
-        return np.maximum(variances, 0) + (
-            0 if levels is None else self.dispersion * levels.data**2
-        )
+        if levels is not None and not self.sandwich:
+            variances = np.maximum(variances, 0) + self.dispersion * levels.data**2
+        return np.where(self.rests_on_walls(gradients), np.nan, np.maximum(variances, 0))
 
     def covariance(self, gradients: Sparse) -> Array:
         """NaN in the rows and columns of what is not estimable, or has no error."""
@@ -193,7 +239,7 @@ class Estimates:
         count = gradients.shape[0]
         _refuse_dense(count, f"A covariance matrix of {count:,} quantities")
         self._solver_for(count)
-        estimable, found = self.limits(gradients) == 0, []
+        estimable, found = (self.limits(gradients) == 0) & ~self.rests_on_walls(gradients), []
         for block in self._covariances(gradients[estimable]):
             found.append(np.full((count, count), np.nan))
             found[-1][np.ix_(estimable, estimable)] = block
@@ -223,7 +269,7 @@ class Estimates:
             columns = self.pull(gradients[start : start + step])
             yield slice(start, start + step), columns, solver.solve(columns)
 
-    def _solver_for(self, count: int) -> Solver:
+    def _solver_for(self, count: int) -> Solver | GradedSolver:
         if count > MOST_ITERATIVE_VARIANCES:
             _refuse_dense(self.size, f"Finding {count:,} variances among {self.size:,} parameters")
         solver = self.solution.solver
@@ -231,7 +277,7 @@ class Estimates:
         return self._dense_solver if many and not isinstance(solver, DenseSolver) else solver
 
     @cached_property
-    def _dense_solver(self) -> Solver:
+    def _dense_solver(self) -> Solver | GradedSolver:
         return replace(self.solution, method="dense").solver
 
 

@@ -11,6 +11,7 @@ from loglin.engine.information import Information
 from loglin.engine.problem import State
 from loglin.engine.solvers import factorise_for_inference
 from loglin.errors import ModelError
+from loglin.formula.regression import ELIMINATED
 from loglin.formula.tree import Fixed, Linear, Node, Sum
 from loglin.inference.diagnostics import by_label
 from loglin.inference.estimates import Estimates
@@ -43,7 +44,7 @@ class Test:
 def wald_test(estimates: Estimates, gradients: Sparse, values: Array) -> Test:
     """That some quantities are all 0. Redundant ones cost no degree of freedom."""
     by_model = replace(estimates, sandwich=None, dispersion=1.0).covariance(gradients)
-    if np.isnan(by_model).any() or (abs(gradients) @ estimates.solution.faded).any():
+    if np.isnan(by_model).any():
         raise ModelError(
             "The hypothesis involves something infinite or not estimable, which has no Wald test. "
             "Write it with contrasts, or compare two fits with ll.anova."
@@ -115,7 +116,7 @@ def score_statistic(small: Result, large: Result) -> float:
         )
         design.inform(information, local.weight, other.strata)
         parts.append(replace(other, dropped=own.dropped))
-    state = State(point, np.zeros(1), score * problem.free, information, np.inf)
+    state = State(point, np.zeros(1), score * problem.free, information)
     solver = factorise_for_inference(
         replace(problem, parts=tuple(parts)).evenly_weighted(), state, "auto"
     )
@@ -150,7 +151,8 @@ def models_without_each_term(result: Result) -> Iterator[tuple[str, Result]]:
 
 
 def _is_always_kept(term: Node) -> bool:
-    return isinstance(term, Fixed) or (isinstance(term, Linear) and not term.factors)
+    is_constant = isinstance(term, Linear) and not term.factors
+    return isinstance(term, Fixed) or is_constant or term.label == ELIMINATED
 
 
 def _refit(result: Result, terms: list[Node]) -> Result:

@@ -7,10 +7,21 @@ import numpy as np
 from scipy import sparse
 from scipy.special import softmax
 
-from loglin.engine.arrays import Array, Sparse, clean_difference, ratio, scale_rows, unit_rows
+from loglin.engine.arrays import (
+    ROUNDING,
+    Array,
+    Sparse,
+    clean_difference,
+    ratio,
+    scale_rows,
+    unit_rows,
+)
+from loglin.engine.cone import Cone
 from loglin.engine.designs import Design
 from loglin.engine.families import Family
 from loglin.engine.part import Predictor
+from loglin.engine.recession import recession_bounds
+from loglin.engine.walls import onto_walls
 from loglin.errors import LimitError, ModelError
 from loglin.inference.estimates import Estimates, with_limits
 
@@ -30,16 +41,16 @@ def predict_rows(
     """`strata` gives each row's stratum in the fitted data, if a factor was eliminated."""
     with np.errstate(all="ignore"):
         eta, design = predictor.at(estimates.values)
-    value, rows = eta.ravel(), design.rows()
-    levels, limits = None, np.zeros(len(value))
-    if strata is not None:
-        level, centre, information, escape = _stratum_summaries(estimates)
-        value, rows = value + level[strata], clean_difference(rows, centre[strata])
+    value, rows, levels = eta.ravel(), design.rows(), None
+    if strata is None:
+        limits = estimates.limits(rows, estimates.solution.unit)
+        value = at_walls(estimates, value, rows)
+    else:
+        level, centre, information = _stratum_summaries(estimates)
+        value, rows = value + level[strata], clean_difference(rows, centre[strata], ROUNDING)
         spread = ratio(np.ones(1), np.sqrt(information[strata]))
         levels = scale_rows(unit_rows(strata, len(level)), spread)
-        limits = escape[strata]
-    own = estimates.limits(rows)
-    limits = np.where(limits == 0, own, np.where(own * limits >= 0, limits, np.nan))
+        limits = _limits_in_strata(estimates, rows, strata)
     errors = np.full(len(value) * se, np.nan)
     if se:
         finite = limits == 0
@@ -48,16 +59,23 @@ def predict_rows(
     return Prediction(with_limits(value, limits), errors)
 
 
+def at_walls(estimates: Estimates, eta: Array, rows: Sparse) -> Array:
+    """Predictors, with those that the fit put on the edge of their range exactly there."""
+    if not estimates.solution.walled:
+        return eta
+    part = estimates.solution.problem.parts[0]
+    moved = onto_walls(part.family, eta, estimates.rests_on_walls(rows))
+    return np.where(np.abs(moved - eta) < 1e-4 * part.unit, moved, eta)
+
+
 def stratum_levels(estimates: Estimates) -> Array:
     """The eliminated parameters; one that diverges with the other estimates is not finite."""
-    level, centre, _, escape = _stratum_summaries(estimates)
-    if estimates.solution.has_dropped_cells:
-        escape = np.where(escape == 0, -estimates.limits(centre), escape)
-    return with_limits(level, escape)
+    level, centre, _ = _stratum_summaries(estimates)
+    return with_limits(level, _limits_in_strata(estimates, -centre, np.arange(len(level))))
 
 
-def _stratum_summaries(estimates: Estimates) -> tuple[Array, Sparse, Array, Array]:
-    """Each stratum's parameter, mean design row, information, and limit.
+def _stratum_summaries(estimates: Estimates) -> tuple[Array, Sparse, Array]:
+    """Each stratum's parameter, mean design row (0 if it has no live cell), and information.
 
     The predictor at the mean row is uncorrelated with the other parameters.
     """
@@ -65,13 +83,33 @@ def _stratum_summaries(estimates: Estimates) -> tuple[Array, Sparse, Array, Arra
     local, strata = part.at(estimates.values), part.strata
     assert strata
     information = strata.sum(local.weight)
-    weight = np.where(strata.spread(information) > 0, local.weight, 1.0)
-    sums = sparse.csr_array(strata.indicator(weight) @ local.design.rows())
-    centre = scale_rows(sums, 1 / strata.sum(weight))
-    escape = part.stratum_escape
-    escape = np.where((information == 0) & (escape == 0), np.nan, escape)
+    shares = ratio(local.weight, strata.spread(information))
     with np.errstate(divide="ignore"):
-        return local.eliminated(), centre, information, escape
+        level = np.nan_to_num(local.eliminated(), neginf=0)
+    return level, sparse.csr_array(strata.indicator(shares) @ local.design.rows()), information
+
+
+def _limits_in_strata(estimates: Estimates, rows: Sparse, strata: Array) -> Array:
+    """A stratum with no live cell has its own way to infinity, which must outrun all its cells."""
+    solution = estimates.solution
+    part, rates = solution.problem.parts[0], estimates.rates(rows, solution.unit)
+    assert part.strata
+    lost = (part.prior_weights() > 0) & ~part.live
+    is_orphan = part.strata.sum(part.live) == 0
+    limits, orphaned = np.full(len(strata), np.nan), is_orphan[strata]
+    limits[~orphaned] = solution.cone.signs(rates[~orphaned])
+    if solution.nullity == 0:
+        escape = np.where(part.stratum_escape == 0, np.nan, part.stratum_escape)
+        limits[orphaned] = escape[strata[orphaned]]
+    elif orphaned.any():
+        cells = [lost, *(np.zeros(0) for _ in solution.problem.parts[1:])]
+        directions, at = solution.directions, solution.coefficients
+        cone = Cone(recession_bounds(solution.problem, cells, at, directions))
+        owners = np.flatnonzero(is_orphan & (part.strata.sum(lost) > 0))
+        known = np.isin(strata, owners)
+        own = unit_rows(strata[known], len(is_orphan))[:, owners]
+        limits[known] = cone.signs(sparse.hstack([rates[known][:, : directions.count], own], "csr"))
+    return limits
 
 
 def mean_of(family: Family, eta: Array) -> Array:
@@ -111,7 +149,7 @@ def block_probabilities(
     for block in blocks:
         unequal = np.ptp(moves[block], axis=0) > 1e-9 * np.abs(moves[block]).max(axis=0)
         if len(moving := np.flatnonzero(unequal)):
-            limits = _limits_against_leader(estimates, design, block, moving, eta.shape[1])
+            limits = _limits_against_leader(estimates, design, block, moving, eta)
             eta[block, moving] = np.where(limits == 0, eta[block, moving], -np.inf)
             undetermined[block, moving] = np.isnan(limits).any(axis=0) & (limits != -1)
         eta[block] = softmax(eta[block], axis=0)
@@ -119,15 +157,19 @@ def block_probabilities(
 
 
 def _limits_against_leader(
-    estimates: Estimates, design: Design, block: slice, rows: Array, count: int
+    estimates: Estimates, design: Design, block: slice, rows: Array, eta: Array
 ) -> Array:
     """Each outcome's log odds in the limit, against the one that rises fastest."""
-    trend = design.apply(estimates.undetermined @ estimates.solution.cone.interior)
+    trend, count = eta, eta.shape[1]
+    if not estimates.solution.runaways:
+        trend = design.apply(estimates.undetermined @ estimates.solution.cone.interior)
     leader = block.start + trend[block, rows].argmax(axis=0)
     cells = np.arange(block.start, block.stop)[:, None] * count + rows
     leaders = np.broadcast_to(leader * count + rows, cells.shape)
-    odds = clean_difference(design.rows(cells.ravel()), design.rows(leaders.ravel()))
-    return estimates.limits(odds).reshape(cells.shape)
+    odds = clean_difference(design.rows(cells.ravel()), design.rows(leaders.ravel()), 1e-10)
+    limits = estimates.limits(odds, 1.0).reshape(cells.shape)
+    # A stand-in can lag behind an outcome that will overtake it.
+    return np.where(limits > 0, np.nan, limits)
 
 
 def check_draws(draws: int, cells: int) -> None:

@@ -8,6 +8,7 @@ from scipy import sparse
 from loglin.engine.arrays import Array, Sparse
 from loglin.engine.constraints import Constraints
 from loglin.engine.scoring import maximise
+from loglin.engine.walls import inside_range
 from loglin.errors import ConvergenceError
 from loglin.inference.estimates import Estimates
 from loglin.inference.result import Result
@@ -26,10 +27,13 @@ class Profile:
         self.centre = float((row @ estimates.values)[0] + constant)
         self._shift = self.centre - (self._row @ solution.coefficients)[0]
         value, error = estimates.evaluate(row)
-        runaway = estimates.runaway(row)[0]
-        self.estimate, self.se = value[0] + constant + runaway, np.nan if runaway else error[0]
+        self.estimate, self.se = value[0] + constant, error[0]
         self._visited = {self.centre: solution.coefficients}
         self._direction = self._row.toarray()[0]
+        # With no standard error to go by, the first step moves the predictor by about one unit.
+        part = solution.problem.parts[0]
+        change = part.at(solution.coefficients).design.apply(self._direction)
+        self._unit = part.unit * (self._direction @ self._direction) / (np.abs(change).max() or 1)
         if self.se > 0:
             self._direction = solution.solver.solve(self._direction)
 
@@ -42,6 +46,10 @@ class Profile:
         start = self._visited[nearest] + (value - nearest) * along
         if not self.se > 0:
             start = self._result.task.start(problem)
+        if problem.parts[0].family.walls and problem.is_linear:
+            if (inside := inside_range(problem, start)) is None:
+                return np.inf
+            start = inside
         solution = maximise(
             problem, start, replace(self._result.task.search.control, tolerance=1e-6)
         )
@@ -66,9 +74,8 @@ class Profile:
         if self.se == 0 or np.isnan(self.estimate) or np.isnan(self._dispersion):
             return (self.estimate,) * 2 if self.se == 0 else (np.nan, np.nan)
         if np.isfinite(self.estimate):
-            lower, upper = (
-                self._bound(self.centre, s * self.se * critical, critical) for s in (-1, 1)
-            )
+            step = self.se * critical if self.se > 0 else self._unit
+            lower, upper = (self._bound(self.centre, s * step, critical) for s in (-1, 1))
             return lower, upper
         # The finite stand-in may be anywhere, so search from 0, whichever side of the bound it is.
         inside = np.sqrt(self.excess(0.0)) < critical
@@ -79,7 +86,7 @@ class Profile:
         from scipy.optimize import brentq
 
         def distance(value: float) -> float:
-            return np.sqrt(self.excess(value)) - critical
+            return min(np.sqrt(self.excess(value)) - critical, 10 * critical)
 
         doublings = failures = 0
         while doublings < DOUBLINGS:

@@ -53,11 +53,12 @@ def quasi_variances(covariance: Array) -> Array:
     np.fill_diagonal(target, 1)
     errors, inverse = _log_errors(quasi, target)
     for _ in range(200):
-        normal = inverse**2
-        np.fill_diagonal(normal, normal.sum(axis=1))
-        score = -(errors * inverse).sum(axis=1)
-        scale = normal.diagonal() ** -0.5
-        factor = linalg.cho_factor(normal * scale * scale[:, None] + 1e-14 * np.eye(count))
+        # Scaled before it is squared, since a variance may be of any size.
+        scale = 1 / inverse.max(axis=1)
+        scaled = inverse * scale[:, None]
+        normal = scaled * scaled.T
+        np.fill_diagonal(normal, (1 + 1e-14) * (scaled**2).sum(axis=1))
+        score, factor = -(errors * inverse).sum(axis=1), linalg.cho_factor(normal)
         step = scale * linalg.cho_solve(factor, scale * score)
         if step @ score < 1e-17 * count**2:
             return quasi + step

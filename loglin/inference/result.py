@@ -11,6 +11,7 @@ from loglin.engine.families import Family
 from loglin.engine.part import Local, Part
 from loglin.engine.solution import Solution
 from loglin.engine.variances import shrinkage
+from loglin.engine.walls import onto_walls
 from loglin.formula.fitting import Observations, Task
 from loglin.inference.estimates import Chart, Estimates
 
@@ -52,7 +53,13 @@ class Result:
 
     def means(self) -> Array:
         """The fitted value of each cell, as outcomes by rows."""
-        return np.hstack([local.mean for _, local in self.locals()])
+        means, family = np.hstack([local.mean for _, local in self.locals()]), self.family
+        if self.solution.walled:
+            walled = np.hstack(self.solution.walled[: len(self.parts)])
+            with np.errstate(divide="ignore"):
+                ends = family.link.inverse(onto_walls(family, family.link.link(means), walled))
+            means = np.where(walled, ends, means)
+        return means
 
     @property
     def deviance(self) -> float:
@@ -82,6 +89,8 @@ class Result:
         for each, weight in zip(self.task.tree.components, self.task.penalties, strict=True):
             is_nil = each.sd is None and weight > 1e6 * self._data_information[each.members].mean()
             found[each.label] = 0.0 if is_nil else float(np.sqrt(self.dispersion / weight))
+            if each.sd is None and self._data_information[each.members].max() < 1e-20:
+                found[each.label] = np.nan
         return found
 
     @cached_property
@@ -93,10 +102,12 @@ class Result:
     def df_resid(self) -> float:
         solution, counted = self.solution, self.weights_are_counts
         if len(self.parts) < len(solution.problem.parts) and not self.task.penalties:
-            data = solution.problem.without_priors()
-            solution = replace(solution, problem=data, state=data.evaluate(solution.coefficients))
+            solution = solution.of_parts(self.parts)
         cells = sum((p.live * p.prior_weights() if counted else p.live).sum() for p in self.parts)
         df = float(cells) - self.strata - (self.rank if self.task.penalties else solution.rank)
+        if not solution.has_dropped_cells:
+            # What diverges without taking any cell with it has still been estimated.
+            df -= solution.runaways.signs.sum()
         return int(df) if df.is_integer() else df
 
     @property
@@ -117,7 +128,7 @@ class Result:
             if self.weights_are_counts and self.family.name == "gaussian":
                 size = weights.sum()
                 return float(-size * (np.log(2 * np.pi * self.deviance / size) + 1) / 2)
-            means = self.means()[counted]
+            means = np.hstack([local.mean for _, local in self.locals()])[counted]
             return float(self.family.loglik(y[counted], means, weights[counted], self.deviance))
 
     @property

@@ -101,7 +101,7 @@ def _stand_ins(fitted: Fitted, members: Array) -> tuple[Array, Sparse]:
         return values, mixes
     parameters = matches.sets[0].parameters
     rows = unit_rows(parameters[members], estimates.size)
-    classes = finite_classes(rows, estimates.undetermined, fitted.cells.groups[members])
+    classes = finite_classes(estimates.rates(rows), fitted.cells.groups[members])
     spacing = SPACING / _steepness(fitted)
     for crowd in np.flatnonzero(np.bincount(classes) > FEW_ITEMS):
         inside = np.flatnonzero(classes == crowd)

@@ -34,7 +34,10 @@ def generalised_davidson(
     p, m = (f"Expit({x})" for x in (_lead(advantage), "Param(tie_mode)" if shifted else "Const(0)"))
     q, n = (chance.replace("Expit(", "Expit(Mult(Const(-1), ") + ")" for chance in (p, m))
     s = "Exp(Param(tie_scale))" if scaled else "Const(1)"
-    closeness = f"Mult({m}, Log(Mult({p}, Inv({m})))) + Mult({n}, Log(Mult({q}, Inv({n}))))"
+    closeness = " + ".join(
+        f"Mult({mode}, Log({chance}) + Mult(Const(-1), Log({mode})))"
+        for chance, mode in ((p, m), (q, n))
+    )
     decided = f"Mult(Const(win), Log({p})) + Mult(Const(loss), Log({q}))"
     return Model(
         f"result ~ {decided} + draw + Mult(Const(draw), {s}, {closeness})", RESULT, **options
@@ -46,18 +49,23 @@ def rao_kupper(advantage: bool | str = False, **options: Any) -> Model:
 
     The first side wins with probability 1 / (1 + theta exp(-lead)); `draw` is log(theta^2 - 1).
     """
-    log_theta = "Mult(Const(0.5), Log(Const(1) + Exp(Param(draw))))"
-    decided = f"Log(Const(1) + Exp({log_theta} + Mult(Const(side), {_lead(advantage)})))"
-    formula = f"result ~ Mult(Const(1 - draw), {decided}) + Mult(Const(draw), Param(draw))"
+    log_theta = "Mult(Const(-0.5), Log(Expit(Mult(Const(-1), Param(draw)))))"
+    against = f"Mult(Const(-side), {_lead(advantage)}) + Mult(Const(-1), {log_theta})"
+    formula = (
+        f"result ~ Mult(Const(draw - 1), Log(Expit({against}))) + Mult(Const(draw), Param(draw))"
+    )
     return Model(formula, RESULT, **options)
 
 
-def judge_discrimination(judge: str = "judge", **options: Any) -> Model:
+def judge_discrimination(judge: str = "judge", sd: float | None = None, **options: Any) -> Model:
     """Bradley-Terry in which each judge multiplies the differences in strength by their own factor.
 
-    Strengths are on the first judge's scale, and the others' factors are logs relative to it.
+    The logs of the factors are random effects, so strengths are on a typical judge's scale.
+
+    Args:
+        sd: The standard deviation of those logs. By default it is estimated, up to 1: with more
+            freedom, a few judges could each fit their own results exactly.
     """
-    formula = f"result ~ Mult(Exp(Relative(`{judge}`)), strength(home, away))"
-    return Model(
-        formula.replace("`", "") if judge.isidentifier() else formula, WIN_OR_LOSS, **options
-    )
+    column = judge if judge.isidentifier() else f"`{judge}`"
+    factor = f"Exp(Random({column}, {'at_most=1' if sd is None else f'sd={sd}'}))"
+    return Model(f"result ~ Mult({factor}, strength(home, away))", WIN_OR_LOSS, **options)

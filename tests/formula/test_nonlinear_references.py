@@ -34,7 +34,7 @@ def rising(table):
 def test_fit_statistics(case):
     expected, _, fit = fitted(case)
     assert (fit.rank, fit.df_resid) == (expected["rank"], expected["df_residual"])
-    assert fit.optima["starts"].tolist() == [1]
+    close(fit._result.optima[0], fit.deviance, 1e-6)
     close(fit.fittedvalues, expected["fitted"], 1e-6)
     close(fit.predict(), expected["fitted"], 1e-6)
     close(
@@ -274,4 +274,4 @@ def test_exact_exponentials_are_found_from_the_first_start(right, slow):
     y = np.exp(-x / 10) + slow * np.exp(-x / 50)
     fit = ll.gnm(f"y ~ {right}", {"x": x, "y": y})
     close(fit.fittedvalues, y)
-    assert fit.optima["starts"].tolist() == [1]
+    close(fit._result.optima[0], 0, 1e-20)

@@ -1,0 +1,303 @@
+"""Following estimates that diverge along a curve, or until a nonlinear term ignores them.
+
+A coefficient is suspected when the design has lost nearly all hold on it. It is then pushed
+outwards, twice as far each time, and the others are refitted. Only if no push does harm, and the
+gains die away, is it held there as a stand-in for infinity.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy import linalg, sparse
+
+from loglin.engine.arrays import Array, Sparse, has_entries, pivots_of, ratio, unit_rows
+from loglin.engine.directions import STILL, Runaways, live_rows
+from loglin.engine.problem import Problem, State
+from loglin.engine.recession import suspects
+from loglin.engine.solvers import Solver, factorise_for_inference
+from loglin.engine.steps import dispersion_of, rounding
+
+# The share of its information that a suspect has left: alone, and with the others free.
+FADED, LOOSE = 1e-6, 1e-2
+# Gains in deviance, in typical cells: one too small to chase, and the most that may be left.
+NEGLIGIBLE, CLOSE, LEFT_OVER, MOST_LEFT = 1e-11, 2e-7, 1e-5, 1e-3
+SHORTEST_STRIDE, FURTHEST, MOST_FAILURES = 0.01, 3e4, 8
+MOST_PUSHES, MOST_STRIDES, MOST_SUSPECTS, MOST_GAUGES, LONGEST_TRAIL = 40, 60, 20, 300, 40
+
+Refit = Callable[[Problem, Array], State]
+
+
+@dataclass(frozen=True, eq=False)
+class Hold:
+    """How firmly the cells that are not vanishing determine each coefficient, at one point."""
+
+    problem: Problem
+    state: State
+    method: str
+    typical: float
+
+    @classmethod
+    def of(cls, rest: Problem, state: State, method: str) -> "Hold":
+        # Only where the link saturates do the weights say that a cell has stopped responding.
+        if any(part.family.saturates for part in rest.parts):
+            problem, typical = rest, rest.magnitude / sum(part.size for part in rest.parts)
+        else:
+            problem, typical = rest.pattern(), rest.parts[0].unit ** 2
+        return cls(problem, problem.evaluate(state.coefficients), method, typical)
+
+    def at(self, coefficients: Array) -> "Hold":
+        return replace(self, state=self.problem.evaluate(coefficients))
+
+    @cached_property
+    def own(self) -> Array:
+        """Each coefficient's information with the others fixed."""
+        information = self.state.information
+        return information.diagonal * (information.diagonal > 1e-13 * information.magnitude)
+
+    @cached_property
+    def units(self) -> Array:
+        """The change in each coefficient that matters as much as a cell does; 0 if none does."""
+        return np.sqrt(ratio(np.array(self.typical), self.own))
+
+    def solver(self, held: Array) -> Solver:
+        return factorise_for_inference(self.problem.holding(held), self.state, self.method)
+
+    def variances(self, chosen: Array, held: Array) -> Array:
+        solver, columns = self.solver(held), unit_rows(chosen, len(held)).T.toarray()
+        variances = np.einsum("ij,ij->j", columns, solver.solve(columns))
+        return np.where(has_entries(solver.null_space())[chosen], np.inf, variances)
+
+    def tangents(self, chosen: Array, held: Array) -> Array:
+        """By column: a unit change in each chosen coefficient, with the free ones adjusted."""
+        columns = unit_rows(chosen, len(held)).T.toarray()
+        return columns - self.solver(held).solve(self.state.information @ columns)
+
+
+class Chase:
+    """The runaways of one run of the iterations.
+
+    Args:
+        refit: Takes a few steps on a problem from some coefficients.
+    """
+
+    def __init__(self, problem: Problem, method: str, refit: Refit) -> None:
+        self._problem, self._method, self._refit = problem, method, refit
+        self._trail: list[tuple[float, Array]] = []
+        self._origin: Array | None = None
+        self._pushes = 0
+        # For each coefficient: its most information; and if it is held, how far it has come, and
+        # where it stood before it was pushed.
+        self._peak, self._strides, self._doorsteps = np.zeros((3, problem.size))
+        self._must_diverge, self._released = np.zeros((2, problem.size), dtype=bool)
+
+    @property
+    def held(self) -> Array:
+        return self._strides != 0
+
+    @property
+    def origin(self) -> Array:
+        """An iterate that was near the end in deviance, but had not yet run off."""
+        return self._trail[0][1] if self._origin is None else self._origin
+
+    def record(self, state: State) -> None:
+        self._peak = np.maximum(self._peak, state.information.magnitude)
+        near = state.deviance + dispersion_of(self._problem, state)
+        self._trail.append((state.deviance, state.coefficients))
+        while len(self._trail) > 1 and self._trail[1][0] > near:
+            del self._trail[0]
+        if len(self._trail) > LONGEST_TRAIL:
+            del self._trail[1::2]
+
+    def follow(self, state: State) -> State | None:
+        """A state at least as good, further out, if anything is running off."""
+        travel = (state.coefficients - self.origin) ** 2 * self._peak
+        moved = travel > 10 * dispersion_of(self._problem, state)
+        if not (moved | (state.information.magnitude < FADED * self._peak))[~self.held].any():
+            return None
+        if self._pushes > MOST_PUSHES + self.held.sum():
+            return None
+        holds = self._holds(state)
+        return self._follow_faded(state, *holds) or self._follow_loose(state, *holds)
+
+    def recall(self, state: State) -> State | None:
+        """A better state with some coefficients let go, now that the others have settled."""
+        held = self.held & ~self._released
+        if not held.any():
+            return None
+        problem, scale = self._problem, dispersion_of(self._problem, state)
+        pull = problem.evaluate(state.coefficients).score * self._strides
+        if (np.abs(pull[held]) > 100 * LEFT_OVER * scale).any():
+            returning, start = held, state.coefficients
+        else:
+            # So far out the score may have underflowed, and can't ask for a return.
+            faded = held & (state.information.magnitude < FADED * self._peak)
+            start = np.where(faded, self._doorsteps, state.coefficients)
+            returning = faded & (problem.evaluate(start).score * self._strides < 0)
+            start = np.where(returning, start, state.coefficients)
+        if not returning.any():
+            return None
+        self._released |= returning
+        trial = self._refit(problem.holding(self.held & ~returning), start)
+        if not trial.deviance < state.deviance - 10 * LEFT_OVER * scale:
+            return None
+        self._strides[returning], self._must_diverge[returning] = 0, False
+        self._origin = self._origin if self.held.any() else None
+        return trial
+
+    def _has_gained(self, state: State, pushed: State) -> bool:
+        return pushed.deviance < state.deviance - LEFT_OVER * dispersion_of(self._problem, state)
+
+    def _holds(self, state: State) -> tuple[Hold, Hold]:
+        rest = self._problem.without(suspects(self._problem, state))
+        now = Hold.of(rest, state, self._method)
+        return now.at(self.origin), now
+
+    def _hold(self, which: Array, strides: Array, state: State, must_diverge: bool) -> None:
+        self._origin = self.origin
+        self._strides[which], self._must_diverge[which] = strides[which], must_diverge
+        self._doorsteps[which] = state.coefficients[which]
+
+    def _faded(self, state: State, before: Hold, now: Hold) -> Array:
+        """Coefficients that have lost their effect even alone, as that of `Exp` does at -inf."""
+        size = np.abs(state.coefficients - self.origin) + before.units
+        is_slight = now.own * size**2 < 0.1 * now.typical
+        return self._problem.free & (before.units > 0) & (now.own < FADED * before.own) & is_slight
+
+    def _follow_faded(self, state: State, before: Hold, now: Hold) -> State | None:
+        faded = self._faded(state, before, now) & ~self.held
+        travel = state.coefficients - self.origin
+        running = faded & (travel != 0)
+        for index in np.flatnonzero(running)[:MOST_GAUGES]:
+            # One that has no effect even where it came from was only carried along.
+            back = state.coefficients - travel * (np.arange(len(travel)) == index)
+            running[index] = not now.at(back).own[index] < FADED * before.own[index]
+        if not running.any():
+            idle = faded & (now.own < FADED**3 * before.own)
+            if idle.any():
+                self._hold(idle, before.units, state, False)
+            return state if idle.any() else None
+        each = unit_rows(np.flatnonzero(running)[:MOST_SUSPECTS], len(running)).toarray() > 0
+        for group in (running, *each[: len(each) * (len(each) > 1)]):
+            pushed, left = self._push(state, travel * group, faded, group, 0)
+            is_limit = left <= LEFT_OVER * dispersion_of(self._problem, state)
+            if is_limit:
+                self._hold(group, travel, state, True)
+            if is_limit or self._has_gained(state, pushed):
+                return pushed
+        return None
+
+    def _follow_loose(self, state: State, before: Hold, now: Hold) -> State | None:
+        """A coefficient that others can ever more nearly make up for, as in a product."""
+        here, units = state.coefficients, before.units
+        travel, aliases = here - self.origin, before.solver(self.held).null_space()
+        distance = ratio(np.abs(travel), units)
+        gauges = _gauges(aliases, distance, units)
+        held = self.held | gauges
+        distance *= self._problem.free & ~held & (np.abs(here) > np.abs(self.origin))
+        chosen = np.argsort(-distance)[: min(MOST_SUSPECTS, np.count_nonzero(distance))]
+        if not len(chosen):
+            return None
+        earlier, later = before.variances(chosen, held), now.variances(chosen, held)
+        loose = earlier < LOOSE * later
+        chosen, lead = chosen[loose], np.abs(travel[chosen[loose]]) / np.sqrt(earlier[loose])
+        earlier = earlier[loose]
+        for at in np.lexsort((-lead, has_entries(aliases)[chosen]))[:2]:
+            index, pivot = chosen[at : at + 1], np.arange(len(here)) == chosen[at]
+            stride = travel[index] * now.tangents(index, held | pivot)[:, 0]
+            pushed, left = self._push(state, stride, gauges | pivot, pivot, CLOSE)
+            # The gains die away at a finite maximum too, but there the design keeps its hold.
+            is_limit = left == 0 or (
+                left <= MOST_LEFT * dispersion_of(self._problem, state)
+                and earlier[at] < FADED * now.at(pushed.coefficients).variances(index, held)[0]
+            )
+            if is_limit:
+                # Gauges that the curve doesn't involve can stay ordinary aliases.
+                tied = abs(aliases) @ (abs(aliases).T @ (np.abs(stride) > 1e-6 * units)) > 0
+                self._hold(gauges & tied, units + (units == 0), state, False)
+                self._hold(pivot, pushed.coefficients - self.origin, state, True)
+            if is_limit or self._has_gained(state, pushed):
+                return pushed
+        return None
+
+    def _push(
+        self, state: State, way: Array, held: Array, led: Array, enough: float
+    ) -> tuple[State, float]:
+        """The furthest state that can be reached, and about how much more there is to gain.
+
+        Args:
+            way: The direction, as long as the way that the coefficients `led` have come.
+        """
+        problem = self._problem.holding(self.held | held)
+        scale, self._pushes = dispersion_of(problem, state), self._pushes + 1
+        stride, last, growth, successes, failures = way, None, 2, 0, 0
+        # In ways: the stride, how far the coefficients have come, and each stride's middle.
+        length, reach, middles, slopes, left = 1.0, 1.0, list[float](), list[float](), np.inf
+        while failures < MOST_FAILURES and len(slopes) < MOST_STRIDES:
+            trial = self._refit(problem, state.coefficients + stride)
+            noise = min(rounding(problem, state), LEFT_OVER * scale)
+            if not trial.is_valid or trial.deviance > state.deviance + noise:
+                stride, length, last, growth = stride / 4, length / 4, None, 1
+                successes, failures = 0, failures + 1
+                if length < SHORTEST_STRIDE * reach:
+                    break
+                continue
+            middles.append(reach + length / 2)
+            slopes.append(max(state.deviance - trial.deviance, noise) / length)
+            moved, gain = trial.coefficients - state.coefficients, state.deviance - trial.deviance
+            state, successes, reach = trial, successes + 1, reach + length
+            left = slopes[-1] * min(reach, _decay_length(middles[-2:], slopes[-2:]))
+            if gain <= noise and length > reach / 5:
+                return state, 0.0
+            if left <= enough * (state.deviance + scale) or (enough and reach > FURTHEST):
+                break
+            if growth == 1 and successes > 2:
+                last, growth = None, 2
+            # Along powers and exponentials alike, each coefficient's moves form a geometric series.
+            ratios = growth if last is None else np.clip(ratio(moved, last), 0, 8)
+            stride, last, length = moved * np.where(led, growth, ratios), moved, length * growth
+        return state, left
+
+    def runaways(self, state: State) -> Runaways:
+        held = self.held
+        if not held.any():
+            return Runaways.none(len(held))
+        before, now = self._holds(state)
+        faded = self._faded(state, before, now)
+        alone, joint = np.flatnonzero(held & faded), np.flatnonzero(held & ~faded)
+        tangents = [unit_rows(alone, len(held)).T, sparse.csr_array(now.tangents(joint, held))]
+        order = np.r_[alone, joint]
+        directions = sparse.hstack(tangents, "csr") @ sparse.diags_array(self._strides[order])
+        signs = self._must_diverge[order] * 1.0
+        aliased = has_entries(before.solver(held & False).null_space()) | held & ~self._must_diverge
+        moved = (
+            abs(live_rows(now.problem, state.coefficients) @ directions)
+            > STILL * self._problem.parts[0].unit
+        )
+        is_true = (moved.sum(axis=0) == 0) | self._problem.parts[0].family.saturates
+        units = before.units * ~held
+        return Runaways(
+            held, sparse.csr_array(directions), signs, is_true, units, aliased, self.origin
+        )
+
+
+def _decay_length(places: list[float], slopes: list[float]) -> float:
+    """Twice the distance over which the slope falls by e, which covers the tail of a power."""
+    if len(slopes) < 2 or slopes[1] >= slopes[0]:
+        return np.inf
+    return float(2 * (places[1] - places[0]) / np.log(slopes[0] / slopes[1]))
+
+
+def _gauges(aliases: Sparse, distance: Array, units: Array) -> Array:
+    """One coefficient for each alias, among those that have moved least."""
+    gauges = np.zeros(len(distance), dtype=bool)
+    if aliases.shape[1] > MOST_GAUGES:
+        gauges[pivots_of(aliases)] = True
+    elif aliases.shape[1]:
+        involved = np.flatnonzero(has_entries(aliases))
+        scale = np.where(units > 0, units, 1)[involved, None]
+        basis = linalg.orth(aliases[involved].toarray() / scale, 0)
+        order = linalg.qr(basis.T / (1 + distance[involved]), mode="r", pivoting=True)[1]
+        gauges[involved[order[: aliases.shape[1]]]] = True
+    return gauges

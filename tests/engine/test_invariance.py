@@ -1,0 +1,134 @@
+"""What must hold of any fit, on small random problems that are often separated or on an edge."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import close, examples
+
+import loglin as ll
+
+PROBABILITY_LINKS = ["logit", "probit", "cloglog", "cauchit", "log", "identity"]
+LINKS = {
+    "gaussian": ["identity", "log", "inverse", "sqrt"],
+    "binomial": PROBABILITY_LINKS,
+    "poisson": ["log", "sqrt", "identity"],
+    "gamma": ["inverse", "log", "identity", "sqrt"],
+    "inverse_gaussian": ["inverse_squared", "inverse", "log", "identity"],
+    "quasipoisson": ["log"],
+    "quasibinomial": ["logit"],
+    "wedderburn": ["logit"],
+}
+PAIRS = [(family, link) for family, links in LINKS.items() for link in links]
+CATALOGUE = {
+    "rao_kupper": (ll.models.rao_kupper(advantage=True), ll.models.rao_kupper()),
+    "generalised_davidson": (ll.models.generalised_davidson(), ll.models.davidson()),
+    "judge_discrimination": (ll.models.judge_discrimination(), ll.models.bradley_terry()),
+}
+SEEDS = st.integers(0, 2**32)
+
+
+def regression(family, seed):
+    rng = np.random.default_rng(seed)
+    rows, levels = rng.integers(12, 40), rng.integers(2, 5)
+    g, x = rng.permutation(np.arange(rows) % levels), rng.normal(size=rows).round(2)
+    lead = rng.normal(size=levels)[g] + rng.normal() * x
+    weights = rng.integers(1, 4, rows).astype(float)
+    if "poisson" in family:
+        y = rng.poisson(np.exp(lead - 0.5))
+    elif family == "wedderburn":
+        y = 1 / (1 + np.exp(-lead - rng.normal(size=rows)))
+    elif "binomial" in family:
+        y = rng.binomial(weights.astype(int), 1 / (1 + np.exp(-2 * lead))) / weights
+    elif family == "gaussian":
+        y = np.exp(lead / 2) + rng.normal(0, 0.4, rows)
+    else:
+        y = rng.gamma(4, np.exp(lead / 2) / 4)
+    return pd.DataFrame({"y": y, "x": x, "g": np.array([*"abcd"])[g], "w": weights}), rng
+
+
+def matches(name, seed):
+    rng = np.random.default_rng(seed)
+    teams, count = rng.integers(3, 7), rng.integers(40, 120)
+    home = rng.integers(teams, size=count)
+    away = (home + rng.integers(1, teams, count)) % teams
+    strength, threshold = rng.normal(0, 0.8, teams), 0.6 * (name != "judge_discrimination")
+    lead = strength[home] - strength[away] + rng.logistic(size=count)
+    scores = {"home_score": (lead > threshold) * 1, "away_score": (lead < -threshold) * 1}
+    judge = rng.choice([*"pqrs"], count)
+    return pd.DataFrame({"home": home, "away": away, "judge": judge, **scores}), rng
+
+
+def at_least_as_good(fit, other):
+    assert fit.deviance <= other.deviance + 1e-5 * (1 + other.deviance)
+
+
+@pytest.mark.parametrize(("family", "link"), PAIRS)
+@settings(max_examples=examples(2))
+@given(seed=SEEDS)
+def test_no_restriction_of_a_regression_fits_better(family, link, seed):
+    table, rng = regression(family, seed)
+    fit = ll.gnm("y ~ g + x", table, family=family, link=link, weights="w")
+    at_least_as_good(fit, fit.update("y ~ g"))
+    at_least_as_good(fit, fit.update("y ~ x"))
+    name = rng.choice(fit.params.index[1:])
+    value = np.nan_to_num(fit.params[name], posinf=8, neginf=-8) * rng.uniform(0, 1.1)
+    try:
+        held = fit.update(constrain={name: value})
+    except ll.ConvergenceError as error:
+        assert "outside the family's range" in str(error)
+    else:
+        at_least_as_good(fit, held)
+
+
+@pytest.mark.parametrize(("family", "link"), PAIRS)
+@settings(max_examples=examples(2))
+@given(seed=SEEDS)
+def test_fitted_values_depend_on_no_accident_of_the_data(family, link, seed):
+    table, rng = regression(family, seed)
+    fit = ll.gnm("y ~ g + x", table, family=family, link=link, weights="w")
+    unit, weight = 10.0 ** rng.integers(-8, 9, 2)
+    origin = 10.0 ** rng.integers(0, 8)
+    others = [
+        fit.update(data=table.assign(g=table.g.map(dict(zip("abcd", "zyxw", strict=True))))),
+        fit.update(data=table.sample(frac=1, random_state=0)),
+        fit.update(data=table.assign(w=table.w * weight)),
+        fit.update(data=table.assign(x=(table.x + origin) * unit)),
+        fit.update("y ~ x", eliminate="g"),
+    ]
+    for other in others:
+        close(other.fittedvalues.sort_index(), fit.fittedvalues, 1e-5, 1e-5)
+    some = table.iloc[::3]
+    for each in (fit, others[-1]):
+        close(each.predict(some), each.fittedvalues[some.index], 1e-7, 1e-7)
+
+
+@pytest.mark.parametrize("name", CATALOGUE)
+@settings(max_examples=examples(4))
+@given(seed=SEEDS)
+def test_no_restriction_of_a_catalogue_model_fits_better(name, seed):
+    (model, nested), (table, rng) = CATALOGUE[name], matches(name, seed)
+    fit = model.fit(table)
+    assert fit.llf >= nested.fit(table).llf - 1e-5
+    if name != "judge_discrimination":
+        held = {rng.choice(fit.params.index): rng.normal(0, 2)}
+        assert fit.llf >= model.replace(constrain=held).fit(table).llf - 1e-3
+
+
+@pytest.mark.parametrize("name", CATALOGUE)
+@settings(max_examples=examples(4))
+@given(seed=SEEDS)
+def test_forecasts_depend_on_no_accident_of_the_data(name, seed):
+    model, (table, rng) = CATALOGUE[name][0], matches(name, seed)
+    fit = model.fit(table)
+    chances = fit.predict()
+    result = np.sign(table.home_score - table.away_score).map({1: "H", 0: "D", -1: "A"})
+    close(np.log([chances.at[row] for row in result.items()]).sum(), fit.llf, 1e-4)
+    close(fit.predict(table[::3]), chances[::3], 1e-7)
+    renamed = table.assign(home=9 - table.home, away=9 - table.away)
+    renamed["judge"] = table.judge.map(dict(zip("pqrs", "dcba", strict=True)))
+    close(model.fit(renamed.sample(frac=1, random_state=0)).predict(renamed), chances, 1e-3)
+    if name != "judge_discrimination":
+        weighted = table.assign(w=10.0 ** rng.integers(-8, 9))
+        close(model.replace(weights="w").fit(weighted).predict(), chances, 1e-3)

@@ -1,0 +1,166 @@
+"""An estimate is infinite only where it must be, and a fit at a limit or an edge is still a fit."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import optimize, stats
+from scipy.special import expit
+from support import close, data, games
+
+import loglin as ll
+
+BT = ll.models.bradley_terry()
+RC = "count ~ r + c + Mult(r, c)"
+SIDES = {"a": ll.Outcome(points=(1, 0), side=1), "b": ll.Outcome(points=(0, 1), side=-1)}
+
+
+@ll.term
+def Lapse(lead, guess):
+    return np.log(expit(guess) / 2 + expit(-guess) * expit(lead))
+
+
+LAPSING = ll.Model(
+    "y ~ Lapse(Mult(Const(side), difference(a, b)), Param(g))", SIDES, context={"Lapse": Lapse}
+)
+
+
+def lapsing_judgements(seed, rate, count=2400):
+    rng, strength = np.random.default_rng(seed), np.linspace(-3, 3, 10)
+    a = rng.integers(10, size=count)
+    b = (a + rng.integers(1, 10, count)) % 10
+    won = rng.random(count) < rate / 2 + (1 - rate) * expit(strength[a] - strength[b])
+    return pd.DataFrame({"a": a, "b": b, "y": np.where(won, "a", "b")})
+
+
+def best_lapse(table):
+    """The rate itself, from 0 to 1, by a bounded search on the likelihood written out."""
+    a, b, sign = table.a.to_numpy(), table.b.to_numpy(), np.where(table.y == "a", 1, -1)
+
+    def loss(values):
+        rate, strength = values[0], np.r_[0, values[1:]]
+        return -np.log(rate / 2 + (1 - rate) * expit(sign * (strength[a] - strength[b]))).sum()
+
+    bounds, options = [(0, 0.9)] + [(None, None)] * 9, {"ftol": 1e-15, "gtol": 1e-9}
+    best = optimize.minimize(loss, np.r_[0.1, 1:10] * 0.6, bounds=bounds, options=options)
+    return best.x[0], -best.fun
+
+
+@pytest.mark.parametrize(("seed", "rate"), [(1, 0.1), (2, 0.1), (3, 0.1), (0, 0), (1, 0), (2, 0)])
+def test_a_lapse_rate_is_zero_only_where_that_fits_best(seed, rate):
+    table = lapsing_judgements(seed, rate)
+    fit, (expected, llf) = LAPSING.fit(table), best_lapse(table)
+    close([fit.llf, fit.estimate("expit(g)").estimate], [llf, expected], 1e-5)
+    assert (fit.params["g"] == -np.inf) == (expected == 0)
+    if expected == 0:
+        plain = ll.paired("y ~ strength(a, b)", table, SIDES)
+        close(fit.strengths(), plain.strengths(), 1e-7)
+
+
+@pytest.mark.parametrize("y", [[-5, -3, -4], [-5, 3, -4], [0, 0, 0]])
+@pytest.mark.parametrize("how", [{}, {"eliminate": "g"}])
+def test_a_mean_that_vanishes_keeps_its_residuals(y, how):
+    table = pd.DataFrame({"y": [*y, 1.9, 2.1, 2, 3.1, 2.9, 3], "g": [*"aaabbbccc"]})
+    fit = ll.gnm("y ~ 1" if how else "y ~ 0 + g", table, link="log", **how)
+    squares = np.sum(np.square(y)) + 0.04
+    close([fit.deviance, fit.df_resid], [squares, 6])
+    close(fit.predict(table), np.repeat([0, 2, 3], 3))
+    close(fit.llf, stats.norm.logpdf(table.y, fit.fittedvalues, np.sqrt(squares / 9)).sum())
+    if not how:
+        close(fit.params, [-np.inf, np.log(2), np.log(3)])
+        close(fit.bse, np.sqrt(squares / 18) / np.array([np.nan, 2, 3]))
+
+
+def test_a_baseline_that_fades_takes_its_contrasts_with_it():
+    fit = ll.gnm("y ~ -1 + Exp(1 + g)", {"g": [*"aabbcc"], "y": [-1, -2, 1, 3, 4, 6]})
+    close(fit.params, [-np.inf, np.inf, np.inf])
+    close([fit.deviance, *fit.predict({"g": [*"abc"]})], [9, 0, 2, 5], 1e-5)
+    close(fit.estimate("Exp(.).g[T.c] - Exp(.).g[T.b]").estimate, np.log(2.5), 1e-6)
+
+
+def test_a_saturation_curve_that_is_a_straight_line():
+    x = np.arange(1.0, 9)
+    y, term = 2 * x + 0.05 * x**2, ll.term(lambda top, half, x: top * x / (abs(half) + x))
+    formula = "y ~ -1 + F(Param(top), Param(half), Const(x))"
+    fit, slope = ll.gnm(formula, {"x": x, "y": y}, context={"F": term}), x @ y / (x @ x)
+    close(fit.params.abs(), [np.inf, np.inf])
+    close([fit.deviance, *fit.predict()], [np.sum((y - slope * x) ** 2), *slope * x], 1e-4)
+
+
+def test_scores_that_diverge_reach_the_deviance_of_their_limit():
+    """One row's score grows as two columns' scores meet, which frees the row and ties the rest."""
+    counts = np.array([[2, 1, 3], [1, 1, 2], [1, 0, 6], [1, 2, 4]])
+    table = pd.DataFrame({"r": np.repeat([*"abcd"], 3), "c": [*"xyz"] * 4, "count": counts.ravel()})
+    fit = ll.gnm(RC, table, family="poisson")
+    assert fit.fittedvalues[7] < 1e-6
+    for value in (3, 30):
+        ends = {"Mult(., c).r[a]": 0, "Mult(., c).r[d]": 1, "Mult(., c).r[c]": -value}
+        assert fit.deviance <= fit.update(constrain=ends).deviance + 1e-6
+    close(fit.predict(table), fit.fittedvalues, 1e-6)
+
+
+def test_association_tables_with_empty_cells():
+    """The bounds are the deviances at which R's gnm stops."""
+    layers = data("association/gss8590.csv")
+    assert ll.gnm(RC, layers[layers.l == "L004"], family="poisson").deviance < 26.1059
+    whole = ll.gnm("count ~ r*l + c*l + Mult(l:r, l:c)", layers, family="poisson")
+    apart = [ll.gnm(RC, rows, family="poisson").deviance for _, rows in layers.groupby("l")]
+    close(whole.deviance, sum(apart), 1e-4)
+    assert ll.gnm(RC, data("association/job_satisfaction.csv"), family="poisson").deviance < 0.4645
+
+
+def test_a_limit_stays_in_its_layer():
+    table = data("association/gss7590.csv")
+    fit = ll.gnm("count ~ r*l + c*l + instances(Mult(l:r, l:c), 2)", table, family="poisson")
+    assert np.isfinite(fit.params.filter(like="l[L001]")).all()
+    close(fit.predict(table), fit.fittedvalues, 1e-6)
+
+
+def test_no_result_that_happened_is_forecast_as_impossible():
+    series = [("1-0 0-2", "1-2 0-1", "0-2 1-0"), ("1-2 1-1", "2-1 0-1", "2-0 1-0")]
+    series += [("0-2 1-1", "0-1 1-1")]
+    table = pd.concat([games(*own, judge=f"j{k}") for k, own in enumerate(series)])
+    fit = BT.replace(formula="result ~ Mult(Exp(Relative(judge)), strength(home, away))").fit(table)
+    chances = fit.predict()
+    close(np.log(np.where(table.home_score, chances["H"], chances["A"])).sum(), fit.llf, 1e-5)
+
+
+@pytest.mark.parametrize("normalise", ["auto", "logistic", "arithmetic", "geometric"])
+def test_forecasts_at_a_limit_do_not_depend_on_the_level(normalise):
+    table = games("A-B 1-0", "B-A 1-0", "C-B 0-1", x=[-1.1, 0.6, 2.2])
+    close(ll.models.bradley_terry("x", normalise=normalise).fit(table).predict()["H"], [1, 1, 0])
+
+
+def test_what_is_only_undetermined_is_not_called_infinite():
+    fit = ll.models.bradley_terry(advantage=True).fit(games("A-B 3-1", "B-C 1-0"))
+    assert not np.isinf(fit.params[["advantage", "strength[A]"]]).any()
+    assert np.isnan(fit.estimate("advantage").estimate)
+
+
+def test_eliminated_strata_are_predicted_at_a_limit():
+    table = pd.DataFrame({"y": [0, 1, 0, 1, 0, 0], "x": [1, 2, 3, 4, 5, 7.0], "g": [*"aabbcc"]})
+    new = pd.DataFrame({"g": [*"aaabcc"], "x": [0, 1.5, 3, 2, 6, 8]})
+    short = ll.gnm("y ~ x", table, family="binomial", eliminate="g")
+    close(short.predict(), table.y)
+    for fit in (short, ll.gnm("y ~ x + g", table, family="binomial")):
+        close(fit.predict(new), [0, np.nan, 1, 0, 0, np.nan])
+
+
+@pytest.mark.parametrize(("link", "power"), [("identity", 1), ("sqrt", 0.5)])
+def test_an_estimate_on_the_edge_has_a_profile_interval_and_no_standard_error(link, power):
+    table = {"y": [0, 0, 0, 0, 3, 5, 4, 2], "g": [*"aaaabbbb"]}
+    fit = ll.gnm("y ~ 0 + g", table, family="poisson", link=link)
+    assert list(fit.fittedvalues[:4]) == list(fit.predict()[:4]) == [0] * 4
+    close(fit.bse, [np.nan, np.sqrt(3.5 / 4) if power == 1 else 0.25])
+    close(fit.profile_intervals("g[a]"), [[0, (stats.chi2.ppf(0.95, 1) / 8) ** power]], 1e-6)
+    assert "On the edge" in fit.summary()
+
+
+def test_a_risk_of_one_with_a_log_link():
+    table = pd.DataFrame({"s": [2, 5, 9, 10], "f": [8, 5, 1, 0], "x": [0, 1, 2, 3]})
+    fit = ll.gnm("cbind(s, f) ~ x", table, family="binomial", link="log")
+    best = optimize.minimize_scalar(
+        lambda b: -stats.binom.logpmf(table.s, 10, np.exp(b * (table.x - 3))).sum(),
+        bounds=(0.01, 2),
+        options={"xatol": 1e-12},
+    )
+    close([*fit.params, fit.llf], [-3 * best.x, best.x, -best.fun], 1e-7)
