@@ -8,9 +8,8 @@ import numpy as np
 import pandas as pd
 
 from loglin.errors import DataError, ModelError
-from loglin.files.dates import parse_dates
-from loglin.formula.columns import Holds, kind_of
-from loglin.formula.table import read_numbers
+from loglin.files.cells import Column
+from loglin.files.times import parse_times, read_dates
 
 DAY = pd.Timedelta(days=1)
 
@@ -35,8 +34,6 @@ def decay_weights(
     if np.ndim(np.array(times, dtype=object) if isinstance(times, list) else times) != 1:
         raise DataError("times is a column of dates or numbers, such as matches['date'].")
     column = pd.Series(times, name=getattr(times, "name", None) or "times")
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        column = column.astype(object)
     is_span = isinstance(half_life, timedelta | np.timedelta64)
     span = pd.Timedelta(half_life) / DAY if is_span else half_life
     if not (_is_number(span) and span > 0):
@@ -44,14 +41,15 @@ def decay_weights(
             f"half_life is {half_life!r}, but must be a positive number or a timedelta. "
             "With dates, a number counts days."
         )
+    column = parse_times(column, dayfirst)
     if column.isna().all():
         ages = pd.Series(np.nan, column.index)
-    elif kind_of(column) is not Holds.NUMBERS:
+    elif column.dtype.kind == "M":
         ages = _ages_in_days(column, now, dayfirst)
     elif is_span or not (now is None or (_is_number(now) and np.isfinite(now))):
         raise ModelError("The times are numbers, so half_life and now must be numbers too.")
     else:
-        ages = _ages(column, now)
+        ages = (column.max() if now is None else now) - column
     return (0.5 ** (ages.clip(lower=0) / span)).mask(ages < 0, 0.0).rename("weight")
 
 
@@ -59,21 +57,12 @@ def _is_number(value: Any) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool | np.timedelta64)
 
 
-def _ages(column: pd.Series, now: float | None) -> pd.Series:
-    numbers = pd.Series(read_numbers(column)[0], column.index)
-    if np.isinf(numbers).any():
-        raise DataError(f"Column {column.name!r} holds an infinite time. Correct it or blank it.")
-    return (numbers.max() if now is None else now) - numbers
-
-
-def _ages_in_days(column: pd.Series, now: Any, dayfirst: bool | None) -> pd.Series:
-    dates = parse_dates(column, dayfirst)
+def _ages_in_days(dates: pd.Series, now: Any, dayfirst: bool | None) -> pd.Series:
     if now is None:
         return (dates.max() - dates) / DAY
     if pd.api.types.is_list_like(now):
         raise ModelError(f"now is {now!r}, but must be one date such as '2024-02-01'.")
-    given = pd.Timestamp(now) if isinstance(now, np.datetime64) else now
-    moment = parse_dates(pd.Series([given], name="now"), dayfirst).iloc[0]
+    moment = read_dates(Column.of(pd.Series([now], name="now")), dayfirst).iloc[0]
     if pd.isna(moment):
         raise ModelError(f"now is {now!r}, but must be a date such as '2024-02-01'.")
     if (moment.tz is None) != (dates.dt.tz is None):

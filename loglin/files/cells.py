@@ -1,83 +1,134 @@
-"""A file's cells, and messages that say where one is."""
+"""A column of cells, whose distinct values are each read once, and messages that point at one."""
 
 import re
 import unicodedata
-from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any, NamedTuple, NoReturn, Self
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NoReturn, Self
 
 import numpy as np
 import pandas as pd
 
+from loglin.engine.arrays import Array
 from loglin.errors import DataError
 from loglin.formula.table import clean_text, distinct_values, plain
 
 INVISIBLE = re.compile("[\0\u00ad\u200b\u200e\u200f\u2060\ufeff]")
 # Autocorrect curls apostrophes, and East Asian keyboards type full-width letters and digits.
 PLAIN_FORMS = {0x2018: "'", 0x2019: "'"} | {ord("\uff01") + n: chr(ord("!") + n) for n in range(94)}
+ALREADY_TIDY = "[!-~]+( [!-~]+)*"
 # These mean "unknown" among numbers and dates only: among names, NA is Namibia.
-UNKNOWN = frozenset(["na", "n/a", "#n/a", "nan", "null", "none", "-", "\u2013", "\u2014", "?", "."])
+UNKNOWN = "na|#?n/a|nan|null|none|[-\u2013\u2014?.]"
 
 
-@lru_cache(maxsize=2**14)
 def tidy(text: str) -> str:
     """Text that looks the same is the same: one Unicode form, and no stray spaces."""
     return clean_text(unicodedata.normalize("NFC", INVISIBLE.sub("", text).translate(PLAIN_FORMS)))
 
 
-def is_unknown(value: Any) -> bool:
-    return isinstance(value, str) and value.casefold() in UNKNOWN
-
-
-class Row(NamedTuple):
-    """Cells are text, "" if empty, or a workbook's own fractions and dates."""
-
-    line: int
-    cells: list[Any]
-
-    @property
-    def filled(self) -> list[Any]:
-        return [cell for cell in self.cells if cell != ""]
-
-
 @dataclass(frozen=True, eq=False)
 class Column:
-    """A column whose distinct values are each read once.
+    """Cells as tidy text. Masks and readings have an entry for each value, not for each row.
 
     Attributes:
-        cells: Missing where blank. The index is named "line" if it holds a file's line numbers.
-        values: The distinct values, in order of appearance.
+        index: The rows' labels. It is named "line" if they are a file's line numbers.
+        codes: Each row's place among the values, or -1 if it is blank.
+        typed: Which values came as numbers or dates, so that their spelling is not in doubt.
     """
 
-    cells: pd.Series
-    codes: np.ndarray
-    values: list[Any]
+    name: Any
+    index: pd.Index
+    codes: Array
+    values: pd.Series
+    typed: Array
+    _matched: dict[str, Array] = field(default_factory=dict, init=False)
 
     @classmethod
     def of(cls, cells: pd.Series) -> Self:
         codes, distinct = distinct_values(cells)
-        return cls(cells, codes, distinct.tolist())
+        typed, texts = np.zeros(len(distinct), bool), distinct
+        if pd.api.types.infer_dtype(distinct) != "string":
+            typed = np.array([not isinstance(value, str) for value in distinct], bool)
+            texts = [int(v) if isinstance(v, float) and v.is_integer() else v for v in distinct]
+            texts = list(map(str, texts))
+        column = cls(cells.name, cells.index, codes, pd.Series(texts, dtype=str), typed)
+        untidy = ~column.spelt(ALREADY_TIDY)
+        if not (untidy.any() or typed.any()):
+            return column
+        values = column.values.copy()
+        values[untidy] = [tidy(text) or None for text in values[untidy].tolist()]
+        merged, unique = pd.factorize(values)
+        typed = np.isin(np.arange(len(unique)), merged[typed])
+        codes = np.append(merged, -1)[codes]
+        return cls(cells.name, cells.index, codes, pd.Series(unique, dtype=str), typed)
+
+    def take(self, rows: Array, index: pd.Index, name: str) -> Self:
+        column = replace(self, name=name, index=index, codes=self.codes[rows])
+        return column.keep(column.counts > 0)
+
+    def keep(self, kept: Array) -> Self:
+        """The column with every other value blank."""
+        if kept.all():
+            return self
+        codes = np.append(np.where(kept, kept.cumsum() - 1, -1), -1)[self.codes]
+        values = self.values[kept].reset_index(drop=True)
+        return replace(self, codes=codes, values=values, typed=self.typed[kept])
+
+    def spelt(self, pattern: str) -> Array:
+        """Which values the pattern matches whole, in either case."""
+        if pattern not in self._matched:
+            either_case = pattern != ALREADY_TIDY
+            found = self.values.str.fullmatch(f"(?:{pattern})", case=not either_case)
+            self._matched[pattern] = found.to_numpy(bool)
+        return self._matched[pattern]
+
+    def among(self, texts: Collection[str]) -> Array:
+        return self.values.isin(texts).to_numpy()
 
     @property
-    def name(self) -> Any:
-        return self.cells.name
+    def known(self) -> Array:
+        return ~self.spelt(UNKNOWN)
 
-    @property
-    def known(self) -> list[Any]:
-        return [value for value in self.values if not is_unknown(value)]
+    @cached_property
+    def counts(self) -> Array:
+        return np.bincount(self.codes + 1, minlength=len(self.values) + 1)[1:]
 
-    def mostly(self, values: list[Any]) -> bool:
+    def mostly(self, which: Array) -> bool:
         """Whether these values fill over half of the cells that are known."""
-        return 2 * self.cells.isin(values).sum() > self.cells.isin(self.known).sum()
+        return bool(2 * self.counts[which].sum() > self.counts[self.known].sum())
+
+    def rows(self, which: Array) -> Array:
+        """Whether each row holds one of these values."""
+        return np.append(which, False)[self.codes]
 
     def spread(self, readings: Any) -> pd.Series:
-        """The column with a reading in place of each distinct value."""
-        return pd.Series(readings).reindex(self.codes).set_axis(self.cells.index).rename(self.name)
+        """The column with a reading in place of each value."""
+        cells = pd.api.extensions.take(readings, self.codes, allow_fill=True)
+        return pd.Series(cells, self.index, name=self.name, copy=False)
 
-    def place(self, value: Any) -> str:
-        label = self.cells.index[np.argmax(self.codes == self.values.index(value))]
-        return f"{'line' if self.cells.index.name == 'line' else 'row'} {plain(label)!r}"
+    def first(self, which: Array) -> tuple[str, str]:
+        """The first of these values, and where it is."""
+        row = self.rows(which).argmax()
+        unit = "line" if self.index.name == "line" else "row"
+        return self.values[self.codes[row]], f"{unit} {plain(self.index[row])!r}"
 
-    def refuse(self, value: Any, problem: str, cure: str) -> NoReturn:
-        where = f"Column {self.name!r} holds {str(value)!r} in {self.place(value)}"
-        raise DataError(f"{where}, {problem}. {cure}")
+    def refuse(self, which: Array, problem: str, cure: str) -> NoReturn:
+        value, place = self.first(which)
+        raise DataError(f"Column {self.name!r} holds {value!r} in {place}, {problem}. {cure}")
+
+    def forbid(self, which: Array, problem: str, cure: str) -> None:
+        if which.any():
+            self.refuse(which, problem, cure)
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """Every row of a text file or a sheet, and how many fields it was written with."""
+
+    columns: list[Column]
+    lines: Array
+    fields: Array
+
+    def row(self, at: int) -> list[str]:
+        return [c.values[c.codes[at]] if c.codes[at] >= 0 else "" for c in self.columns]

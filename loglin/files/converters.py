@@ -1,5 +1,6 @@
 """Results as other tools hold them, in the columns that the catalogue reads."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any
 
@@ -8,13 +9,16 @@ import pandas as pd
 
 from loglin.engine.arrays import Array
 from loglin.errors import DataError
-from loglin.files.cells import tidy
+from loglin.files.cells import Column, tidy
 from loglin.files.headers import SCORES, find_header
 from loglin.files.layout import TOTAL
-from loglin.files.scores import parse_scores
+from loglin.files.values import SCORE, SCORE_AS_DATE
 from loglin.formula.table import Table, as_frame, listing, plain
 
 MOST_ROWS = 10**7
+CHESS_DRAW = "(1/2|½) ?[-:\u2010-\u2015] ?(1/2|½)"
+# What a spreadsheet saves for 2-1 or 2:1: 02-Jan, Feb-01, 2024-02-01, 02:01:00, 1 day, 0:17:00.
+CONVERTED = r"\d+-[a-z]{3}|[a-z]{3}-\d+|(\d+ days?,? )?\d+[-/:]\d+[-/:]\d+.*"
 
 
 def from_winners(winners: Iterable[Any], losers: Iterable[Any]) -> pd.DataFrame:
@@ -79,8 +83,20 @@ def split_score(data: Any, column: str = "score", into: tuple[str, str] = SCORES
         raise DataError(
             f"The data have a column {taken[0]!r}. Drop it, or pass other names: into=."
         )
-    scores = parse_scores(Table(frame)[find_header(column, frame.columns)])
+    scores = _scores(Column.of(Table(frame)[find_header(column, frame.columns)]))
     return frame.assign(**dict(zip(into, scores, strict=True)))
+
+
+def _scores(column: Column) -> list[pd.Series]:
+    column = column.keep(column.known)
+    column.forbid(column.spelt(CONVERTED), *SCORE_AS_DATE)
+    drawn = column.spelt(CHESS_DRAW)
+    if (unread := ~(drawn | column.spelt(SCORE))).any():
+        missing = f"missing=[{column.first(unread)[0]!r}]"
+        cure = f"Correct it, or blank it if there is no result: {missing} in read_matches."
+        column.refuse(unread, "which is not a score like '24-17'", cure)
+    pairs = column.values.mask(drawn, "0.5-0.5").str.extract(SCORE).to_numpy(float)
+    return list(map(column.spread, pairs.T if (pairs % 1).any() else pairs.T.astype(np.int64)))
 
 
 def _square(wins: Any, names: Sequence[Any] | None) -> pd.DataFrame:
@@ -107,7 +123,7 @@ def _square(wins: Any, names: Sequence[Any] | None) -> pd.DataFrame:
             "item both, under one name."
         )
     wins = wins.iloc[:, columns.get_indexer(rows)]
-    if len(rows) and (TOTAL.fullmatch(rows[-1]) or rows[-1] == "All"):
+    if len(rows) and (re.fullmatch(TOTAL, rows[-1].lower()) or rows[-1] == "All"):
         raise DataError(f"The row and the column {rows[-1]!r} look like totals. Drop them.")
     return wins
 

@@ -1,104 +1,147 @@
 """Where the table is among a file's rows. Below the header, no row is passed over on a guess."""
 
 import re
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 
+import numpy as np
 import pandas as pd
 
+from loglin.engine.arrays import Array
 from loglin.errors import DataError
-from loglin.files.cells import Row, is_unknown
-from loglin.files.dates import is_date
-from loglin.files.numbers import is_number
+from loglin.files.cells import Column, Grid
+from loglin.files.headers import COUNTS, SCORES, SIDES, catalogue_names
+from loglin.files.times import DATE
+from loglin.files.values import ANY_NUMBER, WHOLE
 from loglin.formula.table import listing
 
 SAMPLED_ROWS = 100
-TOTAL = re.compile(r"(grand |sub-?)?totals?:?|sum|average|mean", re.IGNORECASE)
+TOTAL = r"(grand |sub-?)?totals?:?|sum|average|mean"
 
 
 def table_of(
-    rows: list[Row], header: int | Sequence[str] | None, separator: str | None
-) -> pd.DataFrame:
-    """The cells under their headers, indexed by line. A workbook has no `separator`."""
-    rows = [row for row in rows if row.cells.count("") < len(row.cells)]
-    if not rows:
+    grid: Grid,
+    header: int | Sequence[str] | None,
+    skip: Collection[int],
+    renames: Mapping[str, str],
+    missing: Collection[str],
+) -> dict[str, Column]:
+    """The named columns of the rows below the header, by the header that each was written with."""
+    is_body = np.any([column.codes >= 0 for column in grid.columns], axis=0)
+    if len(skip) and is_body.any():
+        is_body &= [line not in skip for line in grid.lines.tolist()]
+    if not is_body.any():
         raise DataError("The file is empty. Save or export it again.")
     if header is None or isinstance(header, int):
-        head = _find_header(rows) if header is None else _row_at(rows, header)
+        head = _header_row(grid, np.flatnonzero(is_body), header)
+        written = grid.row(head)[: grid.fields[head]]
         # Files joined end to end repeat their header.
-        body = [row for row in rows if row.line > head.line and row.cells != head.cells]
-        names = [str(cell) for cell in head.cells]
+        is_body &= np.any([c.codes != c.codes[head] for c in grid.columns], axis=0)
+        is_body[:head] = False
     else:
-        names, body = list(header), rows
-    if separator is not None:
-        while not names[-1]:
-            names.pop()
-        _refuse_ragged(body, len(names), separator)
-    elif body and len(body[0].cells) != len(names):
-        raise DataError(f"header= has {len(names)} names for {len(body[0].cells)} columns.")
-    _refuse_remarks(body, set(names) - {""})
-    lines = pd.Index([row.line for row in body], name="line")
-    table = pd.DataFrame(
-        [row.cells[: len(names)] for row in body], lines, range(len(names)), dtype=object
-    )
-    used = [at for at, name in enumerate(names) if name or (table[at] != "").any()]
-    return table[used].set_axis([names[at] or f"column_{at + 1}" for at in used], axis=1)
-
-
-def _row_at(rows: list[Row], line: int) -> Row:
-    for row in rows:
-        if row.line == line:
-            return row
-    raise DataError(f"header={line} names no line that holds anything. The first line is 1.")
-
-
-def _find_header(rows: list[Row]) -> Row:
-    """The first row that is over half full, which a title or a note is not."""
-    sample = [row for row in rows[:SAMPLED_ROWS] if not str(row.cells[0]).startswith("# ")] or rows[
-        :1
-    ]
-    fullest = max(len(row.filled) for row in sample)
-    head = next(row for row in sample if 2 * len(row.filled) > fullest)
-    below = [row for row in sample if row.line > head.line and row.cells != head.cells]
-    seen = {entry for row in below for entry in enumerate(row.cells)}
-    recurring = sum(cell != "" and (at, cell) in seen for at, cell in enumerate(head.cells))
-    if 2 * recurring >= len(head.filled) or any(is_number(c) or is_date(c) for c in head.filled):
+        written = list(header)
+    rows = np.flatnonzero(is_body)
+    if len(rows) and len(written) > grid.fields.max():
+        raise DataError(f"header= has {len(written)} names for {grid.fields.max()} columns.")
+    lines = pd.Index(grid.lines[rows], name="line")
+    filled = [column.codes[rows] >= 0 for column in grid.columns]
+    headers = {
+        at: name or f"column_{at + 1}"
+        for at, name in enumerate(written)
+        if name or filled[at].any()
+    }
+    names = catalogue_names(headers.values(), renames)
+    table = {
+        at: grid.columns[at].take(rows, lines, name)
+        for at, name in zip(headers, names.values(), strict=True)
+    }
+    _refuse_remarks(grid, rows, list(table.values()), set(written) - {""})
+    _refuse_shifts(grid, rows, table, written, missing)
+    sides = [column.codes < 0 for column in table.values() if column.name in SIDES]
+    if len(sides) == 2 and (neither := lines[sides[0] & sides[1]].tolist()):
         raise DataError(
-            f"Line {head.line} looks like data, not a header: {_shown(head)}. Pass the header's "
-            f"line, as in header={head.line}, or the names if the file has none, as in "
-            "header=['home', 'away', 'home_score', 'away_score']."
+            f"Line {neither[0]} names neither side. Complete it, or leave out such lines with "
+            f"skip={neither[:20]}."
         )
-    return head
+    return dict(zip(names, table.values(), strict=True))
 
 
-def _refuse_ragged(body: list[Row], width: int, separator: str) -> None:
-    """A row of another length may have its values under the wrong headers."""
-    lengths = Counter(len(row.cells) for row in body)
-    # Separators at the end of most rows are padding; at the end of a few, a sign of a shift.
-    padded = max(width, max(lengths, key=lambda n: (lengths[n], -n), default=0))
-    for row in body:
-        if len(row.cells) not in (width, padded) or any(row.cells[width:]):
-            raise DataError(
-                f"Line {row.line} has {len(row.cells)} fields and the header has {width}: "
-                f"{_shown(row)}. Give it one for each column, with quotes round any that holds "
-                f"{separator!r}, or leave it out with skip=[{row.line}]. If the header or the "
-                "separator is mistaken, pass header= or separator=."
-            )
+def _header_row(grid: Grid, rows: Array, line: int | None) -> int:
+    """By default the first row that is over half full, which a title or a note is not."""
+    if line is not None:
+        for row in rows[grid.lines[rows] == line]:
+            return row
+        raise DataError(f"header={line} names no line that holds anything. The first line is 1.")
+    first = grid.columns[0]
+    rows = rows[:SAMPLED_ROWS]
+    rows = rows[:1] if (comment := first.rows(first.spelt("# .*"))[rows]).all() else rows[~comment]
+    codes = np.array([column.codes[rows] for column in grid.columns]).T
+    sizes = (codes >= 0).sum(axis=1)
+    at = np.argmax(2 * sizes > sizes.max())
+    below = codes[at:][(codes[at:] != codes[at]).any(axis=1)]
+    recurring = ((below == codes[at]).any(axis=0) & (codes[at] >= 0)).sum()
+    is_value = re.compile(f"{ANY_NUMBER}|{DATE}", re.IGNORECASE).fullmatch
+    if 2 * recurring >= sizes[at] or any(map(is_value, grid.row(rows[at]))):
+        cure = (
+            "Pass the header's line, as in header={line}, or the names if the file has none, as "
+            "in header=['home', 'away', 'home_score', 'away_score']."
+        )
+        _forbid(grid, rows[at:], "looks like data, not a header", cure)
+    return rows[at]
 
 
-def _refuse_remarks(body: list[Row], names: set[str]) -> None:
-    for row in body:
-        known = [at for at, cell in enumerate(row.cells) if cell != "" and not is_unknown(cell)]
-        first = str(row.cells[known[0]]) if known else ""
-        is_total = TOTAL.fullmatch(first) and known[0] + 1 not in known
-        # In a matrix of wins, a name alone is an item that has not played.
-        is_note = len(row.filled) == 1 and first not in names
-        if is_total or (len(names) > 2 and (is_note or not known)):
-            raise DataError(
-                f"Line {row.line} looks like a {'total' if is_total else 'note'}, not a match: "
-                f"{_shown(row)}. Complete it, or leave it out with skip=[{row.line}]."
-            )
+def _refuse_remarks(grid: Grid, rows: Array, table: list[Column], headers: set[str]) -> None:
+    known = np.array([*(column.rows(column.known) for column in table), np.zeros(len(rows), bool)])
+    is_total, has_begun, is_item = np.zeros((3, len(rows)), bool)
+    for at, column in enumerate(table):
+        if not has_begun.all():
+            is_total |= column.rows(column.spelt(TOTAL)) & ~has_begun & ~known[at + 1]
+            # In a matrix of wins, a name alone is an item that has not played.
+            is_item |= column.rows(column.among(headers))
+            has_begun |= known[at]
+    cure = "Complete it, or leave it out with skip=[{line}]."
+    _forbid(grid, rows[is_total], "looks like a total, not a match", cure)
+    if len(headers) > 2:
+        is_note = (sum(column.codes >= 0 for column in table) == 1) & ~is_item
+        _forbid(grid, rows[is_note | ~has_begun], "looks like a note, not a match", cure)
 
 
-def _shown(row: Row) -> str:
-    return listing(map(str, row.filled), most=8)
+def _refuse_shifts(
+    grid: Grid, rows: Array, table: dict[int, Column], written: list[str], missing: Collection[str]
+) -> None:
+    """A row may lack its last fields or have empty ones to spare, unless its values look moved."""
+    width = max((at + 1 for at, name in enumerate(written) if name), default=len(written))
+    fields, shifted = grid.fields[rows], np.zeros(len(rows), bool)
+    for column in grid.columns[len(written) :]:
+        shifted |= column.codes[rows] >= 0
+    usual = max(width, np.bincount(fields, minlength=1).argmax())
+    odd = (fields != width) & (fields != usual)
+    for at, column in table.items():
+        odd |= (at >= width) & (column.codes >= 0)
+    if odd.any() and not odd.all():
+        for column in table.values():
+            known = column.known & ~column.among(missing)
+            numeric = column.spelt(WHOLE if column.name in COUNTS else ANY_NUMBER)
+            kinds = column.rows(known & numeric), column.rows(known & ~numeric)
+            for kind, other in (kinds, kinds[::-1]):
+                if other[~odd].any() and not kind[~odd].any():
+                    shifted |= kind
+        # An unquoted separator pushes a value into a last column that is usually empty.
+        if (last := grid.columns[width - 1].codes[rows] >= 0)[~odd].mean() < 0.5:
+            shifted |= last & np.isin(fields - usual, (1, 2))
+    scores = [at for at, column in table.items() if column.name in SCORES]
+    if len(scores) == 2:
+        shifted |= (fields <= scores[1]) & (table[scores[0]].codes >= 0)
+    cure = (
+        "Give it one for each column, with quotes round any that holds the separator. If the "
+        "header or the separator is mistaken, pass header= or separator=; if the line is not a "
+        "match, skip=[{line}]."
+    )
+    problem = f"has {{fields}} fields for {width} headers, and its values don't line up with them"
+    _forbid(grid, rows[shifted], problem, cure)
+
+
+def _forbid(grid: Grid, rows: Array, problem: str, cure: str) -> None:
+    for row in rows[:1]:
+        line, shown = grid.lines[row], listing(filter(None, grid.row(row)), most=8)
+        problem = problem.format(fields=grid.fields[row])
+        raise DataError(f"Line {line} {problem}: {shown}. {cure.format(line=line)}")

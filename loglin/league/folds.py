@@ -4,16 +4,22 @@ from collections.abc import Iterator
 from numbers import Integral, Real
 
 import numpy as np
-import pandas as pd
 
 from loglin.engine.arrays import Array
 from loglin.errors import ModelError
+from loglin.files.times import read_times
 from loglin.formula.table import Table
 from loglin.league.seasons import levels_of
 
 
 def splits(
-    table: Table, folds: int, rolling: bool | str, burn_in: float, by: str | None, seed: int
+    table: Table,
+    folds: int,
+    rolling: bool | str,
+    burn_in: float,
+    by: str | None,
+    seed: int,
+    dayfirst: bool | None = None,
 ) -> Iterator[tuple[Array, Array]]:
     """The rows to fit and the rows to forecast, for each fold of each level of `by`."""
     least = 1 if rolling else 2
@@ -21,7 +27,9 @@ def splits(
         raise ModelError(f"folds is {folds!r}, but must be a whole number from {least} up.")
     if not isinstance(burn_in, Real) or not 0 < float(burn_in) < 1:
         raise ModelError(f"burn_in is {burn_in!r}, but must be a share between 0 and 1.")
-    times = _times(table, rolling) if isinstance(rolling, str) else np.arange(len(table))
+    times = (
+        read_times(table, rolling, dayfirst) if isinstance(rolling, str) else np.arange(len(table))
+    )
     level = np.zeros(len(table), int) if by is None else levels_of(table, by)[0]
     rng = np.random.default_rng(seed)
     for code in range(level.max() + 1):
@@ -38,16 +46,3 @@ def splits(
             known = fold < k if rolling else fold != k
             if known.any():
                 yield rows[known], rows[fold == k]
-
-
-def _times(table: Table, name: str) -> Array:
-    """Numbers in the order of the column's times."""
-    column = table[name]
-    if column.dtype.kind not in "iufM" and not getattr(column.dtype, "ordered", False):
-        column = pd.to_datetime(column.astype(object), format="ISO8601", errors="coerce", utc=True)
-    table.forbid(
-        column.isna().to_numpy(),
-        f"Column {table.source(name)!r} is not a number or a date written year first",
-        "Fill it in, or convert it with pandas.to_datetime(..., dayfirst=True).",
-    )
-    return pd.factorize(column, sort=True)[0]

@@ -4,11 +4,12 @@ import pandas as pd
 import pytest
 
 import loglin as ll
-from loglin.files.dates import parse_dates
+from loglin.files.cells import Column
+from loglin.files.times import read_dates
 
 
-def dates(*cells, **options):
-    return parse_dates(pd.Series(cells, name="date"), **options).tolist()
+def dates(*cells, dayfirst=None, date_origin=None):
+    return read_dates(Column.of(pd.Series(cells, name="date")), dayfirst, date_origin).tolist()
 
 
 def test_spellings_mix():
