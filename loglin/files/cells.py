@@ -2,10 +2,9 @@
 
 import re
 import unicodedata
-from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NoReturn, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -17,9 +16,8 @@ from loglin.formula.table import clean_text, distinct_values, plain
 INVISIBLE = re.compile("[\0\u00ad\u200b\u200e\u200f\u2060\ufeff]")
 # Autocorrect curls apostrophes, and East Asian keyboards type full-width letters and digits.
 PLAIN_FORMS = {0x2018: "'", 0x2019: "'"} | {ord("\uff01") + n: chr(ord("!") + n) for n in range(94)}
-ALREADY_TIDY = "[!-~]+( [!-~]+)*"
 # These mean "unknown" among numbers and dates only: among names, NA is Namibia.
-UNKNOWN = "na|#?n/a|nan|null|none|[-\u2013\u2014?.]"
+UNKNOWN = "na|#?n/a|nan|null|none|[-\u2013\u2014?.]|#(div/0|value|ref|num|null|name)[!?]"
 
 
 def tidy(text: str) -> str:
@@ -29,43 +27,29 @@ def tidy(text: str) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Column:
-    """Cells as tidy text. Masks and readings have an entry for each value, not for each row.
-
-    Attributes:
-        index: The rows' labels. It is named "line" if they are a file's line numbers.
-        codes: Each row's place among the values, or -1 if it is blank.
-        typed: Which values came as numbers or dates, so that their spelling is not in doubt.
-    """
+    """Cells as tidy text. Masks and readings have an entry for each value, not for each row."""
 
     name: Any
-    index: pd.Index
-    codes: Array
+    index: pd.Index  # Named "line" if it holds a file's line numbers.
+    codes: Array  # Each row's place among the values, or -1 if it is blank.
     values: pd.Series
-    typed: Array
+    typed: Array  # Which values came as numbers or dates, so that their spelling is not in doubt.
     _matched: dict[str, Array] = field(default_factory=dict, init=False)
 
     @classmethod
     def of(cls, cells: pd.Series) -> Self:
         codes, distinct = distinct_values(cells)
-        typed, texts = np.zeros(len(distinct), bool), distinct
+        typed = np.zeros(len(distinct), bool)
         if pd.api.types.infer_dtype(distinct) != "string":
             typed = np.array([not isinstance(value, str) for value in distinct], bool)
-            texts = [int(v) if isinstance(v, float) and v.is_integer() else v for v in distinct]
-            texts = list(map(str, texts))
-        column = cls(cells.name, cells.index, codes, pd.Series(texts, dtype=str), typed)
-        untidy = ~column.spelt(ALREADY_TIDY)
-        if not (untidy.any() or typed.any()):
-            return column
-        values = column.values.copy()
-        values[untidy] = [tidy(text) or None for text in values[untidy].tolist()]
-        merged, unique = pd.factorize(values)
-        typed = np.isin(np.arange(len(unique)), merged[typed])
-        codes = np.append(merged, -1)[codes]
-        return cls(cells.name, cells.index, codes, pd.Series(unique, dtype=str), typed)
-
-    def take(self, rows: Array, index: pd.Index, name: str) -> Self:
-        column = replace(self, name=name, index=index, codes=self.codes[rows])
-        return column.keep(column.counts > 0)
+            distinct = [str(int(v) if isinstance(v, float) and v % 1 == 0 else v) for v in distinct]
+        values = pd.Series(distinct, dtype=str, copy=True)
+        untidy = ~values.str.fullmatch("[!-~]+( [!-~]+)*").to_numpy(bool)
+        if untidy.any() or typed.any():
+            values[untidy] = [tidy(text) or None for text in values[untidy].tolist()]
+            merged, values = pd.factorize(values)
+            codes, typed = np.append(merged, -1)[codes], np.isin(range(len(values)), merged[typed])
+        return cls(cells.name, cells.index, codes, pd.Series(values, dtype=str), typed)
 
     def keep(self, kept: Array) -> Self:
         """The column with every other value blank."""
@@ -78,13 +62,9 @@ class Column:
     def spelt(self, pattern: str) -> Array:
         """Which values the pattern matches whole, in either case."""
         if pattern not in self._matched:
-            either_case = pattern != ALREADY_TIDY
-            found = self.values.str.fullmatch(f"(?:{pattern})", case=not either_case)
+            found = self.values.str.fullmatch(f"(?:{pattern})", case=False)
             self._matched[pattern] = found.to_numpy(bool)
         return self._matched[pattern]
-
-    def among(self, texts: Collection[str]) -> Array:
-        return self.values.isin(texts).to_numpy()
 
     @property
     def known(self) -> Array:
@@ -98,9 +78,9 @@ class Column:
         """Whether these values fill over half of the cells that are known."""
         return bool(2 * self.counts[which].sum() > self.counts[self.known].sum())
 
-    def rows(self, which: Array) -> Array:
+    def rows(self, which: Any) -> Array:
         """Whether each row holds one of these values."""
-        return np.append(which, False)[self.codes]
+        return np.append(which, False)[self.codes] if which.any() else self.codes < -1
 
     def spread(self, readings: Any) -> pd.Series:
         """The column with a reading in place of each value."""
@@ -109,26 +89,12 @@ class Column:
 
     def first(self, which: Array) -> tuple[str, str]:
         """The first of these values, and where it is."""
-        row = self.rows(which).argmax()
-        unit = "line" if self.index.name == "line" else "row"
+        row, unit = self.rows(which).argmax(), "line" if self.index.name == "line" else "row"
         return self.values[self.codes[row]], f"{unit} {plain(self.index[row])!r}"
 
-    def refuse(self, which: Array, problem: str, cure: str) -> NoReturn:
-        value, place = self.first(which)
-        raise DataError(f"Column {self.name!r} holds {value!r} in {place}, {problem}. {cure}")
-
     def forbid(self, which: Array, problem: str, cure: str) -> None:
+        """Refuse the first of these values. The cure may mention {value} and {name}."""
         if which.any():
-            self.refuse(which, problem, cure)
-
-
-@dataclass(frozen=True, eq=False)
-class Grid:
-    """Every row of a text file or a sheet, and how many fields it was written with."""
-
-    columns: list[Column]
-    lines: Array
-    fields: Array
-
-    def row(self, at: int) -> list[str]:
-        return [c.values[c.codes[at]] if c.codes[at] >= 0 else "" for c in self.columns]
+            value, place = self.first(which)
+            cure = cure.format(value=repr(value), name=repr(self.name))
+            raise DataError(f"Column {self.name!r} holds {value!r} in {place}, {problem}. {cure}")

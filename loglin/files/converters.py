@@ -89,12 +89,10 @@ def split_score(data: Any, column: str = "score", into: tuple[str, str] = SCORES
 
 def _scores(column: Column) -> list[pd.Series]:
     column = column.keep(column.known)
-    column.forbid(column.spelt(CONVERTED), *SCORE_AS_DATE)
     drawn = column.spelt(CHESS_DRAW)
-    if (unread := ~(drawn | column.spelt(SCORE))).any():
-        missing = f"missing=[{column.first(unread)[0]!r}]"
-        cure = f"Correct it, or blank it if there is no result: {missing} in read_matches."
-        column.refuse(unread, "which is not a score like '24-17'", cure)
+    column.forbid(column.spelt(CONVERTED) & ~drawn, *SCORE_AS_DATE)
+    cure = "Correct it, or blank it if there is no result: missing=[{value}] in read_matches."
+    column.forbid(~(drawn | column.spelt(SCORE)), "which is not a score like '24-17'", cure)
     pairs = column.values.mask(drawn, "0.5-0.5").str.extract(SCORE).to_numpy(float)
     return list(map(column.spread, pairs.T if (pairs % 1).any() else pairs.T.astype(np.int64)))
 

@@ -3,52 +3,43 @@
 import io
 import re
 from collections import Counter
-from itertools import islice, pairwise, repeat
 
 import numpy as np
 import pandas as pd
 
 from loglin.engine.arrays import Array
-from loglin.errors import DataError, LimitError
-from loglin.files.cells import Column, Grid
+from loglin.errors import DataError
+from loglin.files.formats import check_size
 
-SEPARATORS = ",;\t|"
-EXCEL_HINT = re.compile(r'\A"?sep=(.)"?(?=\n)', re.IGNORECASE)
-SAMPLE = re.compile(r"(.*\n?){100}")
-MOST_CELLS = 10**8
-MOST_COLUMNS = 20_000
-
-
-def check_size(rows: int, columns: int) -> None:
-    if rows * columns > MOST_CELLS or columns > MOST_COLUMNS:
-        raise LimitError(
-            f"The file has {rows:,} rows and up to {columns:,} columns; the limits are "
-            f"{MOST_CELLS:,} cells and {MOST_COLUMNS:,} columns. Read it with pandas or Dask."
-        )
+EXCEL_HINT = re.compile(r'"?sep=(.)"?(?=\n)', re.IGNORECASE)
+AS_TEXT = {"dtype": object, "na_filter": False, "skip_blank_lines": False, "skipinitialspace": True}
+# A last row that closes any quote still open, so that the row which opened it can be named.
+LAST_ROW = b'x"x'
 
 
-def delimited_grid(text: str, separator: str | None) -> tuple[Grid, str]:
-    """The cells, and the separator that was given or found."""
-    if "\r" in text:
-        text = text.replace("\r\n", "\n").replace("\r", "\n")
-    text = text.replace("\0", "")
+def delimited_cells(text: str, separator: str | None) -> tuple[pd.DataFrame, Array, str]:
+    """The cells by line, how many fields each row has, and the separator given or found."""
     if hint := EXCEL_HINT.match(text):
         text, separator = text[hint.end() :], separator or hint[1]
+    sample = re.sub(r'"[^"]*"', "", next(re.finditer(r"(.*\n?){100}", text))[0]).split("\n")
+    separator = separator or max(",;\t|", key=lambda each: _merit(sample, each))
     if separator == " ":
         text = re.sub(r"(?m)^ +| (?= |$)", "", text)
-    sample = re.sub(r'"[^"]*"', "", next(SAMPLE.finditer(text))[0]).split("\n")
-    separator = separator or max(SEPARATORS, key=lambda each: _merit(sample, each))
     width = _merit(sample, separator)[-1] + 1
-    check_size(text.count("\n"), width)
-    lines = text.removesuffix("\n").split("\n")
-    separators = np.fromiter(map(str.count, lines, repeat(separator)), int, len(lines))
-    table = _split(lines, separators, separator, width)
-    starts, fields = np.arange(len(table) + 1), separators + 1
+    # pandas takes one-byte separators only, and would make an index of a long first row.
+    mark = separator if separator.isascii() else "\x1f"
+    content = b"\n%b\n%b\n" % (text.replace(separator, mark).encode(errors="replace"), LAST_ROW)
+    characters = np.frombuffer(content, np.uint8)
+    is_end, is_mark = characters == ord("\n"), characters == ord(mark)
+    check_size(int(np.count_nonzero(is_end | is_mark)), 1)
+    ends = np.flatnonzero(is_end)
+    marks = np.diff(np.searchsorted(np.flatnonzero(is_mark), ends))
+    cells, fields = _split(characters, ends, marks, mark, width), marks + 1
     if '"' in text:
-        starts, fields = _allow_for_quotes(table, lines, separators, separator)
-    return Grid(
-        [Column.of(cells) for _, cells in table.items()], starts[:-1] + 1, fields
-    ), separator
+        cells.index, fields = _allow_for_quotes(cells, content, ends, marks, mark)
+    if mark != separator:
+        cells = cells.replace(mark, separator, regex=True)
+    return cells[:-1], fields[:-1], separator
 
 
 def _merit(sample: list[str], separator: str) -> tuple[int, int, int]:
@@ -58,73 +49,47 @@ def _merit(sample: list[str], separator: str) -> tuple[int, int, int]:
     return counts.total(), agreeing, usual
 
 
-class _Pieces(io.TextIOBase):
-    """Text that pauses after each short line: pandas 2 overruns its buffer if it pads one midway."""
-
-    def __init__(self, lines: list[str], short: Array, width: int, separator: str) -> None:
-        # pandas takes one-byte separators only, and an empty first row fixes the width.
-        self.separator = separator if separator.isascii() else "\x1f"
-        spans = pairwise(np.unique([0, *(np.flatnonzero(short) + 1), len(lines)]).tolist())
-        self.first = [self.separator.join(['""'] * width) + "\n"]
-        self.rest = ("\n".join(lines[a:b]).replace(separator, self.separator) for a, b in spans)
-
-    def read(self, size: int | None = -1) -> str:
-        return self.first.pop() if self.first else "".join(f"{p}\n" for p in islice(self.rest, 1))
-
-
-def _split(lines: list[str], separators: Array, separator: str, width: int) -> pd.DataFrame:
-    while True:
-        check_size(len(lines), width)
-        source = _Pieces(lines, separators < width - 1, width, separator)
-        try:
-            table = pd.read_csv(
-                source,
-                sep=source.separator,
-                names=range(width),
-                dtype=object,
-                na_filter=False,
-                skip_blank_lines=False,
-                skipinitialspace=True,
-                low_memory=False,  # Read in parts, a long row at the start of one is cut unnoticed.
-            )[1:]
-        except ValueError as error:
-            if wider := re.search(r"saw (\d+)", str(error)):
-                width = max(int(wider[1]), width * 5 // 4)
-                continue
-            if opened := re.search(r"inside string starting at row (\d+)", str(error)):
-                odd = (n for n, line in enumerate(lines, 1) if line.count('"') % 2)
-                raise _open_quote(next((n for n in odd if n >= int(opened[1])), 1)) from None
+def _split(characters: Array, ends: Array, marks: Array, mark: str, width: int) -> pd.DataFrame:
+    check_size(len(marks), width)
+    # pandas 2 overruns its buffer when it fills short rows, unless spaces before them make room.
+    places = np.repeat(ends[:-1] + 1, np.maximum(width - 1 - marks, 0))
+    spaced = np.insert(characters, places, ord(" ")) if len(places) else characters
+    file = io.BytesIO(b" " * width + spaced.data)
+    try:
+        # Read in parts, a long row at the start of one would be cut short unnoticed.
+        return pd.read_csv(file, sep=mark, names=range(width), low_memory=False, **AS_TEXT)[1:]
+    except ValueError as error:
+        if not (longer := re.search(r"saw (\d+)", str(error))):
             raise DataError(f"The file can't be read as a table: {error}") from None
-        return table if separator.isascii() else table.replace("\x1f", separator, regex=True)
+    return _split(characters, ends, marks, mark, max(int(longer[1]), width * 5 // 4))
 
 
 def _allow_for_quotes(
-    table: pd.DataFrame, lines: list[str], separators: Array, separator: str
+    cells: pd.DataFrame, content: bytes, ends: Array, marks: Array, mark: str
 ) -> tuple[Array, Array]:
-    """Where rows start and how many fields they have, when cells hold line ends and separators."""
-    breaks, quoted, doubtful = np.zeros(len(table), int), np.zeros(len(table), int), []
-    for _, cells in table.items():
-        codes, texts = pd.factorize(cells.to_numpy())
-        ends, inner, quotes = (
-            np.fromiter(map(str.count, texts, repeat(mark)), int)[codes]
-            for mark in ("\n", separator, '"')
-        )
-        breaks, quoted = breaks + ends, quoted + inner
-        doubtful += [(row, texts[codes[row]]) for row in np.flatnonzero(ends + quotes).tolist()]
-    starts = np.append(0, np.cumsum(breaks + 1))
-    fields = np.add.reduceat(separators, starts[:-1]) - quoted + 1
+    """Each row's line and number of fields, when cells may hold line ends and separators."""
+    inside, doubtful = np.zeros((2, len(cells)), int), []
+    for texts in cells.T.to_numpy():
+        joined = "".join(texts[:-1])
+        if any(each in joined for each in f'\n{mark}"') or "\n" in texts[-1]:
+            counts = np.array([[text.count(each) for text in texts] for each in f'\n{mark}"'])
+            inside += counts[:2]
+            doubtful += [(row, texts[row]) for row in np.flatnonzero(counts[0] + counts[2])]
+    starts = np.append(0, np.cumsum(inside[0] + 1))
+    fields = np.add.reduceat(marks, starts[:-1]) - inside[1] + 1
     # pandas lets any later quote close one that was left open, which swallows the rows between.
     for row, cell in sorted(doubtful):
-        span = slice(starts[row], starts[row + 1])
-        written = "\n".join(lines[span])
-        is_whole = cell.rstrip(" ").replace('"', '""') in written or cell in written
-        if not is_whole or ("\n" in cell and (separators[span] == fields[row] - 1).all()):
-            raise _open_quote(starts[row] + 1)
-    return starts, fields
-
-
-def _open_quote(line: int) -> DataError:
-    return DataError(
-        f"The row that starts in line {line} has a stray quote. Close its quotes, and double any "
-        "quote inside a value; or pass separator= if the fields are not split as they should be."
-    )
+        start, stop = starts[row : row + 2]
+        written = content[ends[start] : ends[stop]].decode().replace(" ", "")
+        value = cell.replace(" ", "")
+        is_closed = value in written or value.replace('"', '""') in written
+        # Ditto marks pair up as quotes, round what looks like the rest of their rows.
+        are_dittos = {cell[0], cell[-1]} <= {mark, "\n"} and (
+            marks[start:stop] == fields[row] - 1
+        ).all()
+        if not is_closed or (stop > start + 1 and (are_dittos or stop == len(marks))):
+            raise DataError(
+                f"The row that starts in line {start + 1} has a stray quote. Close its quotes, and "
+                "double any quote inside a value; or pass the right separator=."
+            )
+    return starts[:-1] + 1, fields

@@ -3,13 +3,14 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Literal
 
+import numpy as np
 import pandas as pd
 
 from loglin.errors import DataError, ModelError
 from loglin.files import formats
-from loglin.files.delimited import delimited_grid
+from loglin.files.delimited import delimited_cells
 from loglin.files.headers import catalogue_names, find_header
-from loglin.files.layout import table_of
+from loglin.files.layout import Layout
 from loglin.files.values import Conventions
 
 
@@ -59,32 +60,34 @@ def read_matches(
         LimitError: If it is too large.
     """
     _check_arguments(header, skip, separator, decimal, format)
-    content, missing = formats.content_of(path), _several(missing)
-    kind = format or formats.format_of(path)
-    if kind in ("parquet", "jsonl") and (skip or header is not None):
+    content, kind = formats.load(path)
+    kind, missing, fields = format or kind, _several(missing), None
+    if kind in ("parquet", "jsonl") and (len(skip) or header is not None):
         raise ModelError("Parquet and JSON Lines name their own columns. Drop header= and skip=.")
-    grid = None
     if kind == "csv":
-        grid, separator = delimited_grid(formats.decode(content, encoding), separator)
+        cells, fields, separator = delimited_cells(formats.decode(content, encoding), separator)
     elif kind == "jsonl":
-        frame = formats.json_lines_frame(formats.decode(content, encoding))
+        cells = formats.json_lines_frame(formats.decode(content, encoding))
     elif isinstance(content, str):
         raise DataError("The file is open as text. Open it with mode 'rb', or pass its path.")
     elif kind == "excel":
-        grid, separator = formats.workbook_grid(content, sheet), None
+        cells, separator = formats.workbook_cells(content, sheet), None
+        fields = np.full(len(cells), cells.shape[1])
     else:
-        frame = formats.parquet_frame(content)
+        cells = formats.parquet_frame(content)
+    if cells.columns.empty:
+        raise DataError("The file is empty. Save or export it again.")
 
-    if grid is None:
-        names = catalogue_names(frame.columns, columns or {})
+    if fields is None:
+        names = catalogue_names(cells.columns, columns or {})
     else:
-        table = table_of(grid, header, skip, columns or {}, missing)
+        table = Layout(cells, fields).table(header, skip, columns or {}, missing)
         names = {written: column.name for written, column in table.items()}
     either = names | {name: name for name in names.values()}
     text = [either[find_header(name, either)] for name in _several(text)]
     conventions = Conventions(text, missing, decimal, dayfirst, date_origin, separator)
-    if grid is None:
-        return conventions.dated(frame.set_axis(list(names.values()), axis=1))
+    if fields is None:
+        return conventions.dated(cells.set_axis(list(names.values()), axis=1))
     return conventions.typed(table.values())
 
 

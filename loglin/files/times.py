@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from dataclasses import replace
 from datetime import date
 
 import numpy as np
@@ -17,27 +18,21 @@ WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?"
 DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?"
 MONTH = rf"(?P<month>{MONTHS})[a-z]*\.?"
 YEAR = r"(?P<year>\d{4}|\d\d)"
-COMPACT = r"(?P<year>1[89]\d\d|20\d\d)(?P<month>[01]\d)(?P<day>[0-3]\d)(?:\.0)?"
 EITHER_WAY = rf"(?P<first>\d\d?)(?:[-/]|\. ?)(?P<second>\d\d?)(?:[-/]|\. ?){YEAR}"
 SPELLINGS = [
     r"(?P<year>\d{4})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)",
-    COMPACT,
+    r"(?P<year>1[89]\d\d|20\d\d)(?P<month>[01]\d)(?P<day>[0-3]\d)(?:\.0)?",
     EITHER_WAY,
     rf"{DAY}[-/ ]?{MONTH},?[-/ ]?{YEAR}",
     rf"{MONTH}[-/ ]{DAY},?[-/ ]{YEAR}",
 ]
-DAY_READERS = [re.compile(WEEKDAY + spelling, re.IGNORECASE) for spelling in SPELLINGS]
-BEFORE_TIME = "(?:[Tt]|,? (?:[-\u2013\u2014@] |at )?)"
-TIME = BEFORE_TIME + r"\d\d?:\d\d.*"
-CLOCK = re.compile(
-    BEFORE_TIME + r"(\d\d?):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))? ?(?:([ap])\.?m\.?)? ?"
-    r"(z|utc|gmt)? ?(?:([-+])(1[0-4]|0?\d)(?::?([0-5]\d))?(?: \(.*\))?)?",
-    re.IGNORECASE,
-)
-DATE, OPEN_ORDER = (
-    re.sub(r"\?P<\w+>", "", f"{WEEKDAY}({days})({TIME})?")
-    for days in ("|".join(SPELLINGS), EITHER_WAY)
-)
+TIME = "(?:(?:T|,? (?:[-\u2013@] |at )?)" + r"(?P<time>\d\d?:\d\d.*))?"
+READERS = [re.compile(WEEKDAY + spelling + TIME, re.IGNORECASE) for spelling in SPELLINGS]
+DATE = re.sub(r"\?P<\w+>", "", f"{WEEKDAY}({'|'.join(SPELLINGS)}){TIME}")
+OPEN_ORDER = WEEKDAY + EITHER_WAY + TIME
+CLOCK = r"\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[ap]\.?m\.?)?"
+ZONE = r" ?(z|utc|gmt|[-+](0?\d|1[0-4])(:?\d\d)?)"
+ISO = rf"\d{{4}}-(0[1-9]|1[0-2])-\d\d([T ]{CLOCK}({ZONE})?)?"
 DAY_COUNT = r"\d{5}(\.\d+)?"
 # A two-digit year is in the past, but for fixtures this many years ahead.
 YEARS_AHEAD = 5
@@ -77,8 +72,8 @@ def parse_times(cells: pd.Series, dayfirst: bool | None = None) -> pd.Series:
         column = column.keep(column.known)
         if len(column.values) and column.spelt(r"\d{4}-(0[1-9]|1[0-2])").all():
             return column.spread(column.values.to_numpy("M8[M]").astype("M8[us]"))
-        numbers, unreadable = read_numbers(column.values)
-        if unreadable.any() or (len(numbers) and (column.spelt(DATE) & ~column.typed).all()):
+        numbers = pd.to_numeric(column.values, errors="coerce").to_numpy(float)
+        if np.isnan(numbers).any() or (len(numbers) and (column.spelt(DATE) & ~column.typed).all()):
             return read_dates(column, dayfirst)
         cells = column.spread(numbers)
     numbers, what = read_numbers(cells)[0], f"Column {cells.name!r}"
@@ -89,38 +84,32 @@ def parse_times(cells: pd.Series, dayfirst: bool | None = None) -> pd.Series:
 def read_dates(column: Column, dayfirst: bool | None, origin: str | None = None) -> pd.Series:
     """Dates in one spelling or several, in UTC if they have zones. `origin` is day 0 of a count."""
     column = column.keep(column.known)
-    # Timestamps may all differ, but their days and their times of day are few.
-    texts, days = column.values.tolist(), column.values.str.replace(TIME, "", regex=True)
-    clock_of, clocks = pd.factorize(
-        np.array([text[len(day) :] for text, day in zip(texts, days.tolist(), strict=True)], object)
-    )
-    seconds, zoned = np.array([*map(_clock, clocks)], float).reshape(-1, 2)[clock_of].T
-    day_of, days = pd.factorize(days)
-    parts = [next((m.groupdict() for r in DAY_READERS if (m := r.fullmatch(d))), {}) for d in days]
+    texts, other = column.values.copy(), ~column.spelt(ISO)
+    parts = list(map(_parts, texts[other].tolist()))
     if dayfirst is None:
-        pairs = np.array([(int(p.get("first", 0)), int(p.get("second", 0))) for p in parts], int)
-        dayfirst = _shown_order(column, *pairs.reshape(-1, 2)[day_of].T)
-    stamps = np.array([_day(part, dayfirst) for part in parts], "M8[us]")[day_of]
+        dayfirst = _shown_order(column.keep(other), parts)
+    texts[other] = [_year_first(part, dayfirst) for part in parts]
     if origin is None:
         cure = "Pass date_origin='1899-12-30' for a spreadsheet's, or '1970-01-01' for R's."
         column.forbid(column.spelt(DAY_COUNT), "which looks like a count of days", cure)
     else:
         counted = column.spelt(r"-?\d{1,5}(\.\d+)?")
-        stamps[counted] = _origin(origin)
-        seconds[counted] = (column.values[counted].astype(float) * 86400).round()
-    if (unread := np.isnat(stamps) | np.isnan(seconds)).any():
-        text = column.first(unread)[0]
-        order = f" with dayfirst={dayfirst}" if re.fullmatch(f"(?i){OPEN_ORDER}", text) else ""
-        cure = (
-            "Write it like 2024-02-01 or 2024-02-01 15:00+01:00, or blank it; read_matches also "
-            f"takes missing=[{text!r}] and text=[{column.name!r}]."
-        )
-        column.refuse(unread, f"which is not a date{order}", cure)
-    dates = column.spread(stamps + (seconds * 1e6).round().astype("m8[us]"))
-    if not zoned.any():
-        return dates
-    column.forbid(zoned == 0, "which has no time zone, unlike others", "Give all one or none.")
-    return dates.dt.tz_localize("UTC")
+        seconds = (column.values[counted].to_numpy(float) * 86400).round().astype("m8[s]")
+        texts[counted] = (_origin(origin) + seconds).astype(str)
+    # Only now, year first and with a clock that is understood, may pandas read them.
+    standard = replace(column, values=texts)
+    readable = texts.where(standard.spelt(ISO))
+    stamps = pd.to_datetime(readable, errors="coerce", utc=True, format="mixed")
+    unread = stamps.isna().to_numpy()
+    order = f" with dayfirst={dayfirst}" if column.spelt(OPEN_ORDER)[unread][:1].any() else ""
+    cure = (
+        "Write it like 2024-02-01 or 2024-02-01 15:00+01:00, or blank it; read_matches also "
+        "takes missing=[{value}] and text=[{name}]."
+    )
+    column.forbid(unread, f"which is not a date{order}", cure)
+    if (zoned := standard.spelt(f".*{CLOCK}{ZONE}")).any():
+        column.forbid(~zoned, "which has no time zone, unlike others", "Give all one or none.")
+    return column.spread(stamps.array.tz_convert("UTC" if zoned.any() else None).as_unit("us"))
 
 
 def _order_is_moot(cells: pd.Series) -> bool:
@@ -129,7 +118,12 @@ def _order_is_moot(cells: pd.Series) -> bool:
     return False
 
 
-def _shown_order(column: Column, first: Array, second: Array) -> bool:
+def _parts(text: str) -> dict[str, str]:
+    return next((found.groupdict() for r in READERS if (found := r.fullmatch(text))), {})
+
+
+def _shown_order(column: Column, parts: list[dict[str, str]]) -> bool:
+    first, second = (np.array([int(p.get(key, 0)) for p in parts]) for key in ("first", "second"))
     day_first, month_first = (first > 12) & (second <= 12), (second > 12) & (first <= 12)
     if day_first.any():
         other = "{!r} in {}".format(*column.first(day_first))
@@ -143,10 +137,9 @@ def _shown_order(column: Column, first: Array, second: Array) -> bool:
     return not month_first.any()
 
 
-def _day(parts: dict[str, str], dayfirst: bool) -> str:
-    """The day as NumPy writes it, which is "NaT" if there is no such day."""
+def _year_first(parts: dict[str, str], dayfirst: bool) -> str:
     if not parts:
-        return "NaT"
+        return ""
     if "first" in parts:
         day, month = (parts["first"], parts["second"])[:: 1 if dayfirst else -1]
     else:
@@ -155,26 +148,14 @@ def _day(parts: dict[str, str], dayfirst: bool) -> str:
     if len(parts["year"]) == 2:
         latest = date.today().year + YEARS_AHEAD
         year = latest - (latest - year) % 100
-    with suppress(ValueError):
-        number = int(month) if month.isdigit() else MONTHS.split("|").index(month) + 1
-        return date(year, number, int(day)).isoformat()
-    return "NaT"
+    number = int(month) if month.isdigit() else MONTHS.split("|").index(month) + 1
+    # pandas follows POSIX, in which GMT+1 is behind UTC; people mean ahead.
+    time = parts["time"] and re.sub(r"(?i)(gmt|utc) ?(?=[-+])| \([a-z ]+\)$", "", parts["time"])
+    return f"{year:04}-{number:02}-{int(day):02} {time or ''}".strip().upper().replace(".M.", "M")
 
 
-def _clock(text: str) -> tuple[float, bool]:
-    """Seconds from midnight in UTC, or NaN; and whether there is a zone. GMT+1 is ahead of UTC."""
-    if not (found := CLOCK.fullmatch(text)):
-        return np.nan if text else 0, False
-    hour, minute, second, half, utc, sign, zone_hours, zone_minutes = found.groups("")
-    if int(hour) > (12 if half else 23):
-        return np.nan, False
-    hours = int(hour) % 12 + 12 * (half in "pP") if half else int(hour)
-    ahead = int(f"{sign}1") * (60 * int(zone_hours or 0) + int(zone_minutes or 0))
-    return 60 * (60 * hours + int(minute) - ahead) + float(second or 0), bool(utc or sign)
-
-
-def _origin(origin: str) -> date:
+def _origin(origin: str) -> np.datetime64:
     try:
-        return date.fromisoformat(origin)
+        return np.datetime64(date.fromisoformat(origin))
     except (TypeError, ValueError):
         raise DataError(f"date_origin={origin!r} is not text like '1899-12-30'.") from None

@@ -45,12 +45,10 @@ class Conventions:
 
     def typed(self, table: Iterable[Column]) -> pd.DataFrame:
         """Columns of text, each as what it holds."""
-        columns = [column.keep(~column.among(self._blanks(column.name))) for column in table]
+        columns = [c.keep(~c.values.isin(self._blanks(c.name)).to_numpy()) for c in table]
         file_mark = _shown_mark(filter(self._holds_numbers, columns))
-        read = {
-            column.name: self._read(column, file_mark).reset_index(drop=True) for column in columns
-        }
-        return pd.DataFrame(read, copy=False)
+        read = {column.name: self._read(column, file_mark) for column in columns}
+        return pd.DataFrame({n: c.reset_index(drop=True) for n, c in read.items()}, copy=False)
 
     def dated(self, frame: pd.DataFrame) -> pd.DataFrame:
         """A table whose columns have types already, with its dates as datetimes."""
@@ -58,13 +56,12 @@ class Conventions:
         for name, cells in frame.items():
             holds = pd.api.types.infer_dtype(cells)
             if name in self.text or holds in ("string", "date", "integer"):
-                frame[name] = cells = cells.mask(cells.isin(["", *self._blanks(name)]))
-                if name in self.text:
-                    frame[name] = cells.map(str, na_action="ignore")
-                elif (holds != "integer" or "date" in words(name)) and self._holds_dates(
-                    column := Column.of(cells)
-                ):
-                    frame[name] = self._dates(column)
+                cells = frame[name] = cells.mask(cells.isin(["", *self._blanks(name)]))
+                if name in self.text or (name in SIDES and holds == "string"):
+                    frame[name] = (column := Column.of(cells)).spread(column.values.values)
+                elif holds != "integer" or "date" in words(name):
+                    column = Column.of(cells)
+                    frame[name] = self._dates(column) if self._holds_dates(column) else cells
         return frame.reset_index(drop=True)
 
     def _blanks(self, name: str) -> Collection[str]:
@@ -86,12 +83,11 @@ class Conventions:
             return False
         dates = column.spelt(DATE)
         if "date" in words(column.name):
-            return bool(
-                self.date_origin or dates.any() or column.spelt(DAY_COUNT)[column.known].all()
-            )
+            counts_days = column.spelt(DAY_COUNT)[column.known].all()
+            return bool(self.date_origin or dates.any() or counts_days)
         if dates.any():
             dates = dates & ~column.spelt(DOUBTFUL_DATE)
-        return (dates & column.typed).any() or column.mostly(dates)
+        return bool((dates & column.typed).any()) or column.mostly(dates)
 
     def _holds_numbers(self, column: Column) -> bool:
         if column.name in self.text:
@@ -108,40 +104,36 @@ class Conventions:
         column = column.keep(column.known)
         marks = _marks(column)
         # Left as text, a covariate with one slip in it would be fitted as a factor.
-        if (slips := ~(marks["."] | marks[","])).any():
-            cure = (
-                f"Correct it, or pass missing=[{column.first(slips)[0]!r}] to read it as unknown, "
-                f"or text=[{column.name!r}] if the column holds labels."
-            )
-            column.refuse(slips, "which is not a number", cure)
+        cure = "Correct it, or pass missing=[{value}] if it is unknown or text=[{name}] if a label."
+        column.forbid(~(marks["."] | marks[","]), "which is not a number", cure)
         mark = self.decimal or _shown_mark([column]) or file_mark
         if mark is None:
             # Where commas separate the fields, a point is a decimal point.
             marked = column.spelt(".*,.*" if self.separator == "," else ".*[.,].*")
-            if (open_marks := marked & marks["."] & marks[","] & ~column.typed).any():
-                point, comma = (_floats(pd.Series(column.first(open_marks)[:1]), m) for m in ".,")
-                cure = f"Pass decimal='.' for {point[0]:g} or decimal=',' for {comma[0]:g}."
-                column.refuse(open_marks, "which can be read in two ways", cure)
+            cure = "Pass decimal='.' or decimal=',' for the mark that comes before a fraction."
+            in_doubt = marked & marks["."] & marks[","] & ~column.typed
+            column.forbid(in_doubt, "which can be read in two ways", cure)
         mark = mark or "."
         cure = "Write every number in the column the same way, or pass the other mark."
         column.forbid(~marks[mark], f"which is not a number with decimal={mark!r}", cure)
         numbers = np.empty(len(column.values))
         for which, own in ((column.typed, "."), (~column.typed, mark)):
             numbers[which] = _floats(column.values[which], own)
-        is_whole = len(numbers) and (numbers == numbers.round()).all() and column.spelt(WHOLE).all()
+        is_whole = (numbers == numbers.round()).all() and (abs(numbers) < 1e15).all()
+        is_whole = is_whole and len(numbers) and not column.spelt(f".*[{mark}e].*").any()
         return column.spread(numbers.astype(np.int64) if is_whole else numbers)
 
     def _dates(self, column: Column) -> pd.Series:
         dates, named = column.spelt(DATE), words(column.name)
         if "date" not in named and (named & {"score", "result"} or column.spelt(SCORE).any()):
-            column.refuse(dates, *SCORE_AS_DATE)
+            column.forbid(dates, *SCORE_AS_DATE)
         # A spreadsheet of the other convention converts 01/02, wrongly, and leaves 13/02 as text.
         converted = column.values[column.typed & column.spelt(r"\d{4}-.*")]
         if len(converted) and (converted.str[8:10] <= "12").all():
             column.forbid(
                 column.spelt(OPEN_ORDER),
                 "as text, among dates whose day and month the spreadsheet may have swapped",
-                f"Check them and retype it, or pass text=[{column.name!r}].",
+                "Check them and retype it, or pass text=[{name}].",
             )
         return read_dates(column, self.dayfirst, self.date_origin)
 
@@ -160,7 +152,5 @@ def _shown_mark(columns: Iterable[Column]) -> str | None:
 
 
 def _floats(texts: pd.Series, mark: str) -> Array:
-    if texts.empty:
-        return np.empty(0)
     ungrouped = str.maketrans(f"{mark}\u2212", ".-", " '" + ".,".replace(mark, ""))
-    return np.array("\n".join(texts.tolist()).translate(ungrouped).split("\n"), float)
+    return np.array("\n".join(texts.tolist()).translate(ungrouped).split(), float)

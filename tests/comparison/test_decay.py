@@ -67,6 +67,7 @@ def test_the_order_of_day_and_month_is_never_guessed():
         ([1, np.inf], 1, None, "infinite"),
         (DAYS, 1, 2024, "not a date"),
         (DAYS, 1, "", "must be a date"),
+        ([True, False], 1, None, "not a date"),
         (["2024-01-01", "soon"], 1, None, "not a date"),
         (pd.to_datetime(DAYS, utc=True), 1, "2024-01-01", "time zone"),
     ],

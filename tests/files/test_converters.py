@@ -71,6 +71,11 @@ def test_scores():
         ll.split_score(split)
 
 
+def test_chess_scores():
+    split = ll.split_score({"score": ["1/2-1/2", "½-½", "0-1"]})
+    assert split.away_score.tolist() == [0.5, 0.5, 1]
+
+
 @pytest.mark.parametrize(
     ("score", "message"),
     [("2-1 (aet)", "not a score"), (45293, "not a score"), ("02-Jan", "turned into a date")],

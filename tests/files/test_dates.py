@@ -37,12 +37,40 @@ def test_times_blanks_and_centuries():
 
 
 @pytest.mark.parametrize(
+    "time", [" - 19:00", " \u2013 7:00pm", " at 7:00 p.m.", ", 07:00:00 PM", "T19:00:00.000"]
+)
+@pytest.mark.parametrize("day", ["13 Jul 1990", "Jul 13 1990", "1990-07-13", "13/07/90"])
+def test_times_of_day(day, time):
+    assert dates(day + time) == [pd.Timestamp("1990-07-13 19:00")]
+
+
+@pytest.mark.parametrize(
+    ("zone", "utc"),
+    [
+        (" GMT+1", "09:00"),
+        (" GMT-5", "15:00"),
+        (" utc+05:30", "04:30"),
+        (" GMT+0100 (Central European Time)", "09:00"),
+        ("-0500", "15:00"),
+        (" GMT", "10:00"),
+    ],
+)
+@pytest.mark.parametrize("time", ["2024/03/15 10:00:00 AM", "2024-03-15 10:00"])
+def test_zones(time, zone, utc):
+    assert dates(time + zone) == [pd.Timestamp(f"2024-03-15 {utc}Z")]
+
+
+@pytest.mark.parametrize(
     ("cells", "options", "message"),
     [
         (["01/02/2024"], {}, "'01/02/2024' in row 0.*dayfirst=True"),
         (["13/02/2024", "02/13/2024"], {}, "row 1, month first.*row 0, day first"),
         (["02/13/2024"], {"dayfirst": True}, "not a date with dayfirst=True"),
         (["2024-02-30"], {}, "not a date"),
+        (["2024-13-01 3:00 PM"], {}, "not a date"),
+        (["2024-02-01 25:00"], {}, "not a date"),
+        (["2024-02-01 15:00 EST"], {}, "not a date.*15:00\\+01:00"),
+        (["2024-02-01 15:00-17:00"], {}, "not a date"),
         (["3 Sep"], {}, "not a date"),
         (["Aug 2005"], {}, "not a date"),
         ([40789], {}, "date_origin="),

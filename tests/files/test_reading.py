@@ -1,6 +1,9 @@
 """A file as people save or type it gives the clean file's frame, or says what settles it."""
 
+import bz2
+import gzip
 import io
+import lzma
 import sys
 import unicodedata
 from datetime import date, time
@@ -12,6 +15,7 @@ from pandas.testing import assert_frame_equal
 from support import close, data, shared
 
 import loglin as ll
+from loglin.files import formats
 
 CLEAN = """\
 date,home,away,home_score,away_score,odds
@@ -75,6 +79,14 @@ SAVED = {
     "trailing in the body": HEADER + "\n" + BODY.replace("\n", ",\n"),
     "repeated header": CLEAN.replace("2024-03-02", HEADER + "\n2024-03-02"),
     "unknown number": CLEAN.replace("12,", "12,NA"),
+    "a short row": CLEAN.replace("12,", "12"),
+    "spare fields in one row": CLEAN.replace("2.25", "2.25,,,,"),
+    "one spare field": CLEAN.replace("2.25", "2.25,"),
+    "spare fields in the header": HEADER + ",,,\n" + BODY,
+    "spaces round quotes": CLEAN.replace("Sale Sharks", ' "Sale Sharks" '),
+    "a wrapped name": CLEAN.replace("Sale Sharks", '"Sale\nSharks"'),
+    "joined with their marks": "\ufeff" + CLEAN.replace("2024-03", f"\ufeff{HEADER}\n2024-03"),
+    "a spreadsheet's error": CLEAN.replace("12,", "12,#DIV/0!"),
     "padded score": CLEAN.replace(",3,", ",03,"),
 }
 
@@ -91,6 +103,10 @@ def test_saved_forms(form):
         (CLEAN + "Source: BBC,,,,,\n", r"Line 5 .* note.*skip=\[5\]", {"skip": [5]}),
         (CLEAN + "2024-04-01,A,B,1\n", r"Line 5 has 4 fields.*skip=\[5\]", {"skip": [5]}),
         (CLEAN + "2024-04-01,Korea, South,B,1,0,\n", "Line 5 has 7 fields", {"skip": [5]}),
+        (CLEAN + "2024-04-01,A,1,0,1.5\n", "Line 5 has 5 fields", {"skip": [5]}),
+        (CLEAN + "2024-04-01,A,B,1,1.5\n", "Line 5 has 5 fields", {"skip": [5]}),
+        (CLEAN + "2024-04-01,A,B,1,0,2,wet\n", "Line 5 has 7 fields", {"skip": [5]}),
+        (CLEAN.replace("Sale Sharks", '"Sale\nSharks"') + "Total,,,36\n", "Line 7", {"skip": [7]}),
         (f"{HEADER}\n,,,pts,pts,\n{BODY}", r"neither side.*skip=\[2\]", {"skip": [2]}),
         (BODY, "Line 1 looks like data.*header=", {"header": list(EXPECTED)}),
         ("Cup, pool A, men, final\n" + CLEAN, "header=", {"header": 2}),
@@ -109,6 +125,13 @@ def test_the_named_argument_settles_it(text, message, cure):
     [
         ("\n", "empty"),
         (CLEAN.replace(",NA,24", ',"NA,24'), "starts in line 2"),
+        (CLEAN.replace("Béziers", '"Béziers'), "starts in line 2"),
+        ('a,b\n"x\ny",1\nExxon,"', "starts in line 4"),
+        ('day,a,b\nMon,A,B\n",B,C\n",C,A\n', "starts in line 3"),
+        ('a,b\n"The "Best" XV",B', "starts in line 2"),
+        ("home,away,note\nA,B,\nB,C,\nKorea, South,B,\n", "Line 4 has 4 fields"),
+        ("home,away\nA,B\nRound two\nB,C", "Line 3 has 1 field"),
+        ("judge,Wine, left,right\nAl,A,B\nJo,B,C", "Line 2 has 3 fields.*header="),
         ("Home,HOME,away\nA,B,C", "could each be 'home'"),
         ("home,away,home_score\nA,B,P", "'P' in line 2"),
         ("a,b,x,y\n,,-,-\nA,B,1,0", "Line 2 looks like a note"),
@@ -134,6 +157,47 @@ def test_numbers():
             values(cell, separator=separator)
     with pytest.raises(ll.DataError, match="'2,5' in line 3"):
         values("1.5", "2,5")
+
+
+def test_grouped_whole_numbers_are_integers():
+    assert read('crowd,odds\n"12,500",1.5\n830,2').crowd.dtype == "int64"
+
+
+def test_rows_of_many_lengths():
+    spare = [(n * n) % 47 * (n % 9 == 0) + 60 * (n == 350) for n in range(400)]
+    text = "".join(f"A,B,{n},0{',' * more}\n" for n, more in enumerate(spare))
+    for extra in ("", "".join(f",odds{n}" for n in range(40))):
+        matches = read(f"home,away,home_score,away_score{extra}\n{text}")
+        assert matches.home_score.tolist() == list(range(400))
+
+
+def test_fixtures_may_stop_before_their_scores():
+    matches = read(CLEAN + "2024-04-01,Bath,NA\n")
+    assert matches.home[3] == "Bath"
+    close(matches.away_score, [17, 10, 12, float("nan")])
+
+
+def test_values_past_the_header_can_be_named():
+    text = "home,away\nA,B\nB,C,wet"
+    with pytest.raises(ll.DataError, match=r"Line 3 has 3 fields.*header="):
+        read(text)
+    assert read(text, header=["home", "away", "note"], skip=[1]).note[1] == "wet"
+
+
+def test_a_last_column_with_no_header():
+    assert read("home,away,\nA,B,\nB,C,wet").column_3[1] == "wet"
+
+
+def test_long_and_quoted_text():
+    cells = ["x, " * 50_000 + "y", 'say "a"\nb, c', '5" tall']
+    written = [f'"{cells[0]}"', '"say ""a""\nb, c"', cells[2]]
+    assert values(*written, separator=",") == [" ".join(cell.split()) for cell in cells]
+
+
+@pytest.mark.parametrize("separator", [" ", ":", "§"])
+def test_other_separators(separator):
+    text = f'home{separator}away\n"A{separator}a"{separator}  B\n'
+    assert read(text, separator=separator).values.tolist() == [[f"A{separator}a", "B"]]
 
 
 def test_labels_stay_text():
@@ -178,6 +242,8 @@ def test_paths_and_encodings(tmp_path):
         assert_frame_equal(ll.read_matches(file), EXPECTED)
     with pytest.raises(ll.DataError, match="absent"):
         ll.read_matches(tmp_path / "absent.csv")
+    with pytest.raises(ll.DataError, match="~results"):
+        ll.read_matches("~results.csv")
     with pytest.raises(ll.DataError, match="URL"):
         ll.read_matches(path.as_uri())
 
@@ -192,6 +258,20 @@ def test_workbook(workbook):
     path = workbook(results=[[], ["Results"], [], *([None, *row] for row in CELLS)])
     assert_frame_equal(ll.read_matches(path), EXPECTED)
     assert_frame_equal(ll.read_matches(path, header=4), EXPECTED)
+
+
+@pytest.mark.parametrize("state", ["hidden", "veryHidden"])
+def test_a_hidden_sheet_is_read_only_by_name(workbook, state):
+    book = openpyxl.load_workbook(path := workbook(results=CELLS, lists=[["team"], ["Bath"]]))
+    book["lists"].sheet_state = state
+    book.save(path)
+    assert_frame_equal(ll.read_matches(path), EXPECTED)
+    assert ll.read_matches(path, sheet="lists").team.tolist() == ["Bath"]
+
+
+def test_a_workbook_s_own_numbers_are_never_in_doubt(workbook):
+    matches = ll.read_matches(workbook(results=[["x", "y"], [1.234, True], ["2,5", False]]))
+    assert matches.to_dict("list") == {"x": [1.234, 2.5], "y": [True, False]}
 
 
 def test_several_sheets(workbook):
@@ -219,6 +299,46 @@ def test_a_score_turned_into_a_time(workbook):
     matches = ll.read_matches(workbook(results=[["n", "score"], [1, time(2, 1)]]))
     with pytest.raises(ll.DataError, match="turned into"):
         ll.split_score(matches)
+
+
+JSON_LINES = EXPECTED.astype({"date": str}).to_json(orient="records", lines=True)
+
+
+@pytest.mark.parametrize(("suffix", "module"), [("gz", gzip), ("BZ2", bz2), ("xz", lzma)])
+@pytest.mark.parametrize(("kind", "text"), [("csv", CLEAN), ("jsonl", JSON_LINES)])
+def test_compressed_files(tmp_path, suffix, module, kind, text):
+    path = tmp_path / f"results.{kind}.{suffix}"
+    path.write_bytes(packed := module.compress(text.encode()))
+    assert_frame_equal(ll.read_matches(path), EXPECTED)
+    with module.open(path) as file:
+        assert_frame_equal(ll.read_matches(file, format=kind), EXPECTED)
+    for damaged in (packed[:-20], text.encode()):
+        path.write_bytes(damaged)
+        with pytest.raises(ll.DataError, match="can't be read"):
+            ll.read_matches(path)
+
+
+@pytest.mark.parametrize("unit", formats.MOST)
+def test_limits(tmp_path, workbook, monkeypatch, unit):
+    (tmp_path / "m.csv.gz").write_bytes(gzip.compress(CLEAN.encode()))
+    (tmp_path / "m.jsonl.gz").write_bytes(gzip.compress(JSON_LINES.encode()))
+    (tmp_path / "m.parquet.gz").write_bytes(gzip.compress(EXPECTED.to_parquet()))
+    workbook(results=CELLS)
+    monkeypatch.setitem(formats.MOST, unit, 5)
+    for path in tmp_path.iterdir():
+        with pytest.raises(ll.LimitError, match=f"over 5 {unit}"):
+            ll.read_matches(path)
+
+
+def test_json_lines():
+    typed = "\ufeff" + JSON_LINES.replace("\n", "\r\r").replace('"Sale ', '" Sale\u00a0', 1)
+    assert_frame_equal(read(typed, format="jsonl"), EXPECTED)
+    votes = read('{"id": "7", "turns": ["a"]}\n{"id": "8"}', format="jsonl")
+    assert votes.id.tolist() == ["7", "8"]
+    assert votes.turns[0] == ["a"]
+    for text, message in [(JSON_LINES + "{", "Line 4"), ("[{}]", "read_json"), ("", "empty")]:
+        with pytest.raises(ll.DataError, match=message):
+            read(text, format="jsonl")
 
 
 def test_parquet(tmp_path):
