@@ -39,7 +39,7 @@ class Column:
     @classmethod
     def of(cls, cells: pd.Series) -> Self:
         codes, distinct = distinct_values(cells)
-        typed = np.zeros(len(distinct), bool)
+        distinct, typed = distinct.astype(object), np.zeros(len(distinct), bool)
         if pd.api.types.infer_dtype(distinct) != "string":
             typed = np.array([not isinstance(value, str) for value in distinct], bool)
             distinct = [str(int(v) if isinstance(v, float) and v % 1 == 0 else v) for v in distinct]

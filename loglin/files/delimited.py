@@ -3,6 +3,7 @@
 import io
 import re
 from collections import Counter
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,8 @@ from loglin.errors import DataError
 from loglin.files.formats import check_size
 
 EXCEL_HINT = re.compile(r'"?sep=(.)"?(?=\n)', re.IGNORECASE)
-AS_TEXT = {"dtype": object, "na_filter": False, "skip_blank_lines": False, "skipinitialspace": True}
+PROBED_ROWS = 10_000
+AS_TEXT = {"na_filter": False, "skip_blank_lines": False, "skipinitialspace": True}
 # A last row that closes any quote still open, so that the row which opened it can be named.
 LAST_ROW = b'x"x'
 
@@ -38,7 +40,7 @@ def delimited_cells(text: str, separator: str | None) -> tuple[pd.DataFrame, Arr
     if '"' in text:
         cells.index, fields = _allow_for_quotes(cells, content, ends, marks, mark)
     if mark != separator:
-        cells = cells.replace(mark, separator, regex=True)
+        cells = cells.astype(object).replace(mark, separator, regex=True)
     return cells[:-1], fields[:-1], separator
 
 
@@ -54,10 +56,14 @@ def _split(characters: Array, ends: Array, marks: Array, mark: str, width: int) 
     # pandas 2 overruns its buffer when it fills short rows, unless spaces before them make room.
     places = np.repeat(ends[:-1] + 1, np.maximum(width - 1 - marks, 0))
     spaced = np.insert(characters, places, ord(" ")) if len(places) else characters
-    file = io.BytesIO(b" " * width + spaced.data)
+    content = b" " * width + spaced.data
+    # Read in parts, a long row at the start of one would be cut short unnoticed.
+    read = partial(pd.read_csv, sep=mark, names=range(width), low_memory=False, **AS_TEXT)
     try:
-        # Read in parts, a long row at the start of one would be cut short unnoticed.
-        return pd.read_csv(file, sep=mark, names=range(width), low_memory=False, **AS_TEXT)[1:]
+        # Categories are much the quickest for values that recur, and the slowest for others.
+        variety = read(io.BytesIO(content), dtype=object, nrows=PROBED_ROWS).nunique()
+        kinds = {at: "category" if n < 0.9 * PROBED_ROWS else object for at, n in variety.items()}
+        return read(io.BytesIO(content), dtype=kinds)[1:]
     except ValueError as error:
         if not (longer := re.search(r"saw (\d+)", str(error))):
             raise DataError(f"The file can't be read as a table: {error}") from None
@@ -69,12 +75,12 @@ def _allow_for_quotes(
 ) -> tuple[Array, Array]:
     """Each row's line and number of fields, when cells may hold line ends and separators."""
     inside, doubtful = np.zeros((2, len(cells)), int), []
-    for texts in cells.T.to_numpy():
-        joined = "".join(texts[:-1])
-        if any(each in joined for each in f'\n{mark}"') or "\n" in texts[-1]:
-            counts = np.array([[text.count(each) for text in texts] for each in f'\n{mark}"'])
-            inside += counts[:2]
-            doubtful += [(row, texts[row]) for row in np.flatnonzero(counts[0] + counts[2])]
+    for _, column in cells.items():
+        codes, texts = pd.factorize(column)
+        texts = texts.tolist()
+        counts = np.array([[t.count(each) for t in texts] for each in f'\n{mark}"'])[:, codes]
+        inside += counts[:2]
+        doubtful += [(row, texts[codes[row]]) for row in np.flatnonzero(counts[0] + counts[2])]
     starts = np.append(0, np.cumsum(inside[0] + 1))
     fields = np.add.reduceat(marks, starts[:-1]) - inside[1] + 1
     # pandas lets any later quote close one that was left open, which swallows the rows between.

@@ -171,6 +171,11 @@ def test_rows_of_many_lengths():
         assert matches.home_score.tolist() == list(range(400))
 
 
+def test_many_rows_with_ids_that_all_differ():
+    matches = read("id,home\n" + "".join(f'v{n},"A, {n % 3}"\n' for n in range(12_000)))
+    assert matches.values.tolist() == [[f"v{n}", f"A, {n % 3}"] for n in range(12_000)]
+
+
 def test_fixtures_may_stop_before_their_scores():
     matches = read(CLEAN + "2024-04-01,Bath,NA\n")
     assert matches.home[3] == "Bath"
