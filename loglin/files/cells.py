@@ -1,14 +1,15 @@
-"""A file's cells, and messages that say where one is."""
+"""A column of cells, whose distinct values are each read once, and messages that point at one."""
 
 import re
 import unicodedata
-from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any, NamedTuple, NoReturn, Self
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
+from loglin.engine.arrays import Array
 from loglin.errors import DataError
 from loglin.formula.table import clean_text, distinct_values, plain
 
@@ -16,68 +17,84 @@ INVISIBLE = re.compile("[\0\u00ad\u200b\u200e\u200f\u2060\ufeff]")
 # Autocorrect curls apostrophes, and East Asian keyboards type full-width letters and digits.
 PLAIN_FORMS = {0x2018: "'", 0x2019: "'"} | {ord("\uff01") + n: chr(ord("!") + n) for n in range(94)}
 # These mean "unknown" among numbers and dates only: among names, NA is Namibia.
-UNKNOWN = frozenset(["na", "n/a", "#n/a", "nan", "null", "none", "-", "\u2013", "\u2014", "?", "."])
+UNKNOWN = "na|#?n/a|nan|null|none|[-\u2013\u2014?.]|#(div/0|value|ref|num|null|name)[!?]"
 
 
-@lru_cache(maxsize=2**14)
 def tidy(text: str) -> str:
     """Text that looks the same is the same: one Unicode form, and no stray spaces."""
     return clean_text(unicodedata.normalize("NFC", INVISIBLE.sub("", text).translate(PLAIN_FORMS)))
 
 
-def is_unknown(value: Any) -> bool:
-    return isinstance(value, str) and value.casefold() in UNKNOWN
-
-
-class Row(NamedTuple):
-    """Cells are text, "" if empty, or a workbook's own fractions and dates."""
-
-    line: int
-    cells: list[Any]
-
-    @property
-    def filled(self) -> list[Any]:
-        return [cell for cell in self.cells if cell != ""]
-
-
 @dataclass(frozen=True, eq=False)
 class Column:
-    """A column whose distinct values are each read once.
+    """Cells as tidy text. Masks and readings have an entry for each value, not for each row."""
 
-    Attributes:
-        cells: Missing where blank. The index is named "line" if it holds a file's line numbers.
-        values: The distinct values, in order of appearance.
-    """
-
-    cells: pd.Series
-    codes: np.ndarray
-    values: list[Any]
+    name: Any
+    index: pd.Index  # Named "line" if it holds a file's line numbers.
+    codes: Array  # Each row's place among the values, or -1 if it is blank.
+    values: pd.Series
+    typed: Array  # Which values came as numbers or dates, so that their spelling is not in doubt.
+    _matched: dict[str, Array] = field(default_factory=dict, init=False)
 
     @classmethod
     def of(cls, cells: pd.Series) -> Self:
         codes, distinct = distinct_values(cells)
-        return cls(cells, codes, distinct.tolist())
+        distinct, typed = distinct.astype(object), np.zeros(len(distinct), bool)
+        if pd.api.types.infer_dtype(distinct) != "string":
+            typed = np.array([not isinstance(value, str) for value in distinct], bool)
+            distinct = [str(int(v) if isinstance(v, float) and v % 1 == 0 else v) for v in distinct]
+        values = pd.Series(distinct, dtype=str, copy=True)
+        untidy = ~values.str.fullmatch("[!-~]+( [!-~]+)*").to_numpy(bool)
+        if untidy.any() or typed.any():
+            values[untidy] = [tidy(text) or None for text in values[untidy].tolist()]
+            merged, values = pd.factorize(values)
+            codes, typed = np.append(merged, -1)[codes], np.isin(range(len(values)), merged[typed])
+        return cls(cells.name, cells.index, codes, pd.Series(values, dtype=str), typed)
+
+    def keep(self, kept: Array) -> Self:
+        """The column with every other value blank."""
+        if kept.all():
+            return self
+        codes = np.append(np.where(kept, kept.cumsum() - 1, -1), -1)[self.codes]
+        values = self.values[kept].reset_index(drop=True)
+        return replace(self, codes=codes, values=values, typed=self.typed[kept])
+
+    def spelt(self, pattern: str) -> Array:
+        """Which values the pattern matches whole, in either case."""
+        if pattern not in self._matched:
+            found = self.values.str.fullmatch(f"(?:{pattern})", case=False)
+            self._matched[pattern] = found.to_numpy(bool)
+        return self._matched[pattern]
 
     @property
-    def name(self) -> Any:
-        return self.cells.name
+    def known(self) -> Array:
+        return ~self.spelt(UNKNOWN)
 
-    @property
-    def known(self) -> list[Any]:
-        return [value for value in self.values if not is_unknown(value)]
+    @cached_property
+    def counts(self) -> Array:
+        return np.bincount(self.codes + 1, minlength=len(self.values) + 1)[1:]
 
-    def mostly(self, values: list[Any]) -> bool:
+    def mostly(self, which: Array) -> bool:
         """Whether these values fill over half of the cells that are known."""
-        return 2 * self.cells.isin(values).sum() > self.cells.isin(self.known).sum()
+        return bool(2 * self.counts[which].sum() > self.counts[self.known].sum())
+
+    def rows(self, which: Any) -> Array:
+        """Whether each row holds one of these values."""
+        return np.append(which, False)[self.codes] if which.any() else self.codes < -1
 
     def spread(self, readings: Any) -> pd.Series:
-        """The column with a reading in place of each distinct value."""
-        return pd.Series(readings).reindex(self.codes).set_axis(self.cells.index).rename(self.name)
+        """The column with a reading in place of each value."""
+        cells = pd.api.extensions.take(readings, self.codes, allow_fill=True)
+        return pd.Series(cells, self.index, name=self.name, copy=False)
 
-    def place(self, value: Any) -> str:
-        label = self.cells.index[np.argmax(self.codes == self.values.index(value))]
-        return f"{'line' if self.cells.index.name == 'line' else 'row'} {plain(label)!r}"
+    def first(self, which: Array) -> tuple[str, str]:
+        """The first of these values, and where it is."""
+        row, unit = self.rows(which).argmax(), "line" if self.index.name == "line" else "row"
+        return self.values[self.codes[row]], f"{unit} {plain(self.index[row])!r}"
 
-    def refuse(self, value: Any, problem: str, cure: str) -> NoReturn:
-        where = f"Column {self.name!r} holds {str(value)!r} in {self.place(value)}"
-        raise DataError(f"{where}, {problem}. {cure}")
+    def forbid(self, which: Array, problem: str, cure: str) -> None:
+        """Refuse the first of these values. The cure may mention {value} and {name}."""
+        if which.any():
+            value, place = self.first(which)
+            cure = cure.format(value=repr(value), name=repr(self.name))
+            raise DataError(f"Column {self.name!r} holds {value!r} in {place}, {problem}. {cure}")
