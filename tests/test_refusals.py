@@ -134,3 +134,18 @@ def test_derivatives_leave_the_warning_filters_alone(function, tolerance):
 
     close(derivative(moved, 2e-4 * at), np.cosh(at) ** -2, tolerance)
     assert all(filters == warnings.filters for filters in seen)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda fit: fit.update(starts=10**10), "10,000"),
+        (lambda fit: fit.profile("x", range(10**7)), "coarser"),
+        (lambda fit: fit.update(eliminate=3), "name of a column"),
+        (lambda fit: ll.to_latex(fit.tidy(), digits=10**10), "0 to 17"),
+        (lambda fit: ll.gnm((1, 2)), r"\(y, X\)"),
+    ],
+)
+def test_absurd_options_of_a_regression(call, message):
+    with pytest.raises(ll.LoglinError, match=message):
+        call(ll.gnm("y ~ x", {"y": [1, 3, 2], "x": [1, 2, 3]}))

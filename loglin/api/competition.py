@@ -50,6 +50,7 @@ def cross_validate(
     on: str | Sequence[str] | None = None,
     columns: Mapping[str, str] | None = None,
     seed: int = 0,
+    dayfirst: bool | None = None,
 ) -> Validation:
     """Compare models by log loss, Brier and ranked probability scores on held-out matches.
 
@@ -66,6 +67,7 @@ def cross_validate(
             two models share; or names of blocks, of which each model crosses those that it has.
         columns: As for `Model.fit`.
         seed: The seed of the random parts.
+        dayfirst: Whether 03/04/2024 is in April, where the dates of `rolling` leave that open.
     """
     named = models if isinstance(models, Mapping) else {"model": models}
     _require_models(list(named.values()))
@@ -78,7 +80,9 @@ def cross_validate(
             f"Only one of {next(iter(read))!r} and {name!r} counts the match",
             "Compare them on the rows that both can use.",
         )
-    scored = validate(read, list(splits(first.table, folds, rolling, burn_in, by, seed)), on)
+    scored = validate(
+        read, list(splits(first.table, folds, rolling, burn_in, by, seed, dayfirst)), on
+    )
     return Validation(score_table(scored), scored.by_match, scored.unscored)
 
 

@@ -3,11 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from loglin.api.regression_fit import DESIGN_MATRIX, RegressionFit
 from loglin.engine.families import Family, find_family
 from loglin.engine.links import Link
+from loglin.errors import DataError, ModelError
 from loglin.formula.regression import compile_regression
 from loglin.formula.search import Search
 from loglin.formula.table import Table
@@ -54,12 +56,16 @@ def gnm(
         start: Starting values, by name or for all parameters in order.
         seed: The seed of any random starts.
         context: The user's own functions, terms and constants that the formula names.
-        **search: `starts`, the number of starts for a nonlinear model; `tolerance`, in standard
+        **search: `starts`, the least number of starts where there may be several maxima; `tolerance`, in standard
             errors; `max_iterations`; and `solver` and `design`, to override the automatic choices.
 
     Raises:
         ConvergenceError: If the iterations find no estimate, finite or infinite.
     """
+    if isinstance(formula, tuple) and not (len(formula) == 2 and all(map(np.ndim, formula))):
+        raise DataError("In place of a formula, pass (y, X) with as many rows in each.")
+    if not (eliminate is None or isinstance(eliminate, str | Sequence | pd.Index)):
+        raise ModelError("eliminate takes the name of a column, or a list of names.")
     if data is None and isinstance(formula, tuple):
         data = pd.DataFrame(index=getattr(formula[-1], "index", range(len(formula[-1]))))
     search |= {"method": method, "cov": cov, "cluster": cluster, "seed": seed}

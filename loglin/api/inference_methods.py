@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import sparse
 
 from loglin.engine.arrays import Array, Sparse, unit_rows
-from loglin.errors import ModelError
+from loglin.errors import LimitError, ModelError
 from loglin.formula.compiler import Compiled
 from loglin.formula.quantities import parse_equations, parse_quantity
 from loglin.inference import delta
@@ -20,6 +20,7 @@ from loglin.inference.quasi import QuasiVariances
 from loglin.inference.result import Result
 from loglin.inference.wald import Estimate, critical_value, explained, wald_table
 
+MOST_PROFILED = 5000
 ACROSS_GROUPS = "it compares items of different groups, which no chain of matches links"
 
 
@@ -174,6 +175,11 @@ class InferenceMethods:
             expression: A parameter, or a linear function of parameters.
             values: By default, a grid that reaches three standard errors each way.
         """
+        if values is not None and len(values) > MOST_PROFILED:
+            raise LimitError(
+                f"Each of {len(values):,} values needs a fit; the limit is {MOST_PROFILED:,}. "
+                "Take a coarser grid."
+            )
         profile = self._profile(expression)
         if np.isnan(profile.estimate):
             raise ModelError(

@@ -98,6 +98,8 @@ def to_latex(table: pd.DataFrame | pd.Series, digits: int = 3) -> str:
         raise ModelError(
             "to_latex takes a table such as fit.table(); see also summary().to_latex()."
         )
+    if digits not in range(18):
+        raise ModelError(f"digits is {digits!r}, but must be a whole number from 0 to 17.")
     table = pd.DataFrame(table)
     head, *rows = (" & ".join(map(_latex_cell, row)) + r" \\" for row in _cells(table, digits))
     begin = rf"\begin{{tabular}}{{l{'r' * table.shape[1]}}}"

@@ -5,9 +5,10 @@ from typing import Any
 
 from loglin.engine.designs import FORMS
 from loglin.engine.scoring import Control
-from loglin.errors import ModelError
+from loglin.errors import LimitError, ModelError
 from loglin.formula.table import listing
 
+MOST_STARTS = 10_000
 CHOICES: dict[str, tuple[str | None, ...]] = {
     "method": ("ml", "firth"),
     "cov": (None, "model", "robust", "hc0", "hc1"),
@@ -51,6 +52,10 @@ class Search:
                 )
         if not isinstance(self.starts, int) or self.starts < 1:
             raise ModelError("starts is a count, at least 1. Starting values go in start=.")
+        if self.starts > MOST_STARTS:
+            raise LimitError(
+                f"starts is {self.starts:,}; the limit is {MOST_STARTS:,}. Take fewer."
+            )
         if self.cov == "model" and self.cluster is not None:
             raise ModelError("cov='model' ignores clusters. Drop one of the two.")
 

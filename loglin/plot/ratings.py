@@ -134,7 +134,7 @@ def _require(outcome: Any, known: pd.Index) -> None:
 
 
 def _binned(forecast: Array, happened: Array, sizes: Array, bins: int) -> tuple[Array, ...]:
-    edges = np.quantile(forecast, np.linspace(0, 1, bins + 1)[1:-1])
+    edges = np.quantile(forecast, np.linspace(0, 1, min(bins, len(forecast)) + 1)[1:-1])
     group = np.unique(np.searchsorted(edges, forecast), return_inverse=True)[1]
     count = np.bincount(group, sizes)
     share, spread = np.bincount(group, happened) / count, 1.96**2 / count

@@ -126,11 +126,11 @@ def test_seasons_are_fitted_apart_and_numbers_have_squared_errors():
     [
         ({"folds": 1}, "from 2 up"),
         ({"rolling": True, "burn_in": 1}, "between 0 and 1"),
-        ({"rolling": "date"}, "year first in row 0"),
+        ({"rolling": "date"}, "not a date"),
         ({"on": ["bonus", "tries"]}, "No model has a block 'tries'"),
         ({"on": "tries"}, "no block 'tries'"),
     ],
 )
 def test_refusals(options, message):
     with pytest.raises(ll.LoglinError, match=message):
-        ll.cross_validate(rugby(), SEASON.assign(date="13/08/05"), **options)
+        ll.cross_validate(rugby(), SEASON.assign(date="soon"), **options)
