@@ -56,8 +56,9 @@ def gnm(
         start: Starting values, by name or for all parameters in order.
         seed: The seed of any random starts.
         context: The user's own functions, terms and constants that the formula names.
-        **search: `starts`, the least number of starts where there may be several maxima; `tolerance`, in standard
-            errors; `max_iterations`; and `solver` and `design`, to override the automatic choices.
+        **search: `starts`, the least number of starts where there may be several maxima;
+            `tolerance`, in standard errors; `max_iterations`; and `solver` and `design`, to
+            override the automatic choices.
 
     Raises:
         ConvergenceError: If the iterations find no estimate, finite or infinite.
