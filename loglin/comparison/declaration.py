@@ -51,11 +51,8 @@ class Declaration:
         if not isinstance(self.grand_slam, Real) or not 0 <= self.grand_slam < inf:
             raise ModelError(f"grand_slam is {self.grand_slam!r}, but must be points, from 0 up.")
         _ = self.layout, self.sides
-        if self.priors and self.distribution.dispersion is None:
-            raise ModelError(
-                "A prior adds wins and losses, which a numeric response of unknown variance "
-                "doesn't have. Leave it out."
-            )
+        for prior in self.priors:
+            prior.check(self.distribution)
 
     def _check_estimator(self) -> None:
         if self.estimator not in ESTIMATORS:

@@ -12,7 +12,7 @@ from loglin.comparison.items import Items
 from loglin.comparison.strength_sets import StrengthSet
 from loglin.engine.arrays import Array
 from loglin.engine.factored import FactoredDesign
-from loglin.engine.families import POISSON
+from loglin.engine.families import POISSON, Family
 from loglin.engine.part import LinearPredictor, Part
 from loglin.engine.slots import Slot
 from loglin.engine.strata import BlockStrata
@@ -57,6 +57,13 @@ class Prior:
         text = f"weight {self.weight:g}" + (f" on {self.name}" if self.name else "")
         text += f" against {self.against}" if self.against else ""
         return text + (", centred on given strengths" if self.centre is not None else "")
+
+    def check(self, family: Family) -> None:
+        if family.dispersion is None:
+            raise ModelError(
+                "A prior adds wins and losses, which a numeric response of unknown variance "
+                "doesn't have. Leave it out."
+            )
 
     def part(self, sets: Sequence[StrengthSet], items: Items, size: int) -> Part:
         own = _parameters(sets, self.name)
