@@ -62,7 +62,7 @@ def refitted(
 
 
 def decayed(matches: pd.DataFrame, half_life: float, prior: float) -> pd.DataFrame:
-    return refitted(DAVIDSON.replace(weights="weight", prior=prior), matches, half_life)
+    return refitted(DAVIDSON.replace(influence="weight", prior=prior), matches, half_life)
 
 
 def elo_leads(matches: pd.DataFrame, k: float, advantage: float, frozen: bool) -> pd.Series:

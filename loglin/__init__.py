@@ -13,8 +13,8 @@ from loglin.api.model import Model, paired
 from loglin.api.multinomial import MultinomialFit, expand_categorical, multinomial
 from loglin.api.odds import Odds
 from loglin.api.paired_fit import PairedFit
+from loglin.api.rated import RatingFit
 from loglin.api.rating_comparison import RatingComparison, compare_ratings
-from loglin.api.rating_fit import RatingFit
 from loglin.api.regression_fit import RegressionFit
 from loglin.api.summary import Summary, to_latex
 from loglin.api.track import Track

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from loglin.api.paired_fit import PairedFit
+from loglin.api.rated import Rated
 from loglin.api.track import Track
 from loglin.comparison.estimators.information import block_variances, lead_derivative
 from loglin.comparison.estimators.rating_design import means
@@ -17,28 +18,27 @@ from loglin.formula.table import Table, as_frame
 from loglin.formula.tree import BoundSum
 
 
-def block_information(result: PairedFit | Track, fixtures: Any = None) -> pd.DataFrame:
+def block_information(result: PairedFit | Rated, fixtures: Any = None) -> pd.DataFrame:
     """The Fisher information in one match about the difference between its sides' strengths.
 
     There is a row for each match, and a column for each block or for a numeric response. The other
     parameters count as known. A track gives it at the ratings before each match.
 
     Args:
-        result: A maximum likelihood fit, or a track.
-        fixtures: For a fit, other matches than those fitted.
+        result: A fit or a track.
+        fixtures: Other matches than those fitted, at the final ratings.
     """
     if isinstance(result, Track) and fixtures is None:
-        dispersion = result.model.distribution.dispersion or _forecast_dispersion(result)
-        return pd.concat([_of_run(run) for run in result._runs]) / dispersion
-    if not isinstance(result, PairedFit):
-        raise ModelError("block_information takes a PairedFit, or a Track with no fixtures.")
+        return pd.concat([_of_run(run) for run in result._runs]) / result._fitted.dispersion
+    if not isinstance(result, PairedFit | Rated):
+        raise ModelError("block_information takes the result of a model's fit or track.")
     fitted, matches = result._fitted, result._fitted.matches
     table = matches.table if fixtures is None else Table(as_frame(fixtures), matches.source.aliases)
     inputs = matches.read(table)
     bound = BoundSum.of(matches.compiled.tree, inputs, matches.layout.offsets)
-    eta, slots = bound.at(fitted.estimates.values, inputs.shape)
+    eta, slots = bound.at(fitted.values, inputs.shape)
     derivative = lead_derivative(matches, inputs, slots)
-    return _table(matches, derivative, eta, fitted.forecast(inputs), table) / result.dispersion
+    return _table(matches, derivative, eta, fitted.forecast(inputs), table) / fitted.dispersion
 
 
 def _of_run(run: Run) -> pd.DataFrame:
@@ -47,13 +47,6 @@ def _of_run(run: Run) -> pd.DataFrame:
     for rows, design in run.designs():
         derivative[:, rows] = lead_derivative(matches, design.inputs, design.slots)
     return _table(matches, derivative, eta, means(matches, eta), matches.table)
-
-
-def _forecast_dispersion(track: Track) -> float:
-    mean, runs = track.forecasts.to_numpy(), track._runs
-    errors = np.concatenate([np.asarray(run.matches.response) for run in runs]) - mean
-    sizes = np.concatenate([run.matches.sizes() for run in runs])
-    return float(np.average(errors**2 / track.model.distribution.variance(mean), weights=sizes))
 
 
 def _table(

@@ -2,20 +2,30 @@
 
 from collections.abc import Mapping
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 
-from loglin.comparison.fitted import Fitted
+from loglin.comparison.fitted import Maximised
 from loglin.comparison.resampling import resampled
 from loglin.errors import ModelError
 from loglin.inference.bootstrap import replicate
 from loglin.league import checks, uncertainty
+from loglin.league.mean_match import mean_match
 
 
 class CheckingMethods:
-    _fitted: Fitted
+    _fitted: Maximised
+
+    def mean_match(self, at: Mapping[str, Any] | None = None) -> pd.DataFrame:
+        """The structural parameters as chances between two mean teams: `estimate` and `se`.
+
+        Each attribute of the outcomes, such as `narrow` or `draw`, has its chance on neutral
+        ground. `home_win` and `away_win` are at one side's home, and `kappa` is the factor by
+        which home ground multiplies strength, exp(`advantage` / 2).
+        """
+        return mean_match(self._fitted, at)
 
     def projected_intervals(
         self, level: float = 0.95, *, at: Mapping[str, Any] | None = None
@@ -60,7 +70,7 @@ class CheckingMethods:
         Returns:
             By statistic: its `observed` value, the mean `simulated` one, and the `p_value`.
         """
-        if self._fitted.result.task.search.cluster is not None:
+        if self._fitted.search.cluster is not None:
             raise ModelError(
                 "The test simulates independent matches, which clusters are not. To test the model "
                 "with that assumption, use fit.update(cluster=None)."
@@ -79,5 +89,6 @@ class CheckingMethods:
         )
 
 
-def _simulated(fitted: Fitted, rng: np.random.Generator) -> pd.Series:
-    return checks.discrepancies(fitted.refit(resampled(fitted, "parametric", None, rng)))
+def _simulated(fitted: Maximised, rng: np.random.Generator) -> pd.Series:
+    again = fitted.refit(resampled(fitted, "parametric", None, rng))
+    return checks.discrepancies(cast(Maximised, again))

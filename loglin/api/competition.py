@@ -3,16 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from loglin.api.competition_reports import Repairs, Structure, Validation
 from loglin.api.model import Model, aliased_table
-from loglin.comparison.matches import compile_matches
 from loglin.errors import ModelError
-from loglin.league.folds import splits
+from loglin.league.folds import Folding
 from loglin.league.repairs import repair
 from loglin.league.seasons import over_seasons, with_fixed
-from loglin.league.validation import score_table, validate
+from loglin.league.validation import validate
 
 
 def fit_structure(
@@ -35,7 +32,8 @@ def fit_structure(
     """
     _require_models([model])
     table, seasons = over_seasons(model, aliased_table(data, columns), by, method)
-    fixed = with_fixed(model.constrain, table.loc[table["se"] > 0, "estimate"].to_dict())
+    is_found = table["se"] > 0 if model.estimator == "likelihood" else table["estimate"].notna()
+    fixed = with_fixed(model.constrain, table.loc[is_found, "estimate"].to_dict())
     return Structure(table, seasons, model.replace(constrain=fixed), method)
 
 
@@ -54,7 +52,8 @@ def cross_validate(
 ) -> Validation:
     """Compare models by log loss, Brier and ranked probability scores on held-out matches.
 
-    Models of a numeric response are compared by squared error.
+    Each is fitted by its own estimator, and one that declares a `step` is tracked. Models of a
+    numeric response are compared by squared error.
 
     Args:
         models: Models by name. Differences are from the first.
@@ -71,19 +70,8 @@ def cross_validate(
     """
     named = models if isinstance(models, Mapping) else {"model": models}
     _require_models(list(named.values()))
-    source = aliased_table(data, columns)
-    read = {name: compile_matches(model, source) for name, model in named.items()}
-    first = next(iter(read.values()))
-    for name, matches in read.items():
-        source.forbid(
-            np.not_equal(matches.played, first.played),
-            f"Only one of {next(iter(read))!r} and {name!r} counts the match",
-            "Compare them on the rows that both can use.",
-        )
-    scored = validate(
-        read, list(splits(first.table, folds, rolling, burn_in, by, seed, dayfirst)), on
-    )
-    return Validation(score_table(scored), scored.by_match, scored.unscored)
+    folding = Folding(folds, rolling, burn_in, by, seed, dayfirst)
+    return Validation(*validate(named, aliased_table(data, columns), folding, on))
 
 
 def repair_results(

@@ -1,15 +1,20 @@
-"""The methods of `PairedFit` that assess, explain and project a table."""
+"""What the result of any estimator can do: forecast, and rank, explain and project a table."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from loglin.api.competition_reports import Assessment, Outlook
 from loglin.comparison.fitted import Fitted
+from loglin.comparison.forecast import draw_outcomes
+from loglin.comparison.matches import Matches
+from loglin.engine.arrays import Array
+from loglin.formula.table import Table, as_frame
+from loglin.inference.prediction import check_draws, draw_responses
 from loglin.league import fixtures as schedule
 from loglin.league import rules, what_if
-from loglin.league.mean_match import mean_match
 from loglin.league.simulation import simulate_rest
 from loglin.league.table import league_table
 
@@ -19,14 +24,59 @@ At = Mapping[str, Any] | None
 class CompetitionMethods:
     _fitted: Fitted
 
-    def mean_match(self, at: At = None) -> pd.DataFrame:
-        """The structural parameters as chances between two mean teams: `estimate` and `se`.
+    @property
+    def model(self) -> Any:
+        """The `Model` that was fitted."""
+        return self._fitted.matches.model
 
-        Each attribute of the outcomes, such as `narrow` or `draw`, has its chance on neutral
-        ground. `home_win` and `away_win` are at one side's home, and `kappa` is the factor by
-        which home ground multiplies strength, exp(`advantage` / 2).
+    def table(self, at: Mapping[str, Any] | None = None) -> pd.DataFrame:
+        """The league table, best first within each `group`.
+
+        `projected` is the expected points per match over one home and one away match against every
+        other item of the group, and `schedule` is what that adds to `points_per_match`. An item
+        that the data set neither above, among nor below the main body has no rank and is no rival.
+        Where `at` gives a season, or another factor's level, only those matches are tabled.
         """
-        return mean_match(self._fitted, at)
+        return league_table(self._fitted, at)
+
+    def predict(self, fixtures: Any = None, block: str | None = None, *, items: Any = None) -> Any:
+        """A row for each fixture, with the probability of each outcome of one block.
+
+        It is NaN where the data don't determine it, as between groups. A numeric response gives a
+        Series of means.
+
+        Args:
+            fixtures: A data frame with the sides and any covariates; the matches fitted by default.
+            block: The block's name; the first by default.
+            items: Covariates of new items, where strengths come from traits and random effects.
+        """
+        index, values = self._forecast(fixtures, items)
+        return labelled(self._fitted.matches, values, index, block)
+
+    def _forecast(self, fixtures: Any, items: Any = None) -> tuple[pd.Index, Array]:
+        fitted, matches = self._fitted, self._fitted.matches
+        if fixtures is None:
+            fitted.cells.require_matches("Predicting with no fixtures")
+            return matches.table.frame.index, fitted.forecast(matches.inputs)
+        table = Table(as_frame(fixtures), matches.source.aliases)
+        return table.frame.index, fitted.predict(table, items)
+
+    def simulate(self, draws: int = 1, *, seed: int = 0, fixtures: Any = None) -> pd.DataFrame:
+        """Simulated outcomes: a column for each block, and a row for each draw of each fixture.
+
+        An outcome is missing where its block doesn't arise or its forecast is undetermined.
+        """
+        layout, (index, values) = self.model.layout, self._forecast(fixtures)
+        check_draws(draws, values.size)
+        rng, values = np.random.default_rng(seed), np.tile(values, draws)
+        rows = pd.MultiIndex.from_product([range(draws), index], names=["draw", index.name])
+        if not layout.blocks:
+            spread = np.full(len(rows), self._fitted.dispersion)
+            responses = draw_responses(self.model.distribution, values[0], spread, 1, rng)
+            return pd.DataFrame(responses, rows, ["response"])
+        labels = np.array([*(label for _, label in layout.labels), None], dtype=object)
+        drawn = labels[draw_outcomes(self._fitted.matches, values, rng)]
+        return pd.DataFrame(drawn.T, rows, list(layout.slices))
 
     def merit_points(
         self, previous: Any, bands: Mapping[int, float] = rules.MERIT_BANDS, *, at: At = None
@@ -129,7 +179,7 @@ class CompetitionMethods:
             executor: A `concurrent.futures` executor or a Dask client. It changes no result.
         """
         fitted, notes = self._fitted, []
-        if fitted.result.solution.is_limit:
+        if fitted.is_limit:
             notes.append(
                 "Some estimates are infinite, and what they make impossible is never drawn. "
                 "A prior keeps strengths finite."
@@ -138,3 +188,26 @@ class CompetitionMethods:
             fitted, fixtures, draws, uncertainty, per_match, seed, at, executor
         )
         return Outlook.of(simulation, notes)
+
+    def _count_matches(self) -> str:
+        matches = self._fitted.matches
+        counts = [f"{matches.sizes().sum():,.10g} among {len(matches.items):,} items"]
+        for block, tally in zip(matches.layout.blocks[1:], matches.tallies[1:], strict=True):
+            incomplete = matches.played.copy()
+            incomplete[matches.played] = tally.incomplete
+            if unknown := matches.count_rows(incomplete):
+                counts.append(f"{unknown:,} with {block.name} unknown, counted in the other blocks")
+        if to_come := matches.count_rows(matches.to_come):
+            counts.append(f"{to_come:,} fixture{'s' * int(to_come > 1)} to come, with no result")
+        if empty := matches.count_rows(~matches.played & ~matches.to_come):
+            counts.append(f"{empty:,} left out with a weight or count of 0")
+        return "; ".join(counts)
+
+
+def labelled(matches: Matches, values: Array, index: pd.Index, block: str | None) -> Any:
+    """One block's rows of an array of outcomes by matches."""
+    if not matches.layout.blocks and block is None:
+        return pd.Series(values[0], index, name="estimate")
+    chosen = matches.layout.block(block)
+    labels = pd.Index(list(chosen.outcomes), name=chosen.name)
+    return pd.DataFrame(values[matches.layout.slices[chosen.name]].T, index, labels)

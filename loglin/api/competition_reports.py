@@ -158,13 +158,15 @@ class Validation(Report):
     Attributes:
         table: By score and model: the `mean` with its `se`, and its `difference` from the first
             model's with the paired `difference_se`.
-        scores: Each score of each model, with a row for each match scored.
-        unscored: Why each of the other held-out matches was left out, for all models alike.
+        scores: Each score of each model, for each row scored: the mean over its matches.
+        unscored: Why each of the other held-out rows was left out, for all models alike.
+        matches: How many matches were scored.
     """
 
     table: pd.DataFrame
     scores: pd.DataFrame
     unscored: pd.Series
+    matches: float
 
     def summary(self) -> Summary:
         """The table, and the matches that could not be scored."""
@@ -175,7 +177,7 @@ class Validation(Report):
                 "A log loss is infinite where a model gave what happened no chance. Give it a "
                 "prior, and fix its structural parameters."
             )
-        facts = {"Scored": f"{len(self.scores):,} matches"}
+        facts = {"Scored": f"{self.matches:,.10g} matches"}
         facts["Baseline"] = str(self.table.index[0][1])
         # Models often differ only in the fourth decimal.
         tables = {"Lower is better": self.table.map("{: z.5f}".format)}

@@ -45,6 +45,9 @@ class InferenceMethods:
         """Which quantities compare what the design of the study never did."""
         return np.zeros(gradients.shape[0], dtype=bool)
 
+    def _level_rows(self, term: str | Sequence[str]) -> tuple[Sparse, pd.Index]:
+        return level_rows(self._compiled, term)
+
     def _require_likelihood(self, what: str, cure: str) -> None:
         """Refuse what would rest on a likelihood that this fit doesn't take at its word."""
 
@@ -102,7 +105,7 @@ class InferenceMethods:
             weights: Each level's weight in "mean" and "sd".
             alpha: 0.05 gives 95% intervals.
         """
-        rows, labels = level_rows(self._compiled, term)
+        rows, labels = self._level_rows(term)
         values, gradient = scaled_contrasts(
             self._estimates, rows, labels, reference, scale, weights
         )
@@ -117,7 +120,7 @@ class InferenceMethods:
         weights: Any = None,
     ) -> QuasiVariances:
         """Quasi-variances, with their worst errors, for the contrasts that `contrasts` gives."""
-        rows, labels = level_rows(self._compiled, term)
+        rows, labels = self._level_rows(term)
         values, gradient = scaled_contrasts(
             self._estimates, rows, labels, reference, scale, weights
         )

@@ -2,17 +2,19 @@
 
 from collections.abc import Mapping
 from dataclasses import fields, replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from loglin.api.paired_fit import PairedFit
-from loglin.api.rating_fit import RatingFit
+from loglin.api.rated import RatingFit
 from loglin.api.summary import Report, Summary
 from loglin.api.track import Track
 from loglin.api.track_options import continued, track
 from loglin.comparison.cells import Cells
 from loglin.comparison.declaration import Declaration
+from loglin.comparison.estimators.estimation import default_options, estimate
+from loglin.comparison.estimators.point_estimate import RuleRatings
 from loglin.comparison.estimators.steps import as_step
-from loglin.comparison.fitted import Fitted
+from loglin.comparison.fitted import Maximised
 from loglin.comparison.matches import compile_matches
 from loglin.comparison.slips import likely_slips
 from loglin.errors import DataError, ModelError
@@ -30,7 +32,9 @@ class Model(Declaration, Report):
             points or its `Outcome`.
         prior: The weight of a prior on the strengths, a `Prior`, or a list of them.
         constrain: Values at which to fix parameters, by name; or linear equations as text.
-        weights: A column that says how many times each row counts.
+        weights: A column that says how many matches each row stands for, whole or not.
+        influence: A column of decay or survey weights: how much say each match has in the fit.
+            Errors are then robust by default.
         items: A table of the items' covariates, for `trait`.
         normalise: How to fix the level of the strengths: `auto`, `logistic`, `arithmetic` or
             `geometric`.
@@ -59,11 +63,13 @@ class Model(Declaration, Report):
             raise ModelError(
                 f"That option is the model's. Write model.replace({declared[0]}=...).fit(data)."
             )
-        how = Search.of(**search)
-        cells = read_cells(self, data, columns, how)
-        if self.estimator != "likelihood":
-            return RatingFit.of(cells, how)
-        return PairedFit.of(Fitted.of(cells, how))
+        how = Search.of(**default_options(self) | search)
+        fitted = estimate(self, read_cells(self, data, columns, how), how)
+        return (
+            RatingFit(fitted)
+            if isinstance(fitted, RuleRatings)
+            else PairedFit.of(cast(Maximised, fitted))
+        )
 
     def track(
         self,
@@ -140,6 +146,7 @@ class Model(Declaration, Report):
             "Prior": "; ".join(map(repr, self.priors)),
             "Fixed": "" if self.constrain is None else str(self.constrain),
             "Weights": self.weights if isinstance(self.weights, str) else "",
+            "Influence": self.influence if isinstance(self.influence, str) else "",
             "Grand slam": f"{self.grand_slam:g} table points" if self.grand_slam else "",
             "Normalise": "" if self.normalise == "auto" else self.normalise,
             "Estimator": "" if self.estimator == "likelihood" else self.estimator,

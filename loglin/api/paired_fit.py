@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -11,11 +11,10 @@ from loglin.api.checking_methods import CheckingMethods
 from loglin.api.competition_methods import CompetitionMethods
 from loglin.api.fit import Fit
 from loglin.api.fit_report import fit_facts, parameter_notes, parameter_table, unmeasured_notes
-from loglin.api.rated import labelled
 from loglin.api.summary import Summary
 from loglin.comparison.cell_table import cell_table
-from loglin.comparison.fitted import Fitted
-from loglin.comparison.forecast import draw_outcomes
+from loglin.comparison.estimators.estimation import default_options
+from loglin.comparison.fitted import Maximised
 from loglin.comparison.resampling import resampled
 from loglin.comparison.slips import likely_slips
 from loglin.comparison.strength_table import (
@@ -24,25 +23,21 @@ from loglin.comparison.strength_table import (
     rescaled,
     strength_table,
 )
-from loglin.comparison.strengths import strength_rows
+from loglin.comparison.strengths import overall_terms, strength_rows
 from loglin.engine.arrays import Array, Sparse, clean_difference
 from loglin.errors import ModelError
-from loglin.formula.table import Table, as_frame
 from loglin.formula.updating import updated_formula
 from loglin.inference.diagnostics import contributions
-from loglin.inference.estimates import with_limits
-from loglin.inference.prediction import check_draws, draw_responses
 from loglin.inference.result import Result
 from loglin.inference.units import read_clusters
 from loglin.inference.wald import Estimate, explained
-from loglin.league.table import league_table
 
 MOST_ITEMS_SHOWN = 50
 BEST_ITEMS_SHOWN = 10
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class PairedFit(Fit, CompetitionMethods, CheckingMethods):
+class PairedFit(CompetitionMethods, CheckingMethods, Fit):
     """A `Fit` with strengths, a league table and forecasts.
 
     Where a method takes `at`, it gives values to the matches' covariates. Factors that it leaves
@@ -50,20 +45,15 @@ class PairedFit(Fit, CompetitionMethods, CheckingMethods):
     is 1.
     """
 
-    _fitted: Fitted
+    _fitted: Maximised
 
     @classmethod
-    def of(cls, fitted: Fitted) -> Self:
+    def of(cls, fitted: Maximised) -> Self:
         return cls(fitted.matches.model.formula, fitted.result, fitted.estimates, fitted)
 
     @property
-    def model(self) -> Any:
-        """The `Model` that was fitted."""
-        return self._fitted.matches.model
-
-    @property
     def nobs(self) -> float:
-        """The number of matches, however they were pooled or weighted."""
+        """The number of matches, however they were pooled or counted."""
         total = float(self._fitted.matches.sizes().sum())
         return int(total) if total.is_integer() else total
 
@@ -88,10 +78,19 @@ class PairedFit(Fit, CompetitionMethods, CheckingMethods):
         return read_clusters(self._fitted.matches.source, self._fitted.matches.played, cluster)
 
     def _refitted(self, kind: str, clusters: Array | None, rng: np.random.Generator) -> Self:
-        return self.of(self._fitted.refit(resampled(self._fitted, kind, clusters, rng)))
+        again = self._fitted.refit(resampled(self._fitted, kind, clusters, rng))
+        return self.of(cast(Maximised, again))
 
     def _spans_groups(self, gradients: Sparse) -> Array:
         return self._fitted.cells.spans_groups(gradients)
+
+    def _level_rows(self, term: str | Sequence[str]) -> tuple[Sparse, pd.Index]:
+        matches = self._fitted.matches
+        if isinstance(term, str) and term == "strength" and overall_terms(matches):
+            return strength_rows(matches), pd.Index(
+                [*map(str, matches.items.names.tolist())], name=term
+            )
+        return super()._level_rows(term)
 
     def _on_cells_of(self, other: Fit) -> Result:
         if not isinstance(other, PairedFit):
@@ -106,7 +105,7 @@ class PairedFit(Fit, CompetitionMethods, CheckingMethods):
 
     def update(self, formula: str | None = None, data: Any = None, **options: Any) -> Self:
         """Fit again with changes. In `formula`, a dot is that side as it was: `". ~ . + x"`."""
-        search, source = self._result.task.search, self._fitted.matches.source
+        search, source = self._fitted.search, self._fitted.matches.source
         if data is None and self._fitted.matches.repeats is not None:
             raise ModelError("This fit keeps no copy of its Dask frame. Pass it again as data=.")
         declared = {o.name: options.pop(o.name) for o in fields(self.model) if o.name in options}
@@ -115,6 +114,8 @@ class PairedFit(Fit, CompetitionMethods, CheckingMethods):
         )
         # A start is for the old parameters, which the new model may not have.
         kept = search.options() | {"start": None}
+        if kept["cov"] == default_options(self.model).get("cov"):
+            del kept["cov"]
         return model.fit(
             source.frame if data is None else data, **{"columns": source.aliases} | kept | options
         )
@@ -175,7 +176,7 @@ class PairedFit(Fit, CompetitionMethods, CheckingMethods):
     ) -> Estimate:
         """The first item's log strength minus the second's; NaN if they are in different groups."""
         pair, label = self._fitted.matches.items.find([first, second]), f"{first} - {second}"
-        if np.ptp(self._fitted.cells.groups[pair]):
+        if np.ptp(self._fitted.groups[pair]):
             note = "they are in different groups: no chain of matches links them"
             return Estimate(label, np.nan, np.nan, note=note)
         rows = strength_rows(self._fitted.matches, at, name)
@@ -183,60 +184,9 @@ class PairedFit(Fit, CompetitionMethods, CheckingMethods):
         value, error = self._estimates.evaluate(gradient)
         return explained(label, value[0], error[0], self._estimates.degrees_of_freedom(gradient))
 
-    def table(self, at: Mapping[str, Any] | None = None) -> pd.DataFrame:
-        """The league table, best first within each `group`.
-
-        `projected` is the expected points per match over one home and one away match against every
-        other item of the group, and `schedule` is what that adds to `points_per_match`. Where `at`
-        gives a season, or another factor's level, only those matches and their items are tabled.
-        """
-        return league_table(self._fitted, at)
-
-    def predict(self, fixtures: Any = None, block: str | None = None, *, items: Any = None) -> Any:
-        """A row for each fixture, with the probability of each outcome of one block.
-
-        It is NaN where the data don't determine it, as between groups. A numeric response gives a
-        Series of means.
-
-        Args:
-            fixtures: A data frame with the sides and any covariates; the matches fitted by default.
-            block: The block's name; the first by default.
-            items: Covariates of new items, where strengths come from traits and random effects.
-        """
-        index, values = self._forecast(fixtures, items)
-        return labelled(self._fitted.matches, values, index, block)
-
-    def _forecast(self, fixtures: Any, items: Any = None) -> tuple[pd.Index, Array]:
-        matches = self._fitted.matches
-        if fixtures is None:
-            self._fitted.cells.require_matches("Predicting with no fixtures")
-        table = (
-            matches.table if fixtures is None else Table(as_frame(fixtures), matches.source.aliases)
-        )
-        inputs = matches.inputs if fixtures is None else matches.read(table, items)
-        return table.frame.index, self._fitted.forecast(inputs)
-
-    def simulate(self, draws: int = 1, *, seed: int = 0, fixtures: Any = None) -> pd.DataFrame:
-        """Simulated outcomes: a column for each block, and a row for each draw of each fixture.
-
-        An outcome is missing where its block doesn't arise or its forecast is undetermined.
-        """
-        layout, (index, values) = self.model.layout, self._forecast(fixtures)
-        check_draws(draws, values.size)
-        rng, values = np.random.default_rng(seed), np.tile(values, draws)
-        rows = pd.MultiIndex.from_product([range(draws), index], names=["draw", index.name])
-        if not layout.blocks:
-            spread = np.full(len(rows), self.dispersion)
-            return pd.DataFrame(
-                draw_responses(self.family, values[0], spread, 1, rng), rows, ["response"]
-            )
-        labels = np.array([*(label for _, label in layout.labels), None], dtype=object)
-        drawn = labels[draw_outcomes(self._fitted.matches, values, rng)]
-        return pd.DataFrame(drawn.T, rows, list(layout.slices))
-
     def summary(self) -> Summary:
         """What was fitted and how well, the parameters, the strongest items, and any caveats."""
-        matches, groups = self._fitted.matches, self._fitted.cells.groups
+        matches, groups = self._fitted.matches, self._fitted.groups
         facts = {"Formula": self.formula, "Matches": self._count_matches()}
         if self.model.priors:
             facts["Prior"] = "; ".join(map(repr, self.model.priors))
@@ -269,24 +219,9 @@ class PairedFit(Fit, CompetitionMethods, CheckingMethods):
         by_prior = bool(self.model.priors) and self.model.normalise == "auto"
         return by_prior or self._estimates.solution.is_graded
 
-    def _count_matches(self) -> str:
-        matches = self._fitted.matches
-        counts = [f"{self.nobs:,.10g} among {len(matches.items):,} items"]
-        for block, tally in zip(matches.layout.blocks[1:], matches.tallies[1:], strict=True):
-            incomplete = matches.played.copy()
-            incomplete[matches.played] = tally.incomplete
-            if unknown := matches.count_rows(incomplete):
-                counts.append(f"{unknown:,} with {block.name} unknown, counted in the other blocks")
-        if to_come := matches.count_rows(matches.to_come):
-            counts.append(f"{to_come:,} fixture{'s' * int(to_come > 1)} to come, with no result")
-        if empty := matches.count_rows(~matches.played & ~matches.to_come):
-            counts.append(f"{empty:,} left out with a weight or count of 0")
-        return "; ".join(counts)
-
     def _strongest(self) -> dict[str, pd.DataFrame]:
-        estimates, groups = self._estimates, self._fitted.cells.groups
-        rows = strength_rows(self._fitted.matches)
-        order = np.lexsort((-with_limits(rows @ estimates.values, estimates.limits(rows)), groups))
+        rows, groups = strength_rows(self._fitted.matches), self._fitted.groups
+        order = np.lexsort((-self._fitted.evaluate(rows), groups))
         caption = "Strengths (log scale)"
         if len(order) > MOST_ITEMS_SHOWN:
             caption += f", the best {BEST_ITEMS_SHOWN} of {len(order):,}; see strengths(se=False)"

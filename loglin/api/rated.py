@@ -1,80 +1,46 @@
-"""What results without a likelihood of their own share: ratings, and forecasts from them."""
+"""Results that maximise no likelihood: ratings, with forecasts and tables but no errors."""
 
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pandas as pd
 
+from loglin.api.competition_methods import CompetitionMethods
+from loglin.api.paired_fit import PairedFit
 from loglin.api.summary import Summary
-from loglin.comparison.estimators.rating_design import means
-from loglin.comparison.estimators.tracking import overall_sets
-from loglin.comparison.matches import Matches
+from loglin.comparison.estimators.point_estimate import RuleRatings
+from loglin.comparison.fitted import Ratings
 from loglin.comparison.strength_table import to_scale
-from loglin.engine.arrays import Array
-from loglin.errors import ModelError
-from loglin.formula.factors import Inputs
-from loglin.formula.table import Table, as_frame, listing
+from loglin.comparison.strengths import strength_rows
 
 BEST_ITEMS_SHOWN = 30
-OF_A_LIKELIHOOD = ("bse", "cov_params", "conf_int", "tidy", "llf", "aic", "bic", "deviance")
 
 
-class Rated:
+class Rated(CompetitionMethods):
     """Ratings with no standard errors."""
 
-    @property
-    def _matches(self) -> Matches:
-        raise NotImplementedError
-
-    @property
-    def _coefficients(self) -> Array:
-        raise NotImplementedError
-
-    @property
-    def model(self) -> Any:
-        """The `Model` that gave the ratings."""
-        return self._matches.model
+    _fitted: Ratings
 
     @property
     def params(self) -> pd.Series:
         """Every parameter by name, with strengths on the log scale."""
-        names = pd.Index(self._matches.compiled.names, name="parameter")
-        return pd.Series(self._coefficients, names, name="estimate", copy=True)
+        names = pd.Index(self._fitted.matches.compiled.names, name="parameter")
+        return pd.Series(self._fitted.coefficients, names, name="estimate", copy=True)
 
-    def strengths(self, name: str | None = None, *, scale: str = "log") -> pd.DataFrame:
-        """By item: `estimate`.
-
-        Args:
-            name: One set of strengths, such as "defence", in place of overall strength.
-            scale: "log", "ratio", "krach" or "elo", as for a `PairedFit`.
-        """
-        matches = self._matches
-        named = {each.name: [each.parameters] for each in matches.sets if each.is_main}
-        if name is not None and name not in named:
-            raise ModelError(
-                f"The model has no strengths called {name!r}. It has {listing(named)}."
-            )
-        values = self._coefficients[np.array(named[name] if name else overall_sets(matches))]
-        return pd.DataFrame({"estimate": to_scale(values.mean(axis=0), scale)}, matches.items.names)
+    def strengths(
+        self, name: str | None = None, *, scale: str = "log", at: Mapping[str, Any] | None = None
+    ) -> pd.DataFrame:
+        """By item: `estimate` and `group`. The arguments are those of `PairedFit.strengths`."""
+        fitted = self._fitted
+        values = to_scale(fitted.evaluate(strength_rows(fitted.matches, at, name)), scale)
+        columns = {"estimate": values, "group": fitted.groups + 1}
+        return pd.DataFrame(columns, fitted.matches.items.names)
 
     @property
     def ratings(self) -> pd.Series:
         """Each item's rating, best first."""
         return best_first(self.strengths()["estimate"])
-
-    def predict(self, fixtures: Any, block: str | None = None) -> Any:
-        """From the final ratings: a row for each fixture, and each outcome's probability.
-
-        A numeric response gives a Series of means.
-
-        Args:
-            block: The block's name; the first by default.
-        """
-        table = Table(as_frame(fixtures), self._matches.source.aliases)
-        return labelled(self._matches, self._forecast(table), table.frame.index, block)
-
-    def _forecast(self, fixtures: Table) -> Array:
-        raise NotImplementedError
 
     def summary(self) -> Summary:
         """How the ratings were found, the best of them, and any caveats."""
@@ -86,25 +52,23 @@ class Rated:
             caption += f", the best {BEST_ITEMS_SHOWN} of {len(ratings):,}"
         return {caption: ratings.head(BEST_ITEMS_SHOWN).to_frame()}
 
-    def _count_matches(self) -> str:
-        matches = self._matches
-        counts = [f"{matches.sizes().sum():,.10g} among {len(matches.items):,} items"]
-        for block, tally in zip(matches.layout.blocks[1:], matches.tallies[1:], strict=True):
-            if unknown := tally.incomplete.sum():
-                counts.append(f"{unknown:,} with {block.name} unknown, counted in the other blocks")
-        if to_come := matches.to_come.sum():
-            counts.append(f"{to_come:,} to come, with no result")
-        if empty := (~matches.played & ~matches.to_come).sum():
-            counts.append(f"{empty:,} left out with a weight or count of 0")
-        return "; ".join(counts)
+    def _group_notes(self, link: str) -> list[str]:
+        count = self._fitted.groups.max() + 1
+        return [
+            f"The schedule has {count} groups, and {link}. Ratings can't be compared across the "
+            "groups that strengths() shows."
+        ] * int(count > 1)
 
-    def __getattr__(self, name: str) -> Any:
-        advice = (
-            ": its ratings maximise no likelihood. Fit the model with estimator='likelihood'."
-            if name in OF_A_LIKELIHOOD
-            else "."
-        )
-        raise AttributeError(f"A {type(self).__name__} has no {name}{advice}", name=name, obj=self)
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            advice = (
+                ": its ratings maximise no likelihood. Fit the model with estimator='likelihood'."
+                if hasattr(PairedFit, name) and not name.startswith("_")
+                else "."
+            )
+            message = f"A {type(self).__name__} has no {name}{advice}"
+            raise AttributeError(message, name=name, obj=self)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {self.model.formula}: {self._count_matches()}>"
@@ -113,18 +77,27 @@ class Rated:
         return self.summary()._repr_html_()
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class RatingFit(Rated):
+    """Ratings that maximise no likelihood, and so have no standard errors, deviance or AIC.
+
+    A forecast is NaN between groups, and between two items whose ratings are both -inf.
+    """
+
+    _fitted: RuleRatings
+
+    def summary(self) -> Summary:
+        """How the ratings were found, the best of them, and any caveats."""
+        facts = {
+            "Formula": self.model.formula,
+            "Estimator": self._fitted.method,
+            "Matches": self._count_matches(),
+        }
+        if self.model.priors:
+            facts["Prior"] = "; ".join(map(repr, self.model.priors))
+        notes = self._fitted.notes + self._group_notes("only the prior links them")
+        return Summary("Paired-comparison ratings", facts, self._best(), notes)
+
+
 def best_first(ratings: pd.Series) -> pd.Series:
     return ratings.sort_values(ascending=False, kind="stable").rename("rating")
-
-
-def forecast_at(matches: Matches, inputs: Inputs, coefficients: Array) -> Array:
-    return means(matches, matches.predictor(inputs).at(coefficients)[0])
-
-
-def labelled(matches: Matches, values: Array, index: pd.Index, block: str | None) -> Any:
-    """One block's rows of an array of outcomes by matches."""
-    if not matches.layout.blocks and block is None:
-        return pd.Series(values[0], index, name="estimate")
-    chosen = matches.layout.block(block)
-    labels = pd.Index(list(chosen.outcomes), name=chosen.name)
-    return pd.DataFrame(values[matches.layout.slices[chosen.name]].T, index, labels)

@@ -1,7 +1,6 @@
 """Rating systems side by side, on the same matches."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -11,22 +10,24 @@ import pandas as pd
 
 from loglin.api.model import Model, aliased_table
 from loglin.api.odds import RESULTS, Odds
-from loglin.api.paired_fit import PairedFit
 from loglin.api.summary import Report, Summary
 from loglin.api.track import Track
 from loglin.comparison.conditions import Conditions
-from loglin.comparison.estimators.point_estimate import ScheduleError
+from loglin.comparison.estimators.estimation import estimate, limit_refits
 from loglin.comparison.estimators.results import calibrated
 from loglin.comparison.estimators.steps import require_number
 from loglin.comparison.estimators.timeline import Timeline
+from loglin.comparison.estimators.tracked import Tracked
 from loglin.comparison.estimators.tracking import overall_sets
-from loglin.comparison.items import Items, side_names
+from loglin.comparison.fitted import Fitted
+from loglin.comparison.strength_table import overall_strengths
+from loglin.comparison.terms import SIDES
 from loglin.engine.arrays import Array
 from loglin.errors import DataError, ModelError
+from loglin.formula.search import Search
 from loglin.formula.table import Table
-from loglin.league.refitting import limit_refits
+from loglin.league.backtest import backtest, leads, refuse_hindsight
 from loglin.league.scores import brier, log_loss, ranked_probability
-from loglin.progress import progress
 
 MOST_ITEMS_SHOWN = 30
 RULES = {"log_loss": log_loss, "brier": brier, "rps": ranked_probability}
@@ -43,7 +44,10 @@ class RatingComparison(Report):
 
     @property
     def ratings(self) -> pd.DataFrame:
-        """A row for each item and a column for each system, on its own additive scale."""
+        """A row for each item and a column for each system, on its own additive scale.
+
+        An item that no chain of matches links to the largest group has none.
+        """
         return self._ratings.copy()
 
     @property
@@ -114,7 +118,8 @@ def compare_ratings(
 
     Systems forecast different things, so each is judged by its lead: the difference between the
     sides' ratings before a match. A multinomial logit, fitted to the matches before the test, turns
-    that into chances of a home win, a draw and an away win. Odds stand as they are.
+    that into chances of a home win, a draw and an away win; where winners are listed first, it is
+    fitted to each match both ways round. Odds stand as they are.
 
     Args:
         systems: By name: a `Track` or `Odds` of these matches, or a `Model`. A model that declares
@@ -146,10 +151,12 @@ def compare_ratings(
             chances[name] = _aligned(system.probabilities, table, name).to_numpy().T[:, tested]
             continue
         if isinstance(system, Model) and system.step is None:
-            ratings[name], leads = _refitted(system, table, int(refits), window and int(window))
+            final, lead = _refitted(system, table, tested, int(refits), int(window or len(table)))
         else:
-            ratings[name], leads = _tracked(system, table, name)
-        chances[name] = _chances(name, leads, results, tested)
+            final, lead = _tracked(system, table, name)
+        refuse_hindsight(final.matches, name, final.values if isinstance(final, Tracked) else None)
+        ratings[name] = overall_strengths(final).where(final.groups == 0)
+        chances[name] = _chances(name, lead, results, tested)
 
     missing = pd.DataFrame({name: np.isnan(chances[name][0]) for name in systems})
     scored = ~missing.any(axis=1).to_numpy()
@@ -223,60 +230,51 @@ def _aligned(values: Any, table: Table, name: str) -> Any:
     return values.reindex(table.frame.index)
 
 
-def _tracked(system: Model | Track, table: Table, name: str) -> tuple[pd.Series, Array]:
+def _tracked(system: Model | Track, table: Table, name: str) -> tuple[Fitted, Array]:
     track = (
         system if isinstance(system, Track) else system.track(table.frame, columns=table.aliases)
     )
     parts = []
     for run in track._runs:
         _require_same_matches(run.matches.table, table, track.model.sides, name)
-        leads, overall = np.zeros(run.timeline.count), overall_sets(run.matches)
+        lead, overall = np.zeros(run.timeline.count), overall_sets(run.matches)
         for (rows, design), before in zip(run.designs(), run.before, strict=True):
             slots = np.unique(design.index[0], return_index=True)[1]
             signs = (1 - 2 * np.array(design.sides(run.owner))) * np.isin(design.index[0], overall)
-            leads[rows] = before[:, slots] @ signs[slots]
-        parts.append(pd.Series(leads, run.matches.table.frame.index))
-    return track.strengths()["estimate"], _aligned(pd.concat(parts), table, name).to_numpy()
+            lead[rows] = before[:, slots] @ signs[slots]
+        first, second = (run.held_strength[run.matches.inputs.by_row[side]] for side in SIDES)
+        parts.append(pd.Series(lead + first - second, run.matches.table.frame.index))
+    return track._fitted, _aligned(pd.concat(parts), table, name).to_numpy()
 
 
 def _refitted(
-    model: Model, table: Table, refits: int, window: int | None
-) -> tuple[pd.Series, Array]:
-    def strengths_before(stop: int) -> pd.DataFrame:
-        fit = model.fit(table.frame.iloc[max(stop - (window or stop), 0) : stop], table.aliases)
-        return fit.strengths(se=False) if isinstance(fit, PairedFit) else fit.strengths()
-
-    refits = min(refits, len(table))
-    limit_refits(refits, min(window or len(table), len(table) // 2), "Lower refits.")
-    final, leads = strengths_before(len(table)), np.full(len(table), np.nan)
-    stops = np.unique(np.linspace(0, len(table), refits + 1).round().astype(int))
-    for start, stop in progress(list(pairwise(stops[1:])), "Refitting"):
-        # Early on, too few matches may have been played to rate from.
-        with suppress(ScheduleError):
-            fixtures = table.take(np.arange(start, stop))
-            leads[start:stop] = _leads(strengths_before(start), fixtures, model.sides)
-    if final["group"].max() > 1:
-        raise ScheduleError(
-            f"The schedule has {final['group'].max()} groups that no match links, so their items "
-            "can't be ranked together. Compare the systems within each group."
-        )
-    return final["estimate"], leads
+    model: Model, table: Table, tested: Array, refits: int, window: int
+) -> tuple[Fitted, Array]:
+    count, first_test = len(table), int(tested.argmax())
+    limit_refits(min(refits, count), min(window, count // 2), "Lower refits.")
+    stops = np.linspace(0, count, min(refits, count) + 1).round().astype(int)[1:]
+    if stops[0] >= first_test:
+        # Leads become chances by way of forecasts that were made before the test.
+        stops = np.r_[(first_test + 1) // 2, first_test, stops]
+    folds = [
+        (np.arange(max(start - window, 0), start), np.arange(start, stop))
+        for start, stop in pairwise(np.unique(stops))
+    ]
+    final = estimate(model, table.take(np.arange(count)[-window:]), Search())
+    return final, backtest(model, table, folds, leads, 1)[0]
 
 
-def _leads(strengths: pd.DataFrame, fixtures: Table, sides: tuple[str, str]) -> Array:
-    """NaN for an item not yet seen, and between groups."""
-    known = np.vstack([strengths[["estimate", "group"]].to_numpy(), [np.nan, np.nan]])
-    coded = [side_names(fixtures, side) for side in sides]
-    first, second = (known[Items(strengths.index).positions(names)[at]] for at, names in coded)
-    with np.errstate(invalid="ignore"):
-        return np.where(first[:, 1] == second[:, 1], first[:, 0] - second[:, 0], np.nan)
-
-
-def _chances(name: str, leads: Array, results: Array, tested: Array) -> Array:
+def _chances(name: str, lead: Array, results: Array, tested: Array) -> Array:
     """Results by test matches; NaN where the lead is not finite."""
-    known, occurs = np.isfinite(leads), results.any(axis=1)
+    known = np.isfinite(lead)
     past, chances = known & ~tested, np.zeros((3, tested.sum()))
-    fitted = calibrated(leads[past], results[occurs][:, past], np.where(known, leads, 0)[tested])
+    earlier, happened = lead[past], results[:, past]
+    if not results[[0, 2]].any(axis=1).all():
+        # Winners are listed on one side, so the side must tell nothing.
+        earlier, happened = np.r_[earlier, -earlier], np.hstack([happened, happened[::-1]])
+        results = np.hstack([results, results[::-1]])
+    occurs = results.any(axis=1)
+    fitted = calibrated(earlier, happened[occurs], np.where(known, lead, 0)[tested])
     if fitted is None:
         raise DataError(
             f"{name!r} has a finite lead in {past.sum()} matches before the test: too few to turn "

@@ -6,16 +6,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from loglin.api.rated import Rated, best_first, forecast_at, labelled
+from loglin.api.competition_methods import labelled
+from loglin.api.rated import Rated, best_first
 from loglin.api.summary import Summary
-from loglin.comparison.estimators.continuation import read_fixtures
 from loglin.comparison.estimators.rating_design import log_probabilities, means, observed
 from loglin.comparison.estimators.steps import Constant
-from loglin.comparison.estimators.tracking import Run, overall_sets
-from loglin.comparison.matches import Matches
+from loglin.comparison.estimators.tracked import Tracked
+from loglin.comparison.estimators.tracking import Run
 from loglin.comparison.strength_table import ELO_PER_LOGIT, to_scale
-from loglin.engine.arrays import Array
-from loglin.formula.table import Table, listing
+from loglin.formula.table import listing
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -26,16 +25,11 @@ class Track(Rated):
     data's index.
     """
 
-    _runs: tuple[Run, ...]
+    _fitted: Tracked
 
     @property
-    def _matches(self) -> Matches:
-        return self._runs[-1].matches
-
-    @property
-    def _coefficients(self) -> Array:
-        last = self._runs[-1]
-        return last.coefficients + last.level * (last.owner >= 0)
+    def _runs(self) -> tuple[Run, ...]:
+        return self._fitted.runs
 
     @property
     def ratings(self) -> pd.Series:
@@ -110,23 +104,8 @@ class Track(Rated):
         Its history and forecasts cover the earlier matches too. Those of
         `model.track(data, start=track)` cover only the new ones. The options are `track`'s.
         """
-        return Track(self._runs + self.model.track(data, start=self, **options)._runs)
-
-    def _forecast(self, fixtures: Table) -> Array:
-        """An unseen item is refused, unless the track was told how newcomers start."""
-        last = self._runs[-1]
-        if last.plan.newcomer is None:
-            return forecast_at(last.matches, last.matches.read(fixtures), last.coefficients)
-        matches = read_fixtures(last.matches, fixtures)
-        known = pd.Series(last.coefficients, last.matches.compiled.names)
-        values = known.reindex(matches.compiled.names).to_numpy(copy=True)
-        for parameters in overall_sets(matches):
-            values[parameters[np.isnan(values[parameters])]] = last.plan.newcomer
-        return forecast_at(matches, matches.inputs, np.nan_to_num(values))
-
-    def _count_matches(self) -> str:
-        earlier = sum(run.matches.sizes().sum() for run in self._runs[:-1])
-        return f"{earlier:,.10g}, and then " * bool(earlier) + super()._count_matches()
+        later = self.model.track(data, start=self, **options)
+        return Track(Tracked(self._runs + later._runs))
 
     def summary(self) -> Summary:
         """The settings, the forecasts' score and the best ratings."""
@@ -147,6 +126,7 @@ class Track(Rated):
         else:
             facts["RMSE"] = f"{self.rmse:.4f}"
         notes = ["The model's prior has no part in a track."] * bool(self.model.priors)
+        notes += self._group_notes("no match links them")
         shown = {name: text for name, text in facts.items() if text}
         return Summary("Ratings, match by match", shown, self._best(), notes)
 
@@ -159,7 +139,7 @@ def _describe_step(run: Run) -> str:
 
 
 def _weights(run: Run) -> Any:
-    return 1.0 if run.matches.weights is None else run.matches.weights
+    return run.matches.per_row(run.matches.copies)
 
 
 def _history(run: Run, done: int) -> pd.DataFrame:
@@ -178,6 +158,6 @@ def _history(run: Run, done: int) -> pd.DataFrame:
     }
     if len(matches.sets) > 1:
         columns["parameter"] = pd.Index(matches.compiled.names)[parameters]
-    return pd.DataFrame(
-        columns | {"before": before[:, slots].ravel(), "rating": after[:, slots].ravel()}
-    )
+    held = run.held_strength[run.owner[parameters]] if len(matches.sets) == 1 else 0
+    ratings = {"before": before[:, slots].ravel() + held, "rating": after[:, slots].ravel() + held}
+    return pd.DataFrame(columns | ratings)

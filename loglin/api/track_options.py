@@ -13,10 +13,16 @@ from loglin.api.track import Track
 from loglin.comparison.declaration import Declaration
 from loglin.comparison.estimators.continuation import read_continuing
 from loglin.comparison.estimators.steps import Constant, as_step, require_number
+from loglin.comparison.estimators.tracked import Tracked
 from loglin.comparison.estimators.tracking import Opening, Plan, Run, run
 from loglin.comparison.items import canonical, side_names
 from loglin.comparison.matches import Matches
-from loglin.comparison.strength_table import ELO_PER_LOGIT, checked_scale, from_scale
+from loglin.comparison.strength_table import (
+    ELO_PER_LOGIT,
+    checked_scale,
+    from_scale,
+    overall_strengths,
+)
 from loglin.comparison.terms import SIDES
 from loglin.errors import DataError, ModelError
 from loglin.formula.table import Table, listing
@@ -31,7 +37,9 @@ def track(model: Declaration, source: Table, start: Any, params: Any, **options:
     earlier = continued(model, start)
     plan = _plan(model, earlier, {k: v for k, v in options.items() if v is not None})
     values: dict[str, float] = {}
-    ratings, known = None, []
+    ratings, groups, known = None, None, []
+    if isinstance(start, PairedFit | Rated):
+        groups = pd.Series(start._fitted.groups + 1, _matches_of(start).items.names)
     if earlier:
         values, known = _carried(model, earlier), earlier.matches.items.names.tolist()
     elif isinstance(start, PairedFit | Rated) and _is_alike(model, start.model):
@@ -46,12 +54,12 @@ def track(model: Declaration, source: Table, start: Any, params: Any, **options:
     taught = [each for each in (params, start) if isinstance(each, PairedFit | Rated)]
     teacher = next((_matches_of(t) for t in taught if t.model.formula == model.formula), None)
     matches = read_continuing(model, source, known, teacher)
-    opening = Opening(values | _held(params, matches), ratings, earlier)
+    opening = Opening(values | _held(params, matches), ratings, groups, earlier)
     _refuse_chess_scale(model, plan, opening)
     done = run(matches, plan, opening)
     if earlier:
         _refuse_repeats(earlier, done)
-    return Track((done,))
+    return Track(Tracked((done,)))
 
 
 def _refuse_chess_scale(model: Declaration, plan: Plan, opening: Opening) -> None:
@@ -94,12 +102,11 @@ def _refuse_repeats(earlier: Run, later: Run) -> None:
 
 
 def _is_alike(model: Declaration, other: Declaration) -> bool:
-    same_scale = (model.estimator == "markov") == (other.estimator == "markov")
-    return model.formula == other.formula and same_scale
+    return model.formula == other.formula and model.rates_by_mass == other.rates_by_mass
 
 
 def _matches_of(result: PairedFit | Rated) -> Matches:
-    return result._fitted.matches if isinstance(result, PairedFit) else result._matches
+    return result._runs[-1].matches if isinstance(result, Track) else result._fitted.matches
 
 
 def _split_params(result: PairedFit | Rated) -> tuple[pd.Series, pd.Series]:
@@ -137,10 +144,8 @@ def _carried(model: Declaration, earlier: Run) -> dict[str, float]:
 
 
 def _start_ratings(start: Any, scale: str) -> pd.Series:
-    if isinstance(start, PairedFit):
-        ratings = start.strengths(se=False)["estimate"]
-    elif isinstance(start, Rated):
-        ratings = start.strengths()["estimate"]
+    if isinstance(start, PairedFit | Rated):
+        ratings = overall_strengths(start._fitted)
     else:
         ratings = from_scale(_numbers(start, "start must map items to ratings"), scale)
     names = pd.Index([canonical(name) for name in ratings.index], tupleize_cols=False)

@@ -38,11 +38,6 @@ def fitted_shares(cells: Cells, result: Result) -> Array:
     return means[:, cells.pairing]
 
 
-def weights_are_frequencies(matches: Matches) -> bool:
-    """Whole numbers stand for that many matches; others, such as time decay, weigh just one."""
-    return matches.weights is None or bool((matches.weights % 1 == 0).all())
-
-
 def match_sandwich(cells: Cells, result: Result, clusterings: list[Array]) -> Sandwich:
     """Robust errors, for which a match with all its blocks is the smallest unit."""
     blocks = cells.matches.layout.blocks
@@ -56,9 +51,9 @@ def match_sandwich(cells: Cells, result: Result, clusterings: list[Array]) -> Sa
 
 
 def _match_units(cells: Cells, result: Result, split_counts: bool) -> Units:
-    matches, weights = cells.matches, cells.matches.row_weights()
+    matches = cells.matches
+    weights, copies = matches.per_row(matches.weights), matches.per_row(matches.copies)
     match = np.arange(len(weights))
-    copies = weights if weights_are_frequencies(matches) else np.ones(len(weights))
     if matches.response is not None:
         fits = [local for _, local in result.locals()]
         root = np.sqrt(np.hstack([local.weight[0] for local in fits]))

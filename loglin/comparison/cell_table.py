@@ -3,13 +3,13 @@
 import numpy as np
 import pandas as pd
 
-from loglin.comparison.fitted import Fitted
+from loglin.comparison.fitted import Maximised
 from loglin.comparison.terms import SIDES
 from loglin.engine.factored import FactoredDesign
 from loglin.engine.part import LinearPredictor, Part
 
 
-def cell_table(fitted: Fitted) -> pd.DataFrame:
+def cell_table(fitted: Maximised) -> pd.DataFrame:
     """A row for each outcome of each block that each pairing observed, then the priors' rows."""
     cells, matches, layout = fitted.cells, fitted.matches, fitted.matches.layout
     outcome, pairing = cells.observed()
@@ -40,7 +40,7 @@ def cell_table(fitted: Fitted) -> pd.DataFrame:
     return table
 
 
-def _prior_rows(fitted: Fitted, part: Part, earlier: pd.DataFrame) -> pd.DataFrame:
+def _prior_rows(fitted: Maximised, part: Part, earlier: pd.DataFrame) -> pd.DataFrame:
     """The first side is the item; the second is blank for an imaginary opponent."""
     matches, predictor = fitted.matches, part.predictor
     assert isinstance(predictor, LinearPredictor) and isinstance(predictor.design, FactoredDesign)

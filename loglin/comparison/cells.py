@@ -1,7 +1,7 @@
 """The log-linear representation: matches pooled into pairings, with a count for each outcome."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -149,10 +149,19 @@ class Cells:
         """How many of the chosen matches each pairing has."""
         return np.bincount(self.pairing, self.matches.sizes() * chosen, self.inputs.rows)
 
-    def pieces(self, at: Mapping[str, Any] | None) -> Iterator[tuple[Inputs, Array]]:
-        """For each data part, its pairings and how many matches at these covariates each has."""
-        sizes = self.sizes(matching_rows(self.matches, at))
-        return ((self.inputs.take(batch), sizes[batch]) for batch in self.batches)
+    def amounts(self) -> Array:
+        """The counts, or the total response, as they happened: whatever their influence."""
+        matches = self.matches
+        if matches.response is not None:
+            return self.counts * matches.per_row(matches.copies)
+        if matches.influence is None:
+            return self.counts
+        return self._counted(replace(matches, influence=None), self.pairing, self.example).counts
+
+    def pieces(self, at: Mapping[str, Any] | None) -> Iterator[tuple[Inputs, Array, Array]]:
+        """For each data part: its pairings, their matches at these covariates, their amounts."""
+        sizes, amounts = self.sizes(matching_rows(self.matches, at)), self.amounts()
+        return ((self.inputs.take(rows), sizes[rows], amounts[:, rows]) for rows in self.batches)
 
     def require_matches(self, what: str) -> None:
         """Refuse if the single matches are not at hand."""

@@ -17,7 +17,7 @@ DAY = pd.Timedelta(days=1)
 def decay_weights(
     times: Any, half_life: Any, *, now: Any = None, dayfirst: bool | None = None
 ) -> pd.Series:
-    """A weight for each match: 1 at the time `now`, and halved for each `half_life` before it.
+    """Each match's `influence`: 1 at the time `now`, and halved for each `half_life` before it.
 
     A later match has weight 0, so that a fit knows only what was known then. A blank time has a
     blank weight, which a fit accepts for a fixture and refuses for a match with a result.

@@ -33,6 +33,7 @@ class Declaration:
     prior: Any = 0
     constrain: Any = None
     weights: str | None = None
+    influence: str | None = None
     items: Any = None
     normalise: str = "auto"
     family: str | Family | None = None
@@ -59,7 +60,7 @@ class Declaration:
             raise ModelError(f"estimator is {self.estimator!r}. Use {listing(ESTIMATORS)}.")
         if not isinstance(self.reweight, int) or self.reweight < 0:
             raise ModelError(f"reweight is {self.reweight!r}, but must be True or a count.")
-        if self.reweight and self.estimator != "markov":
+        if self.reweight and not self.rates_by_mass:
             raise ModelError("reweight is for estimator='markov'. Leave it out.")
         if self.estimator != "likelihood" and (self.outcomes is None or self.normalise != "auto"):
             raise ModelError(
@@ -96,6 +97,11 @@ class Declaration:
         if not blocks or not all(isinstance(block, Outcomes) for block in blocks):
             raise ModelError("outcomes must map labels to points, or be a list of Outcomes blocks.")
         return list(blocks)
+
+    @property
+    def rates_by_mass(self) -> bool:
+        """Whether ratings are the logs of masses that sum to 1."""
+        return self.estimator == "markov"
 
     @cached_property
     def distribution(self) -> Family:

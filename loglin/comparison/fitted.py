@@ -1,59 +1,213 @@
-"""A paired model fitted to its matches."""
+"""What an estimator gives, and all that the tools of a league work from."""
 
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from loglin.comparison.by_match import match_sandwich
+from loglin.comparison.by_match import block_totals, match_sandwich
 from loglin.comparison.cells import Cells
+from loglin.comparison.estimators.rating_design import means
 from loglin.comparison.forecast import forecast
 from loglin.comparison.matches import Matches
 from loglin.comparison.normalisation import normalised
-from loglin.comparison.terms import FIRST, SECOND
-from loglin.engine.arrays import Array
+from loglin.comparison.strengths import finite_classes
+from loglin.comparison.terms import SIDES
+from loglin.engine.arrays import Array, Sparse, ratio
+from loglin.engine.part import LOG_OF_NOTHING
+from loglin.errors import ModelError
 from loglin.formula.factors import Inputs
 from loglin.formula.fitting import Task
 from loglin.formula.search import Search
-from loglin.inference.estimates import Estimates
+from loglin.formula.table import Table
+from loglin.inference.estimates import Estimates, with_limits
+from loglin.inference.prediction import Forecast
 from loglin.inference.result import Result
 from loglin.inference.units import read_clusters
 
+Estimator = Callable[[Cells, Search], "Fitted"]
 
-@dataclass(frozen=True, eq=False)
-class Fitted:
-    """What the league tools work from."""
+
+class Fitted(ABC):
+    """Values of a model's parameters, with the matches and the options that gave them."""
 
     cells: Cells
+    search: Search
+
+    @property
+    def matches(self) -> Matches:
+        return self.cells.matches
+
+    @property
+    def groups(self) -> Array:
+        """For each item, a number that those it can be compared with share; 0 for the most."""
+        return self.cells.groups
+
+    @property
+    @abstractmethod
+    def estimator(self) -> Estimator:
+        """What gave this, and so what refits it."""
+
+    @property
+    @abstractmethod
+    def values(self) -> Array:
+        """The parameters, with finite stand-ins for those that are not."""
+
+    @property
+    @abstractmethod
+    def dispersion(self) -> float:
+        """That of a numeric response."""
+
+    @property
+    @abstractmethod
+    def is_limit(self) -> bool:
+        """Whether some parameters are infinite."""
+
+    @abstractmethod
+    def evaluate(self, rows: Sparse) -> Array:
+        """Linear functions of the parameters, such as strengths, which may be infinite."""
+
+    @abstractmethod
+    def classes(self, rows: Sparse, groups: Array) -> Array:
+        """Numbers that are equal for such functions of one group whose difference is finite."""
+
+    @abstractmethod
+    def outlook(self, inputs: Inputs, values: Array | None = None) -> Forecast:
+        """At the estimates, or at other `values` that have the same infinite part."""
+
+    def forecast(self, inputs: Inputs) -> Array:
+        """Outcomes by fixtures; NaN where the data don't determine it, as between groups."""
+        return within_groups(self.outlook(inputs).values, self.groups, inputs)
+
+    def predict(self, fixtures: Table, items: Any = None) -> Array:
+        """The forecast for a table of fixtures; `items` has the traits of any new ones."""
+        return self.forecast(self.matches.read(fixtures, items))
+
+    def shares(self) -> Iterator[Array]:
+        """The forecasts of the pairings that were fitted, batch by batch."""
+        return (self.outlook(inputs).possible for inputs in self.cells.batch_inputs())
+
+    def start_for(self, matches: Matches) -> Any:
+        """Values from which the estimator would soon fit these matches, if any."""
+        return None
+
+    def refit(self, matches: Matches) -> "Fitted":
+        """The same estimator and search for slightly other matches, from these estimates."""
+        is_same = matches.inputs is self.matches.inputs
+        cells = self.cells.recounted(matches) if is_same else Cells.of(matches)
+        search = replace(self.search, start=self.start_for(matches), cov="model", cluster=None)
+        return self.estimator(cells, search)
+
+    def likelihood(self, what: str, cure: str) -> "Maximised":
+        """This, if it has the standard errors that `what` needs."""
+        raise ModelError(
+            f"{what} needs standard errors, and these ratings maximise no likelihood. {cure}"
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Maximised(Fitted):
+    """The maximum of the likelihood, or of its product with the priors."""
+
+    cells: Cells
+    search: Search
     result: Result
     estimates: Estimates
 
     @classmethod
-    def of(cls, cells: Cells, search: Search) -> "Fitted":
+    def of(cls, cells: Cells, search: Search) -> "Maximised":
         matches = cells.matches
         clusterings = read_clusters(matches.source, matches.played, search.cluster)
         result = Result.of(Task.of(cells, matches.model.constrain, search), True)
         estimates = normalised(result.estimates(), cells)
         if search.is_robust:
             estimates = match_sandwich(cells, result, clusterings).added_to(estimates)
-        return cls(cells, result, estimates)
-
-    def refit(self, matches: Matches) -> "Fitted":
-        """For the same matches with other outcomes or weights, from a warm start."""
-        cells = self.cells.recounted(matches)
-        result = Result.of(self.result.warm_task(cells), True)
-        return Fitted(cells, result, normalised(result.estimates(), cells))
+        return cls(cells, search, result, estimates)
 
     @property
-    def matches(self) -> Matches:
-        return self.cells.matches
+    def estimator(self) -> Estimator:
+        return self.of
 
-    def forecast(self, inputs: Inputs) -> Array:
-        """Outcomes by fixtures; NaN where the data don't determine it, as between groups."""
-        values, groups = forecast(self.matches, self.estimates, inputs).values, self.cells.groups
-        if groups.any():
-            # A new item, known only by its traits, can meet anyone.
-            first, second = (
-                np.r_[groups, np.nan].take(inputs.by_row[k], mode="clip") for k in (FIRST, SECOND)
+    @property
+    def values(self) -> Array:
+        return self.estimates.values
+
+    @property
+    def dispersion(self) -> float:
+        return self.estimates.dispersion
+
+    @property
+    def is_limit(self) -> bool:
+        return self.result.solution.is_limit
+
+    def evaluate(self, rows: Sparse) -> Array:
+        return with_limits(rows @ self.values, self.estimates.limits(rows))
+
+    def classes(self, rows: Sparse, groups: Array) -> Array:
+        return finite_classes(self.estimates.rates(rows), groups)
+
+    def outlook(self, inputs: Inputs, values: Array | None = None) -> Forecast:
+        return forecast(self.matches, self.estimates, inputs, values)
+
+    def shares(self) -> Iterator[Array]:
+        for _, local in self.result.locals():
+            blocks = self.matches.layout.blocks
+            yield (
+                ratio(local.mean, block_totals(self.matches, local.mean)) if blocks else local.mean
             )
-            values[:, np.abs(first - second) > 0] = np.nan
-        return values
+
+    def start_for(self, matches: Matches) -> Any:
+        if not self.result.solution.is_a_good_start:
+            return None
+        values = self.result.estimates().values
+        if matches.compiled is self.matches.compiled:
+            return values
+        earlier = dict(zip(self.estimates.names, values, strict=True))
+        return [earlier.get(name) for name in matches.compiled.names]
+
+    def likelihood(self, what: str, cure: str) -> "Maximised":
+        return self
+
+
+class Ratings(Fitted):
+    """Values that maximise no likelihood. A strength may be -inf."""
+
+    coefficients: Array
+
+    @property
+    def values(self) -> Array:
+        return self.coefficients.clip(LOG_OF_NOTHING)
+
+    @property
+    def dispersion(self) -> float:
+        return self.matches.model.distribution.dispersion or np.nan
+
+    @property
+    def is_limit(self) -> bool:
+        return bool(np.isinf(self.coefficients).any())
+
+    def evaluate(self, rows: Sparse) -> Array:
+        return rows @ self.coefficients
+
+    def classes(self, rows: Sparse, groups: Array) -> Array:
+        alone = groups.max() + 1 + np.arange(len(groups))
+        return np.where(np.isinf(self.evaluate(rows)), alone, groups)
+
+    def outlook(self, inputs: Inputs, values: Array | None = None) -> Forecast:
+        matches = self.matches
+        eta = matches.predictor(inputs).at(self.values if values is None else values)[0]
+        unknown = np.zeros(eta.shape, dtype=bool)
+        if self.is_limit:
+            massless = np.isinf(self.coefficients[matches.sets[0].parameters])
+            unknown[:, np.all([massless[inputs.by_row[key]] for key in SIDES], axis=0)] = True
+        return Forecast(means(matches, eta), unknown)
+
+
+def within_groups(forecasts: Array, groups: Array, inputs: Inputs) -> Array:
+    """Blank those between groups. An item with no group, or past the last, can meet anyone."""
+    if groups.any():
+        first, second = (np.r_[groups, np.nan].take(inputs.by_row[k], mode="clip") for k in SIDES)
+        forecasts[:, np.abs(first - second) > 0] = np.nan
+    return forecasts

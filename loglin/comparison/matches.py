@@ -37,6 +37,8 @@ class Matches:
         to_come: Which of them have no result.
         tallies: The outcomes, block by block; empty for a numeric response.
         response: The numeric response, if there is one.
+        copies: How many times each row counts, if not once.
+        influence: How much say each of those has in the fit, if not the same.
         measure: What reads that response.
         repeats: How many of the user's rows each row of `source` stands for, if they were pooled.
     """
@@ -49,7 +51,8 @@ class Matches:
     inputs: Inputs
     tallies: list[Tally]
     response: Array | None
-    weights: Array | None
+    copies: Array | None
+    influence: Array | None
     played: Array
     to_come: Array
     repeats: Array | None = None
@@ -74,13 +77,21 @@ class Matches:
             belongs[each.parameters] = True
         return belongs
 
-    def row_weights(self) -> Array:
-        return np.ones(self.inputs.rows) if self.weights is None else self.weights
+    @cached_property
+    def weights(self) -> Array | None:
+        """What multiplies each row's log-likelihood, if anything."""
+        if self.copies is None or self.influence is None:
+            return self.influence if self.copies is None else self.copies
+        return self.copies * self.influence
+
+    def per_row(self, values: Array | None) -> Array:
+        """The copies, influence or weights, with 1 for each row if there are none."""
+        return np.ones(self.inputs.rows) if values is None else values
 
     def sizes(self) -> Array:
         """How many matches each row stands for."""
         sizes = self.tallies[0].share_of(slice(None)) if self.tallies else np.ones(self.inputs.rows)
-        return sizes if self.weights is None else sizes * self.weights
+        return sizes if self.copies is None else sizes * self.copies
 
     def count_rows(self, chosen: Array) -> int:
         """How many of the user's rows some rows of `source` are."""
@@ -157,7 +168,8 @@ class Results(NamedTuple):
     tallies: list[Tally]
     played: Array
     to_come: Array
-    weights: Array | float
+    copies: Array | None
+    influence: Array | None
 
     @classmethod
     def of(cls, model: Declaration, source: Table) -> "Results":
@@ -166,28 +178,32 @@ class Results(NamedTuple):
         played = tallies[0].pattern >= 0 if tallies else ~to_come
         if tallies:
             refuse_partial_results(model.layout.blocks[0], source, to_come)
-        if model.weights is None:
-            return cls(tallies, played, to_come, 1.0)
-        weights = source.weights(model.weights)
-        source.forbid(played & np.isnan(weights), "The weight is missing", "Fill it in; 0 omits.")
-        return cls(tallies, played & (weights > 0), to_come, weights)
+        copies, influence = (
+            None if column is None else source.weights(column)
+            for column in (model.weights, model.influence)
+        )
+        for name, values in {"weight": copies, "influence": influence}.items():
+            if values is not None:
+                blank = played & np.isnan(values)
+                source.forbid(blank, f"The {name} is missing", "Fill it in; 0 omits.")
+                played = played & (values > 0)
+        return cls(tallies, played, to_come, copies, influence)
 
     def of_played(
         self, model: Declaration, table: Table, measure: Variable | None
     ) -> dict[str, Any]:
         """The fields of `Matches` that they settle; `table` has the played rows."""
         tallies = self.tallies if self.played.all() else [t.take(self.played) for t in self.tallies]
-        weights, response = (
-            None if isinstance(self.weights, float) else self.weights[self.played],
-            None,
-        )
+        copies, influence = (v if v is None else v[self.played] for v in self[-2:])
+        response = None
         if not tallies:
             measure = measure or Variable(model.response, table, model.context or {})
             values = measure.numbers(table)
             name, family = model.response.text, model.distribution
-            response, weights = checked_response(name, values, weights, family, table)
+            response, copies = checked_response(name, values, copies, family, table)
         masks = {"played": self.played, "to_come": self.to_come, "measure": measure}
-        return masks | {"tallies": tallies, "weights": weights, "response": response}
+        weights = {"copies": copies, "influence": influence}
+        return masks | weights | {"tallies": tallies, "response": response}
 
 
 def _lacks_response(model: Declaration, source: Table) -> Array:
@@ -207,7 +223,8 @@ def compile_matches(
     if not results.played.any():
         raise DataError(f"None of the {len(source)} rows is a match with a result.")
     if repeats is not None:
-        results = results._replace(weights=results.weights * repeats)
+        copies = repeats if results.copies is None else results.copies * repeats
+        results = results._replace(copies=copies)
     table = source.take(results.played)
     items, codes = Items.read(table, model.sides, model.case_sensitive)
     _refuse_self_matches(table, items, codes)

@@ -57,5 +57,8 @@ def connected_parts(first: Array, second: Array, count: int) -> Array:
         if reached.all():
             return np.zeros(count, dtype=int)
     graph = sparse.csr_array((np.ones(len(first)), (first, second)), shape=(count, count))
-    part = csgraph.connected_components(graph, directed=False)[1]
+    return largest_first(csgraph.connected_components(graph, directed=False)[1])
+
+
+def largest_first(part: Array) -> Array:
     return np.argsort(np.argsort(-np.bincount(part), kind="stable"))[part]

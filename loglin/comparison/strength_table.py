@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from loglin.comparison.fitted import Fitted
+from loglin.comparison.fitted import Fitted, Maximised
+from loglin.comparison.strengths import strength_rows
 from loglin.engine.arrays import Array, Sparse, clean_difference
 from loglin.errors import ModelError
 from loglin.formula.table import listing
 from loglin.inference.contrasts import about_means, comparison_df
-from loglin.inference.estimates import with_limits
 from loglin.inference.quasi import quasi_errors, quasi_variances
 from loglin.inference.wald import intervals
 
@@ -20,10 +20,14 @@ RATIO_UNITS = {"ratio": 1, "krach": 100}
 SCALES = ("log", "ratio", "krach", "elo")
 
 
-def strength_table(fitted: Fitted, rows: Sparse, chosen: Array, se: bool) -> pd.DataFrame:
+def overall_strengths(fitted: Fitted) -> pd.Series:
+    return pd.Series(fitted.evaluate(strength_rows(fitted.matches)), fitted.matches.items.names)
+
+
+def strength_table(fitted: Maximised, rows: Sparse, chosen: Array, se: bool) -> pd.DataFrame:
     """Quasi standard errors serve comparisons among the chosen items of one group."""
-    estimates, own, groups = fitted.estimates, rows[chosen], fitted.cells.groups[chosen]
-    columns = {"estimate": with_limits(own @ estimates.values, estimates.limits(own))}
+    estimates, own, groups = fitted.estimates, rows[chosen], fitted.groups[chosen]
+    columns = {"estimate": fitted.evaluate(own)}
     if se:
         covariance = estimates.covariance(own)
         quasi, has_error = np.full(len(chosen), np.nan), ~np.isnan(covariance.diagonal())
@@ -42,16 +46,18 @@ def strength_table(fitted: Fitted, rows: Sparse, chosen: Array, se: bool) -> pd.
     return pd.DataFrame(columns | {"group": groups + 1}, fitted.matches.items.names[chosen])
 
 
-def comparison_intervals(fitted: Fitted, rows: Sparse, chosen: Array, alpha: float) -> pd.DataFrame:
+def comparison_intervals(
+    fitted: Maximised, rows: Sparse, chosen: Array, alpha: float
+) -> pd.DataFrame:
     table = strength_table(fitted, rows, chosen, se=True)
-    df = comparison_df(fitted.estimates, rows[chosen], fitted.cells.groups[chosen])
+    df = comparison_df(fitted.estimates, rows[chosen], fitted.groups[chosen])
     bounds = intervals(table["estimate"], table["quasi_se"], df, alpha)
     return table[["estimate"]].assign(**bounds, group=table["group"])
 
 
-def errors_about_mean(fitted: Fitted, rows: Sparse, chosen: Array) -> Array:
+def errors_about_mean(fitted: Maximised, rows: Sparse, chosen: Array) -> Array:
     """Standard errors without the uncertainty of a group's level, which no comparison has."""
-    batches = about_means(fitted.estimates, rows, fitted.cells.groups, chosen)
+    batches = about_means(fitted.estimates, rows, fitted.groups, chosen)
     return np.hstack([fitted.estimates.evaluate(batch)[1] for batch in batches])
 
 

@@ -36,7 +36,8 @@ def dask_cells(
 ) -> Cells:
     aliases = dict(columns or {})
     sample = _first_matches(model, data, aliases)
-    keys = [*model.sides, *_named("weights", model.weights), *_named("cluster", how.cluster)]
+    options = {"weights": model.weights, "influence": model.influence, "cluster": how.cluster}
+    keys = [*model.sides, *(name for pair in options.items() for name in _named(*pair))]
     numbers = set(sample.compiled.columns) - factor_columns(sample) - set(keys)
     averaged = [name for name in numbers if sample.table[name].nunique() > MOST_VALUES]
     averaged += [] if model.layout.blocks else model.response.columns(sample.source)
@@ -52,13 +53,10 @@ def dask_cells(
     kinds = Pooling(model, aliases, exact, averaged, doubtful).of(partitions)
     cells = Cells.of(compile_matches(model, kinds, kinds.numbers(REPEATS)))
     _refuse_lost_numbers(cells.matches)
-    weights = cells.matches.weights
-    if how.is_robust and (
-        averaged or (how.cluster is None and weights is not None and (weights % 1).any())
-    ):
+    if how.is_robust and averaged:
         raise ModelError(
-            "On a Dask frame, robust errors need covariates that pool and, without clusters, whole "
-            "weights. Round them, or call .compute() on the frame."
+            "On a Dask frame, robust errors need covariates that pool. Round them, or call "
+            ".compute() on the frame."
         )
     if not averaged:
         return cells
@@ -135,10 +133,11 @@ class SpreadCells(Cells):
             [dask.delayed(Cells.part)(c, shared, form, slice(None)) for c in self.remote]
         )
 
-    def pieces(self, at: Mapping[str, Any] | None) -> Iterator[tuple[Inputs, Array]]:
+    def pieces(self, at: Mapping[str, Any] | None) -> Iterator[tuple[Inputs, Array, Array]]:
         for remote in self.remote:
             cells = fetch(remote)[0] if dask.is_dask_collection(remote) else remote
-            yield cells.inputs, cells.sizes(matching_rows(cells.matches, at, self.matches))
+            sizes = cells.sizes(matching_rows(cells.matches, at, self.matches))
+            yield cells.inputs, sizes, cells.amounts()
 
     def batch_inputs(self) -> NoReturn:
         self.require_matches("A nonlinear term")

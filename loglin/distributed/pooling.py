@@ -65,11 +65,8 @@ class Pooling:
         example = np.empty(kind.max() + 1, dtype=np.intp)
         example[kind[::-1]] = np.arange(len(kind))[::-1]
         repeats = table.numbers(REPEATS) if REPEATS in table else np.ones(len(kind))
-        mass = (
-            table.numbers(MASS)
-            if MASS in table
-            else results.played * np.nan_to_num(results.weights)
-        )
+        copies = 1.0 if results.copies is None else np.nan_to_num(results.copies)
+        mass = table.numbers(MASS) if MASS in table else results.played * copies
         columns = {REPEATS: np.bincount(kind, repeats), MASS: np.bincount(kind, mass)}
         for name in self.averaged:
             values = table.numbers(name)

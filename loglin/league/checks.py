@@ -6,13 +6,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from loglin.comparison.by_match import (
-    block_totals,
-    fitted_shares,
-    observed,
-    weights_are_frequencies,
-)
-from loglin.comparison.fitted import Fitted
+from loglin.comparison.by_match import block_totals, fitted_shares, observed
+from loglin.comparison.fitted import Maximised
+from loglin.comparison.matches import Matches
 from loglin.comparison.terms import FIRST, SECOND, SIDES
 from loglin.engine.arrays import Array, ratio
 from loglin.errors import ModelError
@@ -26,7 +22,7 @@ class Leads(NamedTuple):
     variance: Array
 
     @classmethod
-    def of(cls, fitted: Fitted) -> "Leads":
+    def of(cls, fitted: Maximised) -> "Leads":
         matches = fitted.matches
         counts, shares = observed(matches), fitted_shares(fitted.cells, fitted.result)
         if not matches.layout.blocks:
@@ -44,16 +40,16 @@ class Leads(NamedTuple):
         return self.actual - self.expected
 
 
-def outcome_counts(fitted: Fitted) -> pd.DataFrame:
+def outcome_counts(fitted: Maximised) -> pd.DataFrame:
     if not fitted.matches.layout.blocks:
         raise ModelError("A numeric response has no outcomes to count. Use residuals().")
     fitted.cells.require_matches("Counting outcomes")
     counts, means = fitted.cells.counts.astype(float), fitted.result.means()
     variance = (means * (1 - ratio(means, block_totals(fitted.matches, counts)))).sum(axis=1)
-    if _weights_are_influences(fitted):
+    if fitted.matches.influence is not None:
         shares = fitted_shares(fitted.cells, fitted.result)
         sizes = block_totals(fitted.matches, observed(fitted.matches))
-        variance = (sizes * shares * (1 - shares)) @ fitted.matches.row_weights() ** 2
+        variance = (sizes * shares * (1 - shares)) @ _variance_weights(fitted.matches)
     actual, expected = counts.sum(axis=1), means.sum(axis=1)
     index = pd.MultiIndex.from_tuples(fitted.matches.layout.labels, names=["block", "outcome"])
     columns = {
@@ -64,7 +60,7 @@ def outcome_counts(fitted: Fitted) -> pd.DataFrame:
     return pd.DataFrame(columns, index)
 
 
-def match_residuals(fitted: Fitted) -> pd.DataFrame:
+def match_residuals(fitted: Maximised) -> pd.DataFrame:
     matches, (actual, expected, variance) = fitted.matches, np.sum(Leads.of(fitted), axis=1)
     columns = {
         side: matches.items.names[matches.inputs.by_row[key]]
@@ -78,8 +74,9 @@ def match_residuals(fitted: Fitted) -> pd.DataFrame:
     return pd.DataFrame(columns, matches.table.frame.index)
 
 
-def item_residuals(fitted: Fitted) -> pd.DataFrame:
-    matches, leads, weights = fitted.matches, Leads.of(fitted), fitted.matches.row_weights()
+def item_residuals(fitted: Maximised) -> pd.DataFrame:
+    matches, leads = fitted.matches, Leads.of(fitted)
+    weights = matches.per_row(matches.weights)
     surprise, variance = leads.surprise.sum(axis=0), leads.variance.sum(axis=0)
 
     def totals(values: Array) -> Array:
@@ -87,7 +84,7 @@ def item_residuals(fitted: Fitted) -> pd.DataFrame:
         return np.array([np.bincount(side, weights * values, len(matches.items)) for side in sides])
 
     gain = totals(surprise) * [[1], [-1]]
-    spread = totals(variance * weights if _weights_are_influences(fitted) else variance)
+    spread = totals(variance * matches.per_row(matches.influence))
     columns = {"z": ratio(gain.sum(axis=0), np.sqrt(spread.sum(axis=0)))}
     columns |= {
         f"z_{side}": z
@@ -97,30 +94,26 @@ def item_residuals(fitted: Fitted) -> pd.DataFrame:
     return pd.DataFrame(columns, matches.items.names)
 
 
-def discrepancies(fitted: Fitted) -> pd.Series:
+def discrepancies(fitted: Maximised) -> pd.Series:
     """Statistics that are large where the model is wrong, each in its own way."""
-    matches, leads, weights = fitted.matches, Leads.of(fitted), fitted.matches.row_weights()
+    matches, leads = fitted.matches, Leads.of(fitted)
+    weights = matches.per_row(matches.weights)
     first, second = matches.inputs.by_row[FIRST], matches.inputs.by_row[SECOND]
     pair = pd.factorize(
         np.minimum(first, second) * np.int64(len(matches.items)) + np.maximum(first, second)
     )[0]
     gain = np.bincount(pair, weights * leads.surprise.sum(axis=0) * np.sign(second - first))
-    spread = np.bincount(pair, weights * leads.variance.sum(axis=0))
+    spread = np.bincount(pair, _variance_weights(matches) * leads.variance.sum(axis=0))
     found = {"pearson": fitted.result.pearson_chi2, "pairs": ratio(gain**2, spread).sum()}
     if matches.layout.blocks:
         found["outcomes"] = (outcome_counts(fitted)["z"] ** 2).sum()
     if len(leads.actual) > 1:
         together = sum(a * b for a, b in combinations(leads.surprise, 2))
         scale = sum(a * b for a, b in combinations(leads.variance, 2))
-        found["blocks"] = ratio((weights @ together) ** 2, weights @ scale)
+        found["blocks"] = ratio((weights @ together) ** 2, _variance_weights(matches) @ scale)
     return pd.Series(found, dtype=float).rename_axis("statistic")
 
 
-def _weights_are_influences(fitted: Fitted) -> bool:
-    """Whether each weight scales one match, whose variance then goes with the weight's square.
-
-    A numeric response's weights are precisions, and pooled rows no longer show their own.
-    """
-    matches = fitted.matches
-    is_single = bool(matches.layout.blocks) and matches.repeats is None
-    return is_single and not weights_are_frequencies(matches)
+def _variance_weights(matches: Matches) -> Array:
+    """A weighted sum's variance goes with the number of matches, and the square of influence."""
+    return matches.per_row(matches.copies) * matches.per_row(matches.influence) ** 2

@@ -21,14 +21,13 @@ from loglin.league.table import league_table, whole_if_possible
 
 def earned_points(matches: Matches) -> Array:
     """The two sides' points in each row."""
-    weights = 1.0 if matches.weights is None else matches.weights
-    return points_of(matches, observed(matches) * weights, matches.sizes())
+    return points_of(matches, observed(matches) * matches.per_row(matches.copies), matches.sizes())
 
 
 def fitted_amounts(fitted: Fitted, forecasts: Array) -> Array:
     """Outcomes by matches: the fitted counts, in the blocks that each match had."""
     matches = fitted.matches
-    amounts = forecasts * (1.0 if matches.weights is None else matches.weights)
+    amounts = forecasts * matches.per_row(matches.copies)
     for tally, block in zip(matches.tallies, matches.layout.slices.values(), strict=True):
         seen = tally.share_of(slice(None))
         amounts[block] = np.where(seen > 0, amounts[block] * seen, 0)

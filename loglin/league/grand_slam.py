@@ -9,16 +9,22 @@ from loglin.formula.factors import Inputs
 from loglin.league.endings import winning_side
 
 
+def wins(matches: Matches) -> Array:
+    """Sides by rows: the share of the row's matches that the side won outright."""
+    if matches.response is not None:
+        level = 0.5 * matches.model.distribution.symmetric
+        return np.array([sign * (matches.response - level) > 0 for sign in (1, -1)]) * 1.0
+    tally, winner = matches.tallies[0], winning_side(matches.layout)
+    won = np.array([tally.share_of(np.flatnonzero(winner == side)) for side in (1, -1)])
+    # A draw that is split between the wins is neither side's.
+    is_split = not matches.layout.blocks[0].is_counted and (won > 0).all(axis=0)
+    return np.where(is_split, 0, won / tally.share_of(slice(None)))
+
+
 def always_won(matches: Matches, chosen: Array) -> Array:
     """Which items won all that they played of the chosen matches."""
-    if matches.tallies:
-        winner = winning_side(matches.layout)
-        slips = [matches.tallies[0].share_of(np.flatnonzero(winner != s)) > 0 for s in (1, -1)]
-    else:
-        level = 0.5 * matches.model.distribution.symmetric
-        slips = [sign * (np.asarray(matches.response) - level) <= 0 for sign in (1, -1)]
     perfect = np.ones(len(matches.items), dtype=bool)
-    for key, slipped in zip(SIDES, slips, strict=True):
+    for key, slipped in zip(SIDES, wins(matches) < 1, strict=True):
         perfect[matches.inputs.by_row[key][slipped & chosen]] = False
     return perfect
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from loglin.comparison.fitted import Fitted
+from loglin.comparison.fitted import Maximised
 from loglin.comparison.forecast import forecast
 from loglin.comparison.settings import settings
 from loglin.comparison.terms import FIRST, SECOND
@@ -21,7 +21,7 @@ ADVANTAGE = re.compile(r"(^|:)advantage($|[\[:])")
 SOLE_ADVANTAGE = re.compile(r"advantage(\[[^:]*\])?")
 
 
-def mean_match(fitted: Fitted, at: Mapping[str, Any] | None) -> pd.DataFrame:
+def mean_match(fitted: Maximised, at: Mapping[str, Any] | None) -> pd.DataFrame:
     layout, estimates = fitted.matches.layout, fitted.estimates
     endings = Endings.of(layout)
     # An attribute that a match can have twice, as with independent bonuses, is read for each side.
@@ -42,7 +42,7 @@ def mean_match(fitted: Fitted, at: Mapping[str, Any] | None) -> pd.DataFrame:
 
 
 def _chances(
-    fitted: Fitted,
+    fitted: Maximised,
     at: Mapping[str, Any] | None,
     endings: Endings,
     events: Mapping[str, Array],
@@ -69,7 +69,7 @@ def _chances(
     return dict(zip(events, zip(chances, errors, strict=True), strict=True))
 
 
-def _with_mean_teams(fitted: Fitted, neutral: bool) -> Estimates:
+def _with_mean_teams(fitted: Maximised, neutral: bool) -> Estimates:
     """The estimates, with the first two items made into teams of log strength 0.
 
     Such a team keeps the mean difference between its sets of strengths, as of offence from

@@ -12,9 +12,9 @@ import numpy as np
 from scipy import sparse
 
 from loglin.comparison.fitted import Fitted
-from loglin.comparison.forecast import expected_points, forecast
+from loglin.comparison.forecast import expected_points
 from loglin.comparison.settings import Settings, settings
-from loglin.comparison.strengths import finite_classes
+from loglin.comparison.strengths import strength_rows
 from loglin.comparison.terms import FIRST, SECOND
 from loglin.engine.arrays import Array, Sparse, unit_rows
 from loglin.errors import LimitError
@@ -37,8 +37,41 @@ class Projection(NamedTuple):
 
 
 def project(fitted: Fitted, at: Mapping[str, Any] | None, members: Array) -> Projection:
-    """For the items `members`, against each other within their groups."""
-    groups, chosen = fitted.cells.groups, settings(fitted.matches, at)
+    """For the items `members`, against those of them that have a place in the same group."""
+    chosen, found = settings(fitted.matches, at), np.full((2, len(members)), np.nan)
+    has_place = placed(fitted, chosen, members)
+    found[:, has_place] = _project(fitted, chosen, members[has_place])
+    return Projection(*found)
+
+
+def placed(fitted: Fitted, chosen: Settings, members: Array) -> Array:
+    """Which members the data set above, among or below the main body of their group.
+
+    That is the largest class whose strengths differ finitely. An item that has only beaten one
+    who lost to them could be anywhere, and as a rival would leave every projection unknown.
+    """
+    has_place = np.ones(len(members), dtype=bool)
+    if not (fitted.is_limit and fitted.matches.sets):
+        return has_place
+    groups = fitted.groups[members]
+    classes = fitted.classes(strength_rows(fitted.matches)[members], groups)
+    sizes = np.bincount(classes)[classes]
+    largest = np.zeros(groups.max() + 1, dtype=int)
+    np.maximum.at(largest, groups, sizes)
+    is_main = sizes == largest[groups]
+    anchor = np.zeros(len(largest), dtype=int)
+    anchor[groups[is_main]] = members[is_main]
+    unknown = _play(fitted, chosen, fitted.values, members, anchor[groups])[1]
+    unknown &= members != anchor[groups]
+    # With a tie for the largest, or with its own matches unknown, a group has no main body.
+    has_body = (np.bincount(groups, is_main) == largest) & (
+        np.bincount(groups, is_main & unknown) == 0
+    )
+    return ~(unknown & has_body[groups])
+
+
+def _project(fitted: Fitted, chosen: Settings, members: Array) -> tuple[Array, Array]:
+    groups = fitted.groups
     values, stands_for = _stand_ins(fitted, members)
     weight = stands_for.sum(axis=0)
     players = np.unique(stands_for.indices)
@@ -63,7 +96,7 @@ def project(fitted: Fitted, at: Mapping[str, Any] | None, members: Array) -> Pro
     rivals = np.bincount(groups[members])[groups[members]] - 1
     with np.errstate(all="ignore"):
         possible = stands_for @ (total - own) / (2 * rivals)
-    return Projection(np.where(abs(stands_for) @ doubt > 0, np.nan, possible), possible)
+    return np.where(abs(stands_for) @ doubt > 0, np.nan, possible), possible
 
 
 def _play(
@@ -74,7 +107,7 @@ def _play(
     for covariates, share in chosen.each(len(first)):
         by_row = covariates | {FIRST: first, SECOND: second}
         inputs = replace(matches.inputs, rows=len(first), by_row=by_row)
-        outlook = forecast(matches, fitted.estimates, inputs, values)
+        outlook = fitted.outlook(inputs, values)
         points += share * expected_points(matches, outlook.possible)
         if outlook.undetermined.any():
             undetermined |= np.isnan(expected_points(matches, outlook.values)).any(axis=0)
@@ -94,14 +127,13 @@ def ordered_pairs(players: Array, groups: Array, batch: int) -> Iterator[tuple[A
 
 def _stand_ins(fitted: Fitted, members: Array) -> tuple[Array, Sparse]:
     """Parameter values in which some items sit on a grid, and each member as a mix of items."""
-    matches, estimates, count = fitted.matches, fitted.estimates, len(fitted.matches.items)
-    values, mixes = estimates.values.copy(), unit_rows(members, count)
+    matches, count = fitted.matches, len(fitted.matches.items)
+    values, mixes = fitted.values.copy(), unit_rows(members, count)
     one_number_each = len(matches.sets) == 1 and matches.sets[0].is_main and not matches.traits
-    if len(members) <= FEW_ITEMS or not (one_number_each and estimates.solution.problem.is_linear):
+    if len(members) <= FEW_ITEMS or not one_number_each or matches.compiled.tree.nonlinear:
         return values, mixes
     parameters = matches.sets[0].parameters
-    rows = unit_rows(parameters[members], estimates.size)
-    classes = finite_classes(estimates.rates(rows), fitted.cells.groups[members])
+    classes = fitted.classes(unit_rows(parameters[members], len(values)), fitted.groups[members])
     spacing = SPACING / _steepness(fitted)
     for crowd in np.flatnonzero(np.bincount(classes) > FEW_ITEMS):
         inside = np.flatnonzero(classes == crowd)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from loglin.comparison.estimators.estimation import limit_refits
 from loglin.comparison.fitted import Fitted
 from loglin.comparison.items import Items
 from loglin.comparison.prior import Prior
@@ -16,7 +17,6 @@ from loglin.comparison.terms import SIDES
 from loglin.engine.arrays import Array
 from loglin.errors import DataError, ModelError
 from loglin.formula.table import listing, plain
-from loglin.league.refitting import limit_refits, refit
 from loglin.league.table import league_table, ranking, totals, with_gaps
 from loglin.progress import progress
 
@@ -112,7 +112,7 @@ def rank_by_prior(
     models = [replace(matches.model, prior=[replace(first, weight=w), *others]) for w in weights]
     listed, ranks = _listed(league_table(fitted, at), minimum), {}
     for weight, model in progress(zip(weights, models, strict=True), "Priors", len(models)):
-        table = league_table(refit(fitted, replace(matches, model=model)), at)
+        table = league_table(fitted.refit(replace(matches, model=model)), at)
         ranks[weight] = _ranks_among(table, listed.index)
     return pd.DataFrame(ranks, listed.index).rename_axis(columns="prior")
 

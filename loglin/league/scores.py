@@ -26,20 +26,18 @@ def ranked_probability(forecast: Array, observed: Array) -> Array:
     return brier(*below) / max(forecast.shape[1] - 1, 1)
 
 
-def mean_with_error(scores: Array, weights: Array | None = None) -> tuple[float, float]:
-    """The mean and its standard error, rows being independent. An infinite mean has no error."""
-    count = len(scores)
-    shares = np.full(count, 1 / count) if weights is None else weights / weights.sum()
+def mean_with_error(scores: Array, sizes: Array, copies: Array) -> tuple[float, float]:
+    """The mean over matches and its standard error. An infinite mean has no error.
+
+    Args:
+        sizes: How many matches each score is the mean of.
+        copies: How many independent observations, each with that very score, they are.
+    """
+    shares, count = sizes / sizes.sum(), copies.sum()
     with np.errstate(invalid="ignore"):
         mean = float((shares * scores).sum())
-    if count < 2 or not np.isfinite(mean):
+    if count <= 1 or not np.isfinite(mean):
         return mean, np.nan
-    return mean, float(np.sqrt(((shares * (scores - mean)) ** 2).sum() * count / (count - 1)))
-
-
-def paired_difference(
-    scores: Array, baseline: Array, weights: Array | None = None
-) -> tuple[float, float]:
-    """The mean of `scores - baseline` over the same matches, and its standard error."""
-    with np.errstate(invalid="ignore"):
-        return mean_with_error(scores - baseline, weights)
+    return mean, float(
+        np.sqrt(((shares * (scores - mean)) ** 2 / copies).sum() * count / (count - 1))
+    )

@@ -9,7 +9,8 @@ import pandas as pd
 
 from loglin.comparison.conditions import condition_columns
 from loglin.comparison.declaration import Declaration
-from loglin.comparison.fitted import Fitted
+from loglin.comparison.estimators.estimation import estimate, limit_refits
+from loglin.comparison.fitted import Fitted, Maximised
 from loglin.comparison.matches import Matches, compile_matches
 from loglin.comparison.terms import SIDES
 from loglin.engine.arrays import Array
@@ -17,20 +18,24 @@ from loglin.errors import ModelError
 from loglin.formula.parameters import read_constraints
 from loglin.formula.table import Table
 from loglin.formula.tree import Linear
-from loglin.league.refitting import fit_table, limit_refits
 from loglin.progress import progress
 
 
 def structural_table(fitted: Fitted) -> pd.DataFrame:
     """The parameters that belong to no item, and are not random effects."""
-    estimates = fitted.estimates
-    shared = ~fitted.matches.is_strength()
-    for term in fitted.matches.compiled.tree.walk():
+    shared, compiled = ~fitted.matches.is_strength(), fitted.matches.compiled
+    for term in compiled.tree.walk():
         if isinstance(term, Linear) and term.components:
             shared[term.parameters()] = False
     chosen = np.flatnonzero(shared)
-    columns = {"estimate": estimates.parameters[chosen], "se": estimates.standard_errors(chosen)}
-    return pd.DataFrame(columns, pd.Index(estimates.names, name="parameter")[chosen])
+    values, errors = fitted.values[chosen], np.full(len(chosen), np.nan)
+    if isinstance(fitted, Maximised):
+        values, errors = (
+            fitted.estimates.parameters[chosen],
+            fitted.estimates.standard_errors(chosen),
+        )
+    index = pd.Index(compiled.names, name="parameter")[chosen]
+    return pd.DataFrame({"estimate": values, "se": errors}, index)
 
 
 def over_seasons(
@@ -39,11 +44,16 @@ def over_seasons(
     """The combined estimates with their errors, and each season's own estimates."""
     if method not in ("pooled", "mean"):
         raise ModelError(f"method is {method!r}. Use 'pooled' or 'mean'.")
+    if method == "pooled" and model.estimator != "likelihood":
+        raise ModelError(
+            f"Pooling adds up the seasons' log-likelihoods, and the {model.estimator} estimator "
+            "maximises none. Pass method='mean'."
+        )
     matches = compile_matches(model, source)
     season, labels = levels_of(matches.table, by)
     limit_refits(len(labels), len(season) // len(labels), f"Is {by!r} the column of seasons?")
     each = [
-        structural_table(fit_table(model, matches.table.take(season == k)))
+        structural_table(estimate(model, matches.table.take(season == k)))
         for k in progress(range(len(labels)), "Seasons")
     ]
     values, errors = (
@@ -67,7 +77,7 @@ def _pooled(matches: Matches, season: Array) -> Fitted:
     """One fit, in which each team of each season is an item."""
     model, table, count = matches.model, matches.table, len(matches.items)
     if not matches.sets:
-        return fit_table(model, table)
+        return estimate(model, table)
     _refuse_constrained_items(matches)
     frame, seasons = table.frame.copy(), season.max() + 1
     numbers = [season * count + matches.inputs.by_row[key] for key in SIDES]
@@ -88,7 +98,7 @@ def _pooled(matches: Matches, season: Array) -> Fitted:
     traits = None
     if matches.traits:
         traits = pd.concat([matches.items.rows_of(model.items).frame] * seasons).set_axis(everyone)
-    return fit_table(replace(model, prior=priors, items=traits), Table(frame, table.aliases))
+    return estimate(replace(model, prior=priors, items=traits), Table(frame, table.aliases))
 
 
 def _refuse_constrained_items(matches: Matches) -> None:

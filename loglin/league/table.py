@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from loglin.comparison.by_match import block_totals
 from loglin.comparison.fitted import Fitted
 from loglin.comparison.forecast import points_of
 from loglin.comparison.settings import matching_rows
@@ -22,7 +23,7 @@ TIE = 1e-7
 def league_table(fitted: Fitted, at: Mapping[str, Any] | None) -> pd.DataFrame:
     played, points, expected = totals(fitted, at)
     members = np.flatnonzero(played > 0)
-    projection, groups = project(fitted, at, members), fitted.cells.groups[members]
+    projection, groups = project(fitted, at, members), fitted.groups[members]
     per_match = points[members] / played[members]
     adjustment = projection.points - per_match
     order, rank = ranking(projection.possible, groups)
@@ -68,11 +69,12 @@ def ranking(scores: Array, groups: Array) -> tuple[Array, Array]:
 def totals(fitted: Fitted, at: Mapping[str, Any] | None) -> Array:
     """Matches, points and fitted points by item."""
     matches, sums = fitted.matches, np.zeros((3, len(fitted.matches.items)))
-    for (inputs, size), (part, local) in zip(
-        fitted.cells.pieces(at), fitted.result.locals(), strict=True
+    for (inputs, size, amounts), shares in zip(
+        fitted.cells.pieces(at), fitted.shares(), strict=True
     ):
-        weight = (size > 0) * (1.0 if part.weights is None else part.weights)
-        earned = [points_of(matches, amounts * weight, size) for amounts in (part.y, local.mean)]
+        amounts = amounts * (size > 0)
+        trials = block_totals(matches, amounts) if matches.layout.blocks else size
+        earned = [points_of(matches, each, size) for each in (amounts, shares * trials)]
         for side, key in enumerate(SIDES):
             for total, values in zip(sums, (size, earned[0][side], earned[1][side]), strict=True):
                 np.add.at(total, inputs.by_row[key], values)

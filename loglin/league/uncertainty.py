@@ -9,8 +9,7 @@ import pandas as pd
 from scipy import sparse
 from scipy.special import expit, logit
 
-from loglin.comparison.fitted import Fitted
-from loglin.comparison.forecast import forecast
+from loglin.comparison.fitted import Maximised
 from loglin.comparison.matches import Matches
 from loglin.comparison.settings import settings
 from loglin.comparison.strengths import strength_rows
@@ -20,14 +19,16 @@ from loglin.errors import LimitError
 from loglin.inference.contrasts import comparison_df
 from loglin.inference.ranks import rank_bounds
 from loglin.inference.wald import critical_value
-from loglin.league.projection import ordered_pairs
+from loglin.league.projection import ordered_pairs, placed
 from loglin.league.table import league_table
 
 MOST_CELLS = 50_000_000
 MOST_RANKED = 5000
 
 
-def projected_intervals(fitted: Fitted, at: Mapping[str, Any] | None, level: float) -> pd.DataFrame:
+def projected_intervals(
+    fitted: Maximised, at: Mapping[str, Any] | None, level: float
+) -> pd.DataFrame:
     """By the delta method, on the logit of the share of the points that a match can give."""
     table, members = _table(fitted, at)
     points = table["projected"].to_numpy()
@@ -48,7 +49,7 @@ def projected_intervals(fitted: Fitted, at: Mapping[str, Any] | None, level: flo
 
 
 def rank_intervals(
-    fitted: Fitted, at: Mapping[str, Any] | None, level: float, simultaneous: bool
+    fitted: Maximised, at: Mapping[str, Any] | None, level: float, simultaneous: bool
 ) -> pd.DataFrame:
     matches, estimates = fitted.matches, fitted.estimates
     if len(matches.items) > MOST_RANKED:
@@ -78,7 +79,7 @@ def rank_intervals(
     )
 
 
-def _table(fitted: Fitted, at: Mapping[str, Any] | None) -> tuple[pd.DataFrame, Array]:
+def _table(fitted: Maximised, at: Mapping[str, Any] | None) -> tuple[pd.DataFrame, Array]:
     table = league_table(fitted, at)
     return table, fitted.matches.items.names.get_indexer(table.index)
 
@@ -91,10 +92,11 @@ def _extreme_points(matches: Matches, pick: Any) -> float:
     )
 
 
-def _gradients(fitted: Fitted, at: Mapping[str, Any] | None, members: Array) -> Sparse:
+def _gradients(fitted: Maximised, at: Mapping[str, Any] | None, members: Array) -> Sparse:
     """The derivative of each member's projected points in the parameters."""
-    matches, groups, chosen = fitted.matches, fitted.cells.groups, settings(fitted.matches, at)
-    sizes, outcomes = np.bincount(groups[members]), matches.layout.size
+    matches, groups, chosen = fitted.matches, fitted.groups, settings(fitted.matches, at)
+    rivals = members[placed(fitted, chosen, members)]
+    sizes, outcomes = np.bincount(groups[rivals]), matches.layout.size
     if (cells := (sizes**2).sum() * outcomes * len(chosen.shares)) > MOST_CELLS:
         raise LimitError(
             f"These intervals need all pairs of items: {cells:,} cells, past the limit of "
@@ -102,7 +104,7 @@ def _gradients(fitted: Fitted, at: Mapping[str, Any] | None, members: Array) -> 
         )
     total = size = sparse.csr_array((len(groups), fitted.estimates.size))
     for first, second in ordered_pairs(
-        members[np.argsort(groups[members])], groups, 200_000 // outcomes
+        rivals[np.argsort(groups[rivals])], groups, 200_000 // outcomes
     ):
         first, second = first[first != second], second[first != second]
         for covariates, share in chosen.each(len(first)):
@@ -110,13 +112,13 @@ def _gradients(fitted: Fitted, at: Mapping[str, Any] | None, members: Array) -> 
                 matches.inputs, rows=len(first), by_row=covariates | {FIRST: first, SECOND: second}
             )
             rows = matches.predictor(inputs).at(fitted.estimates.values)[1].rows()
-            chances = forecast(matches, fitted.estimates, inputs).possible
+            chances = fitted.outlook(inputs).possible
             for side, items in enumerate((first, second)):
                 slopes = share * _slopes(matches, chances, side).ravel()
                 gather = scale_rows(unit_rows(np.tile(items, outcomes), len(groups)), slopes).T
                 total, size = total + gather @ rows, size + abs(gather) @ abs(rows)
-    rivals = np.maximum(sizes[groups[members]] - 1, 1)
-    return scale_rows(without_noise(total, 1e-6 * size)[members], 0.5 / rivals)
+    others = np.maximum(sizes[groups[members]] - 1, 1)
+    return scale_rows(without_noise(total, 1e-6 * size)[members], 0.5 / others)
 
 
 def _slopes(matches: Matches, chances: Array, side: int) -> Array:

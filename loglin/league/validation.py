@@ -1,22 +1,22 @@
 """Scoring models on matches that they were not fitted to."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from loglin.comparison import by_match as unpooled
-from loglin.comparison.fitted import Fitted
-from loglin.comparison.matches import Matches
+from loglin.comparison.declaration import Declaration
+from loglin.comparison.matches import Matches, compile_matches
 from loglin.engine.arrays import Array, ratio
 from loglin.errors import DataError, ModelError
 from loglin.formula.table import Table, listing
 from loglin.league import scores
+from loglin.league.backtest import backtest, chances, refuse_hindsight
 from loglin.league.endings import Endings, winning_side
-from loglin.league.refitting import fit_table, limit_refits
-from loglin.progress import progress
+from loglin.league.folds import COPIES, Folding, Pieces
 
 UNKNOWN_OUTCOME = "its outcome is not fully known"
 NO_FORECAST = "a model has no forecast of it"
@@ -24,14 +24,16 @@ NO_FORECAST = "a model has no forecast of it"
 
 class Scored(NamedTuple):
     """Attributes:
-    by_match: A column for each score of each model.
-    weights: How many matches each of those rows stands for.
-    unscored: Why each of the other held-out matches has no score.
+    table: Each mean score, and its difference from the first model's on the same matches.
+    by_row: A column for each score of each model.
+    matches: How many matches those rows stand for.
+    unscored: Why each of the other held-out rows has no score.
     """
 
-    by_match: pd.DataFrame
-    weights: Array
+    table: pd.DataFrame
+    by_row: pd.DataFrame
     unscored: pd.Series
+    matches: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,15 +101,18 @@ class Target:
 
 
 def validate(
-    read: Mapping[Any, Matches],
-    folds: Sequence[tuple[Array, Array]],
+    models: Mapping[Any, Declaration],
+    source: Table,
+    folding: Folding,
     on: str | Sequence[str] | None,
 ) -> Scored:
-    """`read` holds the same matches as each model reads them."""
-    first = next(iter(read.values()))
-    limit_refits(
-        len(folds) * len(read), max((len(f) for f, _ in folds), default=0), "Use fewer folds."
-    )
+    table = _same_matches({name: compile_matches(model, source) for name, model in models.items()})
+    pieces, folds = folding.divide(Pieces.of(table, list(models.values())))
+    is_counted = (pieces.copies != 1).any()
+    read = {
+        name: compile_matches(replace(model, weights=COPIES if is_counted else None), pieces.table)
+        for name, model in models.items()
+    }
     blocks = {name for matches in read.values() for name in matches.layout.slices}
     if on is not None and not isinstance(on, str) and (unknown := set(on) - blocks):
         raise ModelError(
@@ -118,43 +123,56 @@ def validate(
     known = _all_known(observed)
     _require_same_outcomes(targets, observed, known)
 
-    held_out = np.zeros(first.inputs.rows, dtype=bool)
-    forecasts = {name: np.full(values.shape, np.nan) for name, values in observed.items()}
-    latest: dict[Any, Fitted] = {}
-    for fitting, testing in progress(folds, "Folds"):
+    held_out, forecasts = np.zeros(len(known), dtype=bool), {}
+    for _, testing in folds:
         held_out[testing] = True
-        for name, matches in read.items():
-            fitted = fit_table(matches.model, matches.table.take(fitting), latest.get(name))
-            latest[name] = fitted
-            values = _forecast(fitted, matches.table.take(testing))
-            forecasts[name][testing] = targets[name].chances(values)
+    for name, matches in read.items():
+        refuse_hindsight(matches, name)
+        found = backtest(matches.model, pieces.table, folds, chances, matches.layout.size)
+        forecasts[name] = targets[name].chances(found)
     scored = known & _all_known(forecasts)
     if not scored.any():
         raise DataError(
             "No held-out match has a known outcome and a forecast from every model. Fit more "
             "matches in each fold, or give the models a prior."
         )
-    index, left = first.table.frame.index, held_out & ~scored
     columns = {
         (rule, name): values
         for name, target in targets.items()
         for rule, values in target.score(forecasts[name][scored], observed[name][scored]).items()
     }
-    by_match = pd.DataFrame(columns, index[scored]).rename_axis(columns=["score", "model"])
-    reasons = pd.Series(np.where(known, NO_FORECAST, UNKNOWN_OUTCOME)[left], index[left])
-    return Scored(by_match, _sizes(list(read.values()))[scored], reasons.rename("reason"))
+    by_piece = pd.DataFrame(columns).rename_axis(columns=["score", "model"])
+    sizes, row = next(iter(read.values())).sizes()[scored], pieces.row[scored]
+    totals = np.bincount(row, sizes)
+    by_row = by_piece.mul(sizes / totals[row], axis=0).groupby(row).sum()
+    left, first = np.unique(pieces.row[held_out & ~scored], return_index=True)
+    reasons = np.where(known, NO_FORECAST, UNKNOWN_OUTCOME)[held_out & ~scored][first]
+    return Scored(
+        _score_table(by_piece, sizes, pieces.copies[scored]),
+        by_row.set_axis(table.frame.index[by_row.index]),
+        pd.Series(reasons, table.frame.index[left], name="reason"),
+        float(sizes.sum()),
+    )
+
+
+def _same_matches(read: Mapping[Any, Matches]) -> Table:
+    (baseline, first), *others = read.items()
+    for name, matches in others:
+        first.source.forbid(
+            np.not_equal(matches.played, first.played),
+            f"Only one of {baseline!r} and {name!r} counts the match",
+            "Compare them on the rows that both can use.",
+        )
+        first.table.forbid(
+            ~np.isclose(matches.sizes(), first.sizes()),
+            f"For {baseline!r} and {name!r} the row is not the same number of matches",
+            "weights= counts matches, so give both the same. Decay weights go in influence=.",
+        )
+    return first.table
 
 
 def _all_known(arrays: Mapping[Any, Array]) -> Array:
     return ~np.any([np.isnan(values).any(axis=1) for values in arrays.values()], axis=0)
-
-
-def _sizes(read: list[Matches]) -> Array:
-    """A weight that only some models use is their way of fitting, and not a count of matches."""
-    first = read[0]
-    if first.weights is None or all(np.array_equal(m.sizes(), first.sizes()) for m in read):
-        return first.sizes()
-    return first.sizes() / first.weights
 
 
 def _require_same_outcomes(
@@ -176,26 +194,14 @@ def _require_same_outcomes(
             )
 
 
-def _forecast(fitted: Fitted, fixtures: Table) -> Array:
-    """NaN for a match with an item or a level that the fit has not seen."""
-    try:
-        inputs = fitted.matches.read(fixtures)
-    except DataError:
-        if len(fixtures) == 1:
-            return np.full((fitted.matches.layout.size, 1), np.nan)
-        halves = np.array_split(np.arange(len(fixtures)), 2)
-        return np.hstack([_forecast(fitted, fixtures.take(half)) for half in halves])
-    return fitted.forecast(inputs)
-
-
-def score_table(scored: Scored) -> pd.DataFrame:
-    """Each mean score, and its difference from the first model's on the same matches."""
-    by_match, rows = scored.by_match, {}
-    for rule in by_match.columns.unique("score"):
-        own = {name: v.to_numpy() for (kind, name), v in by_match.items() if kind == rule}
+def _score_table(by_piece: pd.DataFrame, sizes: Array, copies: Array) -> pd.DataFrame:
+    rows = {}
+    for rule in by_piece.columns.unique("score"):
+        own = {name: v.to_numpy() for (kind, name), v in by_piece.items() if kind == rule}
         baseline = next(iter(own.values()))
         for name, values in own.items():
-            difference = scores.paired_difference(values, baseline, scored.weights)
-            rows[rule, name] = (*scores.mean_with_error(values, scored.weights), *difference)
+            with np.errstate(invalid="ignore"):
+                both = values, values - baseline
+            rows[rule, name] = np.ravel([scores.mean_with_error(v, sizes, copies) for v in both])
     index = pd.MultiIndex.from_tuples(rows, names=["score", "model"])
     return pd.DataFrame(rows.values(), index, ["mean", "se", "difference", "difference_se"])

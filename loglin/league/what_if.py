@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from loglin.comparison.estimators.estimation import limit_refits
 from loglin.comparison.fitted import Fitted
 from loglin.comparison.matches import Matches, compile_matches
 from loglin.comparison.tallies import UNKNOWN, Tally
@@ -18,7 +19,6 @@ from loglin.formula.table import Table
 from loglin.league.coming import require_rows, to_come_at
 from loglin.league.endings import Endings
 from loglin.league.fixtures import earned_points
-from loglin.league.refitting import limit_refits, refit
 from loglin.league.table import league_table
 from loglin.progress import progress
 
@@ -48,10 +48,10 @@ def what_if(
         chances = np.full(len(labels), np.nan)
     limit_refits(len(labels), matches.inputs.rows, "Use a model with fewer outcomes.")
     now, tables = league_table(fitted, at), []
-    own_groups = fitted.cells.groups[matches.items.find(list(pair))] + 1
+    own_groups = fitted.groups[matches.items.find(list(pair))] + 1
     joins_groups = own_groups[0] != own_groups[1]
     for future, chance in progress(zip(futures, chances, strict=True), "Outcomes", len(labels)):
-        table = league_table(refit(fitted, future), at)
+        table = league_table(fitted.refit(future), at)
         before = now.reindex(table.index)
         if joins_groups:
             # A place in one group says nothing of a place among both.
@@ -95,7 +95,8 @@ def _with_fixture(
         played=played,
         to_come=~played,
         inputs=replace(inputs, rows=inputs.rows + 1, by_row=by_row),
-        weights=None if matches.weights is None else np.append(matches.weights, 1),
+        copies=None if matches.copies is None else np.append(matches.copies, 1),
+        influence=None if matches.influence is None else np.append(matches.influence, 1),
     )
     return longer, fixture
 
@@ -128,7 +129,7 @@ def _with_responses(matches: Matches, fixture: Table, responses: Any) -> Iterato
 def key_results(
     fitted: Fitted, item: Any, others: bool, at: Mapping[str, Any] | None
 ) -> pd.DataFrame:
-    matches, groups = fitted.matches, fitted.cells.groups
+    matches, groups = fitted.matches, fitted.groups
     require_rows(matches, "key_results")
     position = matches.items.find([item])[0]
     name, now = matches.items.names[position], league_table(fitted, at)
@@ -163,8 +164,8 @@ def _without(fitted: Fitted, row: int, name: Any, at: Mapping[str, Any] | None) 
     if matches.inputs.rows == 1:
         return unknown
     rest = compile_matches(matches.model, matches.table.take(np.arange(matches.inputs.rows) != row))
-    again = refit(fitted, rest)
+    again = fitted.refit(rest)
     table = league_table(again, at)
-    if name not in table.index or again.cells.groups.max() > fitted.cells.groups.max():
+    if name not in table.index or again.groups.max() > fitted.groups.max():
         return unknown
     return table.loc[[name], ["rank", "projected"]].to_numpy(dtype=float, na_value=np.nan)[0]

@@ -35,7 +35,7 @@ def rating_paths(track: Track, items: Sequence[Any] | None = None, ax: Axes | No
     ends = history.groupby(key).last().sort_values("rating", ascending=False, kind="stable")
     room = room_for_labels(ax)
     if items is not None:
-        known = track._matches.items
+        known = track._runs[-1].matches.items
         names = known.names[known.find([items] if isinstance(items, str) else list(items))]
         chosen = ends.index[ends.get("item", ends.index).isin(names)]
     elif len(ends) > min(MOST_LABELLED, room):
@@ -117,7 +117,7 @@ def _curves(source: Any, outcome: Any) -> dict[Any, tuple[Array, Array, Array]]:
     if outcome is not None:
         _require(outcome, forecasts.columns)
     each = [
-        observed(matches, slice(None)).T * (1 if matches.weights is None else matches.weights)
+        observed(matches, slice(None)).T * matches.per_row(matches.copies)
         for matches in (run.matches for run in source._runs)
     ]
     counts = np.hstack(each)[: forecasts.shape[1]]

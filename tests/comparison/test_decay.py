@@ -97,7 +97,8 @@ def test_errors_are_those_of_a_weighted_proportion():
     )
     share = np.average(won, weights=w)
     information = w.sum() * share * (1 - share)
-    model, robust = (BT.fit(rows, cov=cov).contrast("A", "B") for cov in ("model", "hc0"))
+    decaying = BT.replace(weights=None, influence="w")
+    model, robust = (decaying.fit(rows, cov=cov).contrast("A", "B") for cov in ("model", "hc0"))
     close([model.estimate, model.se], [logit(share), information**-0.5])
     close(robust.se, np.linalg.norm(w * (won - share)) / information)
     # Over many half-lives, the squared weights sum to half of what the weights do.

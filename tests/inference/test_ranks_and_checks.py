@@ -123,9 +123,9 @@ def test_ranks_follow_a_multiplier_that_reverses_the_strengths(multiplier):
     close(fit.rank_intervals(at={"x": 1}).loc[[*"CBA"]], [[1, 1], [2, 2], [3, 3]])
 
 
-def test_residuals_do_not_depend_on_the_scale_of_fractional_weights():
+def test_residuals_do_not_depend_on_the_scale_of_influence():
     rows = games("A-B 3-1", "B-A 3-1", w=0.3)
-    plain, weighted = BT.fit(rows), BT.replace(weights="w").fit(rows)
+    plain, weighted = BT.fit(rows), BT.replace(influence="w").fit(rows)
     close(weighted.outcome_counts()["z"], [np.sqrt(2), -np.sqrt(2)])
     close(weighted.item_residuals(), plain.item_residuals())
     tripled = BT.replace(weights="w").fit(rows.assign(w=3))

@@ -120,7 +120,7 @@ def test_eliminating_a_factor_changes_no_error(family, cov, cluster):
 def test_paired_fits_match_the_textbook(seed, prior, options):
     table = judged(seed)
     table["decay"] = np.linspace(0.3, 0.9, len(table)) if seed else 1
-    fit = BT.replace(prior=prior, weights="decay").fit(table, **options)
+    fit = BT.replace(prior=prior, influence="decay").fit(table, **options)
     chance, weights = expit(signs(table) @ fit.params), table["decay"].to_numpy()
     root = np.sqrt(weights * chance * (1 - chance))
     residuals = weights * (table["home_score"].to_numpy() - chance) / root

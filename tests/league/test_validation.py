@@ -28,7 +28,7 @@ def test_scores_by_hand():
 
 def test_the_paired_error_is_that_of_the_t_test():
     first, second = np.random.default_rng(0).normal(size=(2, 30))
-    difference, error = scores.paired_difference(first, second)
+    difference, error = scores.mean_with_error(first - second, np.ones(30), np.ones(30))
     close(difference / error, stats.ttest_rel(first, second).statistic)
 
 

@@ -50,7 +50,7 @@ def test_each_update_is_the_engines_gradient(case):
     fit, last = model.fit(matches), matches.iloc[[-1]]
     before = model.track(matches[:-1], 0.02, params=fit)
     one = read_continuing(
-        model.replace(prior=0), Table.of(last), before.ratings.index, before._matches
+        model.replace(prior=0), Table.of(last), before.ratings.index, before._fitted.matches
     )
     score = Task.of(Cells.of(one), None, Search()).problem.evaluate(before.params.to_numpy()).score
     change = model.track(matches, 0.02, params=fit).params - before.params
@@ -192,7 +192,7 @@ def test_fixtures_are_counted_and_move_nothing():
     matches = FOOTBALL.assign(home_score=FOOTBALL.home_score.mask(FOOTBALL.index >= 80))
     track = models.elo().track(matches)
     close(track.ratings, models.elo().track(FOOTBALL[:80]).ratings)
-    assert "10 to come" in track.summary()
+    assert "10 fixtures to come" in track.summary()
 
 
 def dates(*values, **options):

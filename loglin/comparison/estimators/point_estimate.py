@@ -1,9 +1,15 @@
 """What an estimator gives when it maximises no likelihood."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
+from loglin.comparison.cells import Cells
+from loglin.comparison.estimators.rating_design import refuse_random_terms
+from loglin.comparison.fitted import Estimator, Ratings
 from loglin.engine.arrays import Array
-from loglin.errors import DataError
+from loglin.errors import DataError, ModelError
+from loglin.formula.search import Search
 
 
 class ScheduleError(DataError):
@@ -16,3 +22,37 @@ class PointEstimate(NamedTuple):
     coefficients: Array
     method: str
     notes: list[str]
+
+
+Rule = Callable[[Cells, Search], PointEstimate]
+
+
+@dataclass(frozen=True, eq=False)
+class ByRule:
+    """An estimator made of a rule that gives the coefficients."""
+
+    rule: Rule
+
+    def __call__(self, cells: Cells, search: Search) -> "RuleRatings":
+        name = f"The {cells.matches.model.estimator} estimator"
+        if search.method != "ml" or search.is_robust or search.start is not None:
+            raise ModelError(
+                f"method, cov, cluster and start are for the likelihood. {name} takes none of them."
+            )
+        cells.require_matches(name)
+        refuse_random_terms(cells.matches, name)
+        return RuleRatings(cells, search, self.rule, *self.rule(cells, search))
+
+
+@dataclass(frozen=True, eq=False)
+class RuleRatings(Ratings):
+    cells: Cells
+    search: Search
+    rule: Rule
+    coefficients: Array
+    method: str
+    notes: list[str]
+
+    @property
+    def estimator(self) -> Estimator:
+        return ByRule(self.rule)

@@ -59,7 +59,7 @@ class Sweep:
 
     @property
     def _on_ratio_scale(self) -> bool:
-        return self.matches.model.estimator == "markov"
+        return self.matches.model.rates_by_mass
 
     def _slope_of_difference(self, design: RatingDesign) -> float:
         """Of the log odds, if two outcomes depend on just a difference of ratings; otherwise 0."""

@@ -16,6 +16,8 @@ from loglin.comparison.estimators.steps import NAMED, Constant, Step, as_step, r
 from loglin.comparison.estimators.sweep import Sweep, batches, is_least_squares
 from loglin.comparison.estimators.timeline import Timeline
 from loglin.comparison.matches import Matches
+from loglin.comparison.pairings import connected_parts, largest_first
+from loglin.comparison.strengths import strength_rows
 from loglin.comparison.terms import SIDES
 from loglin.engine.arrays import Array
 from loglin.errors import LimitError, ModelError
@@ -70,11 +72,13 @@ class Opening:
     Attributes:
         values: Parameters by name: ratings to move, and others to hold.
         ratings: Strengths by item, for the ratings that `values` lacks.
+        groups: By item, which of those ratings compare with each other, if not all.
         earlier: The run that this one continues.
     """
 
     values: Mapping[str, float] = field(default_factory=dict)
     ratings: pd.Series | None = None
+    groups: pd.Series | None = None
     earlier: "Run | None" = None
 
 
@@ -87,6 +91,8 @@ class Run:
         before: For each batch, matches by slots: the ratings from which they were forecast.
         paths: The same before and after each match of the last pass.
         is_founding: Whether items that appear now still count as there from the beginning.
+        links: For each item, and last for the newcomers' rating: what it was comparable with
+            before the first match.
     """
 
     matches: Matches
@@ -98,6 +104,7 @@ class Run:
     before: list[Array]
     paths: list[tuple[Array, Array]]
     is_founding: bool
+    links: Array
 
     @cached_property
     def owner(self) -> Array:
@@ -110,10 +117,27 @@ class Run:
         played = (np.bincount(self.matches.inputs.by_row[side], sizes, count) for side in SIDES)
         return sum(played, self.past_experience)
 
+    @cached_property
+    def parts(self) -> Array:
+        """The `links` after the last match."""
+        count = len(self.links)
+        _, first, label = np.unique(self.links, return_index=True, return_inverse=True)
+        met = [self.matches.inputs.by_row[side] for side in SIDES]
+        return connected_parts(np.r_[met[0], :count], np.r_[met[1], first[label]], count)
+
+    @cached_property
+    def groups(self) -> Array:
+        return largest_first(np.unique(self.parts[:-1], return_inverse=True)[1])
+
+    @cached_property
+    def held_strength(self) -> Array:
+        """What the parameters that don't move, such as traits, add to each item's strength."""
+        return strength_rows(self.matches) @ np.where(self.owner < 0, self.coefficients, 0)
+
     @property
     def level(self) -> float:
         """What to add to the ratings to report them: Markov's masses sum to 1."""
-        is_markov = self.matches.model.estimator == "markov"
+        is_markov = self.matches.model.rates_by_mass
         return -float(logsumexp(self.coefficients[self.owner >= 0])) if is_markov else 0.0
 
     def designs(self) -> Iterator[tuple[Array | slice, RatingDesign]]:
@@ -159,7 +183,22 @@ def run(matches: Matches, plan: Plan, opening: Opening) -> Run:
     for _ in range(plan.passes - 1):
         paths = _one_pass(sweep, timeline, plan.shrink, steps, coefficients, rated | True)
     is_founding &= not timeline.seasons
-    return Run(matches, plan, timeline, step, coefficients, experience, before, paths, is_founding)
+    links = _links(matches, opening, rated, arrivals & (plan.newcomer is not None))
+    state = coefficients, experience, before, paths, is_founding, links
+    return Run(matches, plan, timeline, step, *state)
+
+
+def _links(matches: Matches, opening: Opening, rated: Array, placed: Array) -> Array:
+    """Given ratings share a scale. So do those `placed` at the rating declared for newcomers."""
+    count, earlier = len(rated), opening.earlier
+    links = np.where(np.append(rated, True), 0, np.arange(1, count + 2))
+    if earlier:
+        known = matches.items.positions(earlier.matches.items.names)
+        links[np.append(known, count)] = -earlier.parts
+    elif opening.groups is not None:
+        links[matches.items.positions(opening.groups.index)] = 1 - opening.groups.to_numpy()
+    links[np.flatnonzero(placed)] = links[-1]
+    return links
 
 
 def overall_sets(matches: Matches) -> list[Array]:
@@ -177,11 +216,16 @@ def _opening_values(matches: Matches, opening: Opening, owner: Array) -> tuple[A
         raise ModelError("track can't keep strengths tied together. Drop that constraint.")
     given = given_values(names, dict(opening.values), "params")
     if opening.ratings is not None:
-        positions = matches.items.positions(opening.ratings.index)
-        for parameters in overall_sets(matches):
-            given[parameters[positions]] = opening.ratings.to_numpy()
+        positions, sets = matches.items.positions(opening.ratings.index), overall_sets(matches)
+        # A rating is the whole of an item's strength, of which traits and the like are a part.
+        rows, others = strength_rows(matches)[positions], np.where(np.isnan(given), fixed, given)
+        others[np.concatenate(sets)] = 0
+        rest = opening.ratings.to_numpy() - rows @ np.nan_to_num(others)
+        share = rows[:, np.concatenate(sets)].sum(axis=1)
+        for parameters in sets:
+            given[parameters[positions]] = rest / np.where(share == 0, 1, share)
     rated = np.bincount(owner[~np.isnan(given) & (owner >= 0)], minlength=len(matches.items)) > 0
-    if matches.model.estimator == "markov" and rated.any() and not opening.earlier:
+    if matches.model.rates_by_mass and rated.any() and not opening.earlier:
         # A mean mass of 1 lets newcomers join as average.
         known = ~np.isnan(given) & (owner >= 0)
         given[known] -= logsumexp(given[known], b=1 / known.sum())
@@ -206,7 +250,7 @@ def _playing(matches: Matches, rows: Array | slice) -> Array:
 def _default_step(matches: Matches, coefficients: Array, owner: Array) -> Step:
     if not matches.layout.blocks:
         return NAMED["exact"] if is_least_squares(matches) else as_step(ELO_STEP)
-    if matches.model.estimator == "markov":
+    if matches.model.rates_by_mass:
         return as_step(MARKOV_STEP)
     design = RatingDesign.of(matches, matches.inputs.take(slice(1)), coefficients, owner)
     result = next(iter(matches.layout.slices.values()))
