@@ -52,7 +52,7 @@ def parameter_notes(fit: Fit, absorbed: str) -> list[str]:
     idle = estimates.without_effect
     reasons = [
         (np.isinf(values), "Infinite, since the likelihood keeps rising as they diverge"),
-        (np.isnan(values) & ~idle, "Undetermined, since other estimates are infinite"),
+        (np.isnan(values) & ~idle, "Undetermined, since the best fit lies at infinity"),
         (idle, f"Not estimable, since {absorbed}"),
         (
             estimates.aliased & np.isfinite(values),
@@ -60,8 +60,9 @@ def parameter_notes(fit: Fit, absorbed: str) -> list[str]:
             "combinations such as contrasts may be",
         ),
         (
-            estimates.rests_on_walls(sparse.eye_array(estimates.size, format="csr")),
-            "On the edge of the means' range, so with a profile interval but no standard error",
+            estimates.lacks_error(sparse.eye_array(estimates.size, format="csr"))
+            & ~estimates.aliased,
+            "With a profile interval but no standard error, for means at the edge of their range",
         ),
         (~np.isnan(fit._result.task.fixed), "Fixed"),
     ]
@@ -71,6 +72,9 @@ def parameter_notes(fit: Fit, absorbed: str) -> list[str]:
         if which[fit._shown].any()
     ]
     if len(fit.optima) > 1 or fit._result.task.search.starts > 1:
-        found = (f"{row.deviance:.6g} ({row.starts})" for row in fit.optima.itertuples())
+        found = (
+            f"{row.deviance:.6g} ({row.starts})".replace("nan", "none")
+            for row in fit.optima.itertuples()
+        )
         notes.append(f"Deviances reached, with their numbers of starts: {', '.join(found)}.")
     return notes

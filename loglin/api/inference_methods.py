@@ -12,7 +12,13 @@ from loglin.errors import LimitError, ModelError
 from loglin.formula.compiler import Compiled
 from loglin.formula.quantities import parse_equations, parse_quantity
 from loglin.inference import delta
-from loglin.inference.contrasts import comparison_df, level_rows, scaled_contrasts, term_sets
+from loglin.inference.contrasts import (
+    comparison_df,
+    level_rows,
+    scaled_contrasts,
+    scaled_limits,
+    term_sets,
+)
 from loglin.inference.estimates import Estimates
 from loglin.inference.hypotheses import Test, wald_test
 from loglin.inference.profiles import Profile
@@ -110,6 +116,7 @@ class InferenceMethods:
             self._estimates, rows, labels, reference, scale, weights
         )
         value, error = self._estimates.evaluate(gradient, values)
+        value = scaled_limits(self._estimates, rows, value, labels, reference, scale, weights)
         return self._table(value, error, gradient, labels, alpha)
 
     def quasi_variances(

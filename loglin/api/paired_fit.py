@@ -155,7 +155,8 @@ class PairedFit(CompetitionMethods, CheckingMethods, Fit):
     ) -> pd.DataFrame:
         """By item: its log strength `estimate`, `lower` and `upper` by its `quasi_se`, and `group`.
 
-        They are what `ll.plot.strengths` draws. The other arguments are those of `strengths`.
+        They are what `ll.plot.strengths` draws. `attrs["simple_errors"]` has the least and the most
+        by which they miss a difference's standard error. Other arguments are as for `strengths`.
         """
         rows = strength_rows(self._fitted.matches, at, name)
         return comparison_intervals(self._fitted, rows, self._chosen(items), alpha)
@@ -205,10 +206,7 @@ class PairedFit(CompetitionMethods, CheckingMethods, Fit):
         if not np.isfinite(self._estimates.parameters[~structural]).all():
             notes.append("A prior, such as prior=1, keeps every strength finite.")
         if self._level_is_loose:
-            notes.append(
-                "Each se is about the group's mean strength, weighted by information. Those of "
-                "strengths() add the uncertainty of the common level, which no comparison has."
-            )
+            notes.append("Each se is about the group's mean strength, weighted by information.")
         notes += likely_slips(matches.layout, self.formula)
         tables = parameter_table(self, np.flatnonzero(structural)) | self._strongest()
         notes += unmeasured_notes(self, tables)

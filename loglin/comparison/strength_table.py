@@ -7,11 +7,11 @@ import pandas as pd
 
 from loglin.comparison.fitted import Fitted, Maximised
 from loglin.comparison.strengths import strength_rows
-from loglin.engine.arrays import Array, Sparse, clean_difference
+from loglin.engine.arrays import Array, Sparse
 from loglin.errors import ModelError
 from loglin.formula.table import listing
-from loglin.inference.contrasts import about_means, comparison_df
-from loglin.inference.quasi import quasi_errors, quasi_variances
+from loglin.inference.contrasts import about_means, comparable, comparison_df
+from loglin.inference.quasi import quasi_errors, quasi_variances, simple_errors
 from loglin.inference.wald import intervals
 
 ELO_PER_LOGIT = 400 / np.log(10)
@@ -26,33 +26,46 @@ def overall_strengths(fitted: Fitted) -> pd.Series:
 
 def strength_table(fitted: Maximised, rows: Sparse, chosen: Array, se: bool) -> pd.DataFrame:
     """Quasi standard errors serve comparisons among the chosen items of one group."""
-    estimates, own, groups = fitted.estimates, rows[chosen], fitted.groups[chosen]
-    columns = {"estimate": fitted.evaluate(own)}
+    columns = {"estimate": fitted.evaluate(rows[chosen])}
     if se:
-        covariance = estimates.covariance(own)
-        quasi, has_error = np.full(len(chosen), np.nan), ~np.isnan(covariance.diagonal())
-        if estimates.sandwich and fitted.matches.model.priors:
-            # An uncertain level would hide that an item's comparisons rest on one cluster.
-            has_error &= ~np.isnan(errors_about_mean(fitted, rows, chosen))
-        for members in _split_by(groups, np.flatnonzero(has_error)):
-            among = covariance[np.ix_(members, members)]
-            if estimates.solution.is_graded and len(members):
-                # One light item makes the level so uncertain that rounding hides every contrast.
-                held = own[members] @ estimates.solution.state.information.diagonal
-                anchors = own[np.full(len(members), members[held.argmax()])]
-                among = estimates.covariance(clean_difference(own[members], anchors))
-            quasi[members] = quasi_variances(among)
-        columns |= {"se": np.sqrt(covariance.diagonal().clip(0)), "quasi_se": quasi_errors(quasi)}
-    return pd.DataFrame(columns | {"group": groups + 1}, fitted.matches.items.names[chosen])
+        errors, quasi = _errors(fitted, rows, chosen)[:2]
+        columns |= {"se": errors, "quasi_se": quasi_errors(quasi)}
+    return pd.DataFrame(
+        columns | {"group": fitted.groups[chosen] + 1}, fitted.matches.items.names[chosen]
+    )
+
+
+def _errors(fitted: Maximised, rows: Sparse, chosen: Array) -> tuple[Array, Array, Array]:
+    """Standard errors, quasi-variances, and the range of the errors of that approximation."""
+    estimates, groups = fitted.estimates, fitted.groups[chosen]
+    is_graded = estimates.solution.is_graded
+    covariance = estimates.covariance(comparable(estimates, rows[chosen], groups))
+    errors = np.sqrt(covariance.diagonal().clip(0))
+    quasi, has_error, misses = np.full(len(chosen), np.nan), ~np.isnan(errors), [0.0]
+    if is_graded or (estimates.sandwich and fitted.matches.model.priors):
+        # An uncertain level would hide how little, or how well, an item's comparisons are known.
+        about_mean = errors_about_mean(fitted, rows, chosen)
+        errors = about_mean if is_graded else errors
+        has_error &= ~np.isnan(about_mean)
+    for members in _split_by(groups, np.flatnonzero(has_error)):
+        among = covariance[np.ix_(members, members)]
+        quasi[members] = quasi_variances(among)
+        misses += simple_errors(quasi[members], among) if len(members) > 1 else ()
+    return errors, quasi, np.array([np.nanmin(misses), np.nanmax(misses)])
 
 
 def comparison_intervals(
     fitted: Maximised, rows: Sparse, chosen: Array, alpha: float
 ) -> pd.DataFrame:
-    table = strength_table(fitted, rows, chosen, se=True)
+    table, (_, quasi, misses) = (
+        strength_table(fitted, rows, chosen, False),
+        _errors(fitted, rows, chosen),
+    )
     df = comparison_df(fitted.estimates, rows[chosen], fitted.groups[chosen])
-    bounds = intervals(table["estimate"], table["quasi_se"], df, alpha)
-    return table[["estimate"]].assign(**bounds, group=table["group"])
+    bounds = intervals(table["estimate"], quasi_errors(quasi), df, alpha)
+    table = table[["estimate"]].assign(**bounds, group=table["group"])
+    table.attrs["simple_errors"] = tuple(misses.tolist())
+    return table
 
 
 def errors_about_mean(fitted: Maximised, rows: Sparse, chosen: Array) -> Array:

@@ -49,6 +49,8 @@ def level_rows(compiled: Compiled, term: str | Sequence[str]) -> tuple[Sparse, p
     if term not in sets:
         term = {name.replace(" ", ""): name for name in sets}.get(term.replace(" ", ""), term)
     if term not in sets:
+        if "[" in term and (some := [n for n in compiled.names if n.startswith(f"{term}:")]):
+            return level_rows(compiled, some)[0], pd.Index([n[len(term) + 1 :] for n in some])
         raise ModelError(
             f"There is no term {term!r}.{suggest(term, sets)} The terms are {listing(sets)}."
         )
@@ -91,6 +93,36 @@ def scaled_contrasts(
     )
 
 
+def scaled_limits(
+    estimates: Estimates, rows: Sparse, values: Array, labels: pd.Index, *how: Any
+) -> Array:
+    """Scaled contrasts, with their true limits where they only move steadily as others diverge.
+
+    One level that runs off comes to set the scale. With several, the limit depends on their pace.
+    """
+    reference, scale, weights = how
+    runs_off = ~np.isfinite(rows @ estimates.parameters)
+    is_bounded = _is(scale, "unit") or _is(scale, "sd")
+    if scale is None or not np.isinf(values).any():
+        return values
+    if not is_bounded:
+        sets_scale = _level(labels, scale) + (
+            1 if _is(reference, "mean") else _level(labels, reference)
+        )
+        return np.where(
+            np.isinf(values) & (~runs_off | (sets_scale @ runs_off > 0)), np.nan, values
+        )
+    if runs_off.sum() == 1:
+        shares = _shares(labels, weights)
+        away = (
+            runs_off - (shares if _is(reference, "mean") else _level(labels, reference)) @ runs_off
+        )
+        away = away / np.sqrt((shares if _is(scale, "sd") else np.ones(len(away))) @ away**2)
+        if np.isinf(values[furthest := np.abs(away).argmax()]):
+            return away * np.sign(values[furthest] * away[furthest]) + 0.0
+    return np.where(np.isinf(values), np.nan, values)
+
+
 def about_means(
     estimates: Estimates, rows: Sparse, groups: Array, chosen: Array
 ) -> Iterator[Sparse]:
@@ -107,6 +139,20 @@ def about_means(
     means = sparse.csr_array(scale_rows(unit_rows(groups, groups.max() + 1), shares).T @ rows)
     for batch in np.split(chosen, range(BATCH_ROWS, len(chosen), BATCH_ROWS)):
         yield clean_difference(rows[batch], means[groups[batch]])
+
+
+def comparable(estimates: Estimates, rows: Sparse, groups: Array) -> Sparse:
+    """Quantities with the same differences, whose covariance shows those clearly.
+
+    One light item makes a group's level so uncertain that rounding would hide every contrast.
+    """
+    if not estimates.solution.is_graded:
+        return rows
+    held = (abs(rows) @ estimates.solution.state.information.diagonal) * (
+        estimates.limits(rows) == 0
+    )
+    best_known = pd.Series(held).groupby(groups).transform("idxmax").to_numpy()
+    return clean_difference(rows, rows[best_known])
 
 
 def comparison_df(estimates: Estimates, rows: Sparse, groups: Array) -> Array | float:

@@ -164,6 +164,26 @@ class Estimates:
         return has_entries(estimated) & ~has_entries(moved)
 
     @cached_property
+    def _off_walls(self) -> "Estimates | None":
+        """The same without the cells on walls, if the model's variances would rest on those.
+
+        Their expected information is infinite, but their log-likelihood has no curvature to hold
+        an estimate against a move off the wall.
+        """
+        solution = self.solution
+        if self.sandwich or not solution.walled:
+            return None
+        parts = solution.problem.without(list(solution.walled)).parts
+        return replace(self, solution=replace(solution.of_parts(parts), is_graded=True))
+
+    def lacks_error(self, gradients: Sparse) -> Array:
+        """Which quantities the walls determine, or nothing else does."""
+        lacking = self.rests_on_walls(gradients)
+        if inner := self._off_walls:
+            lacking |= has_entries(inner._flat_rates(inner.solution.directions, gradients))
+        return lacking
+
+    @cached_property
     def aliased(self) -> Array:
         """Which parameters no response, whatever it was, could have determined."""
         return has_entries(self.push(self.solution.aliases))
@@ -221,6 +241,8 @@ class Estimates:
         variances = np.zeros(gradients.shape[0])
         if self.sandwich:
             variances = self.sandwich.variances(self, gradients, levels)
+        elif self._off_walls:
+            variances = self._off_walls.variances(gradients)
         elif len(variances) > self.size and not self.solution.is_graded:
             variances = quadratic_forms(gradients, self.generalised_covariance())
         else:
@@ -228,7 +250,7 @@ class Estimates:
                 variances[batch] = self.dispersion * np.einsum("ij,ij->j", columns, solved)
         if levels is not None and not self.sandwich:
             variances = np.maximum(variances, 0) + self.dispersion * levels.data**2
-        return np.where(self.rests_on_walls(gradients), np.nan, np.maximum(variances, 0))
+        return np.where(self.lacks_error(gradients), np.nan, np.maximum(variances, 0))
 
     def covariance(self, gradients: Sparse) -> Array:
         """NaN in the rows and columns of what is not estimable, or has no error."""
@@ -239,7 +261,7 @@ class Estimates:
         count = gradients.shape[0]
         _refuse_dense(count, f"A covariance matrix of {count:,} quantities")
         self._solver_for(count)
-        estimable, found = (self.limits(gradients) == 0) & ~self.rests_on_walls(gradients), []
+        estimable, found = (self.limits(gradients) == 0) & ~self.lacks_error(gradients), []
         for block in self._covariances(gradients[estimable]):
             found.append(np.full((count, count), np.nan))
             found[-1][np.ix_(estimable, estimable)] = block
@@ -253,7 +275,7 @@ class Estimates:
         if self.sandwich:
             products = self.sandwich.covariances(self, gradients, check)
         else:
-            columns, solved = self.solved(gradients)
+            columns, solved = (self._off_walls or self).solved(gradients)
             products = [self.dispersion * (columns.T @ solved)]
         return [(product + product.T) / 2 for product in products]
 

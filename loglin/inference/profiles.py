@@ -28,7 +28,7 @@ class Profile:
         self._shift = self.centre - (self._row @ solution.coefficients)[0]
         value, error = estimates.evaluate(row)
         self.estimate, self.se = value[0] + constant, error[0]
-        self._visited = {self.centre: solution.coefficients}
+        self._visited = {self.centre: solution.before_limit}
         self._direction = self._row.toarray()[0]
         # With no standard error to go by, the first step moves the predictor by about one unit.
         part = solution.problem.parts[0]
@@ -50,10 +50,12 @@ class Profile:
             if (inside := inside_range(problem, start)) is None:
                 return np.inf
             start = inside
-        solution = maximise(
-            problem, start, replace(self._result.task.search.control, tolerance=1e-6)
-        )
-        self._visited[value] = held.impose(solution.coefficients)
+        control = replace(self._result.task.search.control, tolerance=1e-6)
+        try:
+            solution = maximise(problem, start, control)
+        except ConvergenceError:
+            solution = maximise(problem, self._result.task.start(problem), control)
+        self._visited[value] = held.impose(solution.before_limit)
         return (
             max(0.0, solution.state.deviance - self._result.solution.state.deviance)
             / self._dispersion

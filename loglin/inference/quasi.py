@@ -105,7 +105,7 @@ class QuasiVariances:
 
     @classmethod
     def of(cls, effects: pd.Series, covariance: Array, df: Array | float) -> "QuasiVariances":
-        quasi, count = quasi_variances(covariance), len(effects)
+        quasi = quasi_variances(covariance)
         table = effects.to_frame("estimate").assign(
             se=np.sqrt(covariance.diagonal()), quasi_se=quasi_errors(quasi), quasi_var=quasi
         )
@@ -115,11 +115,8 @@ class QuasiVariances:
                 "not fixed. List the parameters of those that are; for a product's scores, pass "
                 "reference='mean' and scale='unit'."
             )
-        pairs = np.triu_indices(count, 1)
-        simple = (
-            np.sqrt((quasi[:, None] + quasi)[pairs] / contrast_variances(covariance)[pairs]) - 1
-        )
-        return cls(table, _extremes(simple), _extremes(_worst_errors(quasi, covariance)), df)
+        worst = _extremes(_worst_errors(quasi, covariance))
+        return cls(table, simple_errors(quasi, covariance), worst, df)
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Comparison intervals, `lower` and `upper`, from the quasi standard errors."""
@@ -132,6 +129,14 @@ class QuasiVariances:
             f"{self.simple_errors[0]:+.1%} to {self.simple_errors[1]:+.1%}; "
             f"of all contrasts: {self.worst_errors[0]:+.1%} to {self.worst_errors[1]:+.1%}"
         )
+
+
+def simple_errors(quasi: Array, covariance: Array) -> tuple[float, float]:
+    """The lowest and highest relative error in the standard error of a difference of two."""
+    with np.errstate(all="ignore"):
+        ratios = (quasi[:, None] + quasi) / contrast_variances(covariance)
+    np.fill_diagonal(ratios, ratios[0, 1])
+    return float(np.sqrt(ratios.min()) - 1), float(np.sqrt(ratios.max()) - 1)
 
 
 def _worst_errors(quasi: Array, covariance: Array) -> Array:

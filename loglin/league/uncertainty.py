@@ -16,7 +16,7 @@ from loglin.comparison.strengths import strength_rows
 from loglin.comparison.terms import FIRST, SECOND
 from loglin.engine.arrays import Array, Sparse, scale_rows, unit_rows, without_noise
 from loglin.errors import LimitError
-from loglin.inference.contrasts import comparison_df
+from loglin.inference.contrasts import comparable, comparison_df
 from loglin.inference.ranks import rank_bounds
 from loglin.inference.wald import critical_value
 from loglin.league.projection import ordered_pairs, placed
@@ -66,7 +66,8 @@ def rank_intervals(
         values = gradients @ estimates.values
     else:
         gradients, values = _gradients(fitted, at, members), table["projected"].to_numpy()
-    covariance, groups = estimates.covariance(gradients), table["group"].to_numpy()
+    groups = table["group"].to_numpy()
+    covariance = estimates.covariance(comparable(estimates, gradients, groups))
     unsure = (
         np.isnan(values) | (np.diff(gradients.indptr) == 0) & estimates.solution.has_dropped_cells
     )

@@ -14,7 +14,7 @@ from loglin.api.paired_fit import PairedFit
 from loglin.engine.arrays import Array
 from loglin.errors import ModelError
 from loglin.formula.table import suggest
-from loglin.plot.intervals import draw_intervals
+from loglin.plot.intervals import add_note, draw_intervals, shortfall
 from loglin.plot.labels import (
     ACCENT,
     FAINT,
@@ -51,6 +51,7 @@ def strengths(fit: PairedFit, ax: Axes | None = None, *, alpha: float = 0.05, **
         arrows
     )
     ax.set_xlabel(f"Log {name}, with {interval}")
+    add_note(ax, shortfall(*table.attrs["simple_errors"]))
     return ax
 
 

@@ -26,3 +26,14 @@ def draw_intervals(ax: Axes, table: pd.DataFrame) -> None:
         ax.text(0.5, row, "undetermined", transform=edge, ha="center", va="center", fontsize=size)
     ax.margins(x=0.08)
     ax.grid(color=FAINT, linewidth=0.4, alpha=0.6)
+
+
+def shortfall(low: float, high: float) -> str:
+    """How far out comparison intervals are, if by enough to mention."""
+    note = f"Standard errors of differences are out by {low:+.0%} to {high:+.0%}"
+    return note if max(-low, high) >= 0.01 else ""
+
+
+def add_note(ax: Axes, text: str) -> None:
+    if text:
+        ax.set_title(text, loc="right", fontsize=8)

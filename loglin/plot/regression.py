@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from loglin.api.fit import Fit
 from loglin.errors import ModelError
 from loglin.inference.wald import critical_value
-from loglin.plot.intervals import draw_intervals
+from loglin.plot.intervals import add_note, draw_intervals, shortfall
 from loglin.plot.labels import (
     ACCENT,
     FAINT,
@@ -57,7 +57,7 @@ def residuals(
     label = f"{'standardised ' * standardised}{kind.replace('pearson', 'Pearson')} residual"
     ax.set(xlabel="Fitted mean", ylabel=label[0].upper() + label[1:])
     if not shown.all():
-        _note(ax, f"Not shown, having no residual: {np.count_nonzero(~shown)}")
+        add_note(ax, f"Not shown, having no residual: {np.count_nonzero(~shown)}")
     ax.margins(0.08)
     ax.grid(color=FAINT, linewidth=0.4, alpha=0.6)
     ax.set_axisbelow(True)
@@ -141,7 +141,7 @@ def scores(
         np.isinf(value).any()
     )
     ax.set_xlabel(f"{name}{', scaled' * (scale is not None)}\nwith {interval}")
-    _note(ax, note)
+    add_note(ax, note)
     return ax
 
 
@@ -161,11 +161,4 @@ def _intervals(
         quasi = None
     if quasi is None or quasi.table["quasi_se"].isna().any():
         return table, "intervals", ""
-    low, high = quasi.simple_errors
-    note = f"Standard errors of differences are out by {low:+.0%} to {high:+.0%}"
-    return quasi.conf_int(alpha), "comparison intervals", note if max(-low, high) >= 0.01 else ""
-
-
-def _note(ax: Axes, text: str) -> None:
-    if text:
-        ax.set_title(text, loc="right", fontsize=8)
+    return quasi.conf_int(alpha), "comparison intervals", shortfall(*quasi.simple_errors)

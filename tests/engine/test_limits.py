@@ -164,3 +164,22 @@ def test_a_risk_of_one_with_a_log_link():
         options={"xatol": 1e-12},
     )
     close([*fit.params, fit.llf], [-3 * best.x, best.x, -best.fun], 1e-7)
+
+
+def test_scaled_scores_have_the_limit_of_the_level_that_runs_off():
+    counts = [[40, 22, 12, 9], [25, 30, 21, 0], [9, 20, 33, 0]]
+    table = pd.DataFrame(counts, [*"abc"], [*"wxyz"]).stack().rename_axis(["r", "c"])
+    fit = ll.gnm("n ~ r + c + Mult(r, c)", table.reset_index(name="n"), family="poisson")
+    scores = fit.contrasts("Mult(r, .).c", "mean", "unit")["estimate"]
+    close(scores * np.sign(scores["z"]), np.array([-1, -1, -1, 3]) / np.sqrt(12))
+
+
+def test_an_error_takes_no_precision_from_means_at_the_edge_of_their_range():
+    """The profile interval is -0.023 to 0.093, by an independent constrained optimiser."""
+    y = [0, 0, 2, 6, 0, 1, 5, 9, 0, 0]
+    table = pd.DataFrame({"s": np.repeat([*"abcde"], 2), "x": [0, 1] * 5, "y": y, "n": 20})
+    fit = ll.gnm("cbind(y, n - y) ~ x", table, family="binomial", link="identity", eliminate="s")
+    risk = fit.fittedvalues.to_numpy().reshape(5, 2)
+    inside = risk[(risk > 0).all(axis=1)]
+    close(fit.bse["x"], (20 / (inside * (1 - inside)).sum(axis=1)).sum() ** -0.5, 1e-6)
+    close(fit.profile_intervals("x").iloc[0], [-0.023, 0.093], 5e-4)
