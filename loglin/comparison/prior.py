@@ -12,8 +12,9 @@ from loglin.comparison.items import Items
 from loglin.comparison.strength_sets import StrengthSet
 from loglin.engine.arrays import Array
 from loglin.engine.factored import FactoredDesign
-from loglin.engine.families import POISSON, Family
+from loglin.engine.families import BINOMIAL, POISSON, Family
 from loglin.engine.part import LinearPredictor, Part
+from loglin.engine.penalties import Penalty
 from loglin.engine.slots import Slot
 from loglin.engine.strata import BlockStrata
 from loglin.errors import DataError, ModelError
@@ -26,10 +27,14 @@ WIN, LOSS = np.array([[1.0], [0.0]]), np.array([[0.0], [1.0]])
 class Prior:
     """For each item, `weight` one-point wins and as many losses against an imaginary opponent.
 
+    With least squares they are `2 * weight` level matches, each with a margin of 0: a ridge, which
+    adds `2 * weight * (strength - centre) ** 2` to the sum of squares for each item.
+
     Args:
         weight: The number of wins, and of losses. `prior=4` is short for `Prior(4)`.
-        centre: The opponent's log strength for each item, such as last season's estimate.
-            It is 0 for items that aren't listed.
+        centre: The opponent's log strength for each item, such as last season's estimate;
+            with least squares, its rating in the response's units. It is 0 for items that aren't
+            listed.
         name: The one set of strengths to act on, where a model has several.
         against: Another set of strengths that supplies the opponent, so that an item's two
             strengths are drawn towards each other.
@@ -59,26 +64,23 @@ class Prior:
         return text + (", centred on given strengths" if self.centre is not None else "")
 
     def check(self, family: Family) -> None:
-        if family.dispersion is None:
+        if not (_takes_wins(family) or family.constant_weight):
             raise ModelError(
-                "A prior adds wins and losses, which a numeric response of unknown variance "
-                "doesn't have. Leave it out."
+                f"A prior weighs as much as some matches, but with the {family.name} family and "
+                f"the {family.link.name} link a match's weight depends on the response's size and "
+                "units. Use family='gaussian' with its identity link, family='gamma' with "
+                "link='log', or Random(strength(home, away), sd=...) in place of the prior."
             )
 
-    def part(self, sets: Sequence[StrengthSet], items: Items, size: int) -> Part:
+    def part(self, sets: Sequence[StrengthSet], items: Items, size: int, family: Family) -> Part:
         own = _parameters(sets, self.name)
-        slots = [Slot(own, None, WIN)]
-        if self.against is not None:
-            slots.append(Slot(_parameters(sets, self.against), None, LOSS))
-        offset = None
-        if self.centre is not None:
-            offset = LOSS * np.resize(self.centres(items), len(own))
-        design = FactoredDesign.of(slots, (2, len(own)), size)
-        counts, strata = (
-            np.full(design.shape, float(self.weight)),
-            BlockStrata((slice(0, 2),), len(own)),
-        )
-        return Part(LinearPredictor(design, offset), POISSON, counts, strata=strata, is_data=False)
+        opponents = None if self.against is None else _parameters(sets, self.against)
+        centres = None if self.centre is None else np.resize(self.centres(items), len(own))
+        if _takes_wins(family):
+            return WinsAndLosses(own, opponents, centres, self.weight).part(size)
+        assert family.constant_weight
+        weight = 2 * self.weight * family.constant_weight
+        return LevelMatches(own, opponents, centres, weight).part(size)
 
     def centres(self, items: Items) -> Array:
         given = pd.Series(self.centre)
@@ -92,6 +94,42 @@ class Prior:
             item = items.names[np.isfinite(centres).argmin()]
             raise DataError(f"The prior's centre for {item!r} is not finite. Fit it with a prior.")
         return centres
+
+
+@dataclass(frozen=True, eq=False)
+class ImaginaryMatches(Penalty):
+    """Each of `own` meets an opponent: another parameter, a given strength, their sum, or 0."""
+
+    own: Array
+    opponents: Array | None
+    centres: Array | None
+    weight: float
+
+
+class WinsAndLosses(ImaginaryMatches):
+    def part(self, size: int) -> Part:
+        slots = [Slot(self.own, None, WIN)]
+        if self.opponents is not None:
+            slots.append(Slot(self.opponents, None, LOSS))
+        design = FactoredDesign.of(slots, (2, len(self.own)), size)
+        predictor = LinearPredictor(design, None if self.centres is None else LOSS * self.centres)
+        counts = np.full(design.shape, float(self.weight))
+        strata = BlockStrata((slice(0, 2),), len(self.own))
+        return Part(predictor, POISSON, counts, strata=strata, penalty=self)
+
+
+class LevelMatches(ImaginaryMatches):
+    def part(self, size: int) -> Part:
+        slots = [Slot(self.own)]
+        if self.opponents is not None:
+            slots.append(Slot(self.opponents, None, -np.ones((1, 1))))
+        centres = np.zeros(len(self.own)) if self.centres is None else self.centres
+        return self._least_squares(tuple(slots), centres, self.weight, size)
+
+
+def _takes_wins(family: Family) -> bool:
+    """A quasi-likelihood has its parent's estimates, and so its parent's prior."""
+    return family.dispersion is not None or family.deviance in (POISSON.deviance, BINOMIAL.deviance)
 
 
 def _parameters(sets: Sequence[StrengthSet], name: str | None) -> Array:

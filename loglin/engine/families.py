@@ -97,6 +97,14 @@ class Family:
             score = self.at(y, eta).score
         return not (np.diff(score, axis=0) > 1e-9 * np.abs(score[1:])).any()
 
+    @cached_property
+    def constant_weight(self) -> float | None:
+        """An observation's working weight, if that is the same whatever its mean."""
+        with np.errstate(all="ignore"):
+            means = self._examples(self.mean_range, ends=False)
+            weights = self.at(means, self.link.link(means)).weight
+        return float(np.median(weights)) if np.allclose(weights, weights[0], 1e-9, 0) else None
+
     def _deviances(self, y: Array, means: Array) -> Array:
         return self.deviance(*np.broadcast_arrays(y, means))
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
 from scipy import sparse
@@ -21,6 +21,9 @@ from loglin.engine.arrays import (
 from loglin.engine.designs import Design
 from loglin.engine.families import Family, Pointwise, is_log_linear
 from loglin.engine.strata import Strata
+
+if TYPE_CHECKING:
+    from loglin.engine.penalties import Penalty
 
 # Its exponential is 0, and unlike -inf it can be multiplied by a zero count.
 LOG_OF_NOTHING = -1e100
@@ -79,7 +82,7 @@ class Part:
 
     Attributes:
         dropped: The cells that an infinite estimate fits exactly.
-        is_data: False for pseudo-observations, such as a prior's.
+        penalty: Whose pseudo-observations these are, if they are not data.
         barrier: The weight of a log barrier that keeps each predictor off the family's walls.
     """
 
@@ -89,7 +92,7 @@ class Part:
     weights: Array | None = None
     strata: Strata | None = None
     dropped: Array | None = None
-    is_data: bool = True
+    penalty: "Penalty | None" = None
     barrier: float = 0.0
 
     def without(self, cells: Array) -> "Part":
@@ -105,6 +108,10 @@ class Part:
 
     def with_predictor(self, wrap: Callable[[Predictor], Predictor]) -> "Part":
         return replace(self, predictor=wrap(self.predictor))
+
+    @property
+    def is_data(self) -> bool:
+        return self.penalty is None
 
     @property
     def size(self) -> int:

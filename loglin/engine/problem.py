@@ -9,6 +9,7 @@ import numpy as np
 from loglin.engine.arrays import Array
 from loglin.engine.information import Information
 from loglin.engine.part import Part
+from loglin.engine.penalties import Penalty
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +79,11 @@ class Problem:
     def may_saturate(self) -> bool:
         """Whether an estimate can diverge without fitting any cell exactly."""
         return not self.is_linear or any(part.family.saturates for part in self.parts)
+
+    @property
+    def penalties(self) -> dict[Penalty, Part]:
+        """Each prior and each set of random effects, with its rows."""
+        return {p.penalty: p for p in self.parts if not p.is_data and p.penalty}
 
     @cached_property
     def magnitude(self) -> float:

@@ -4,87 +4,124 @@ Both the random and the fixed effects are integrated out, about their joint mode
 response that is REML exactly.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from loglin.engine.arrays import Array
+from loglin.engine.arrays import Array, ratio
 from loglin.engine.part import Part
+from loglin.engine.penalties import Penalty, RandomEffects
 from loglin.engine.problem import Problem, State
 from loglin.engine.scoring import Control, maximise
 from loglin.engine.solution import Solution
 from loglin.engine.solvers import Solver, factorise, identified
 from loglin.engine.sparse_solver import SparseSolver
-from loglin.errors import ConvergenceError
+from loglin.errors import ConvergenceError, ModelError
 
-# In units of a typical effect's standard error.
-SMALLEST_SD, LARGEST_SD = 1e-4, 1e4
+MOST_ROUNDS = 30
+Effects = tuple[RandomEffects, ...]
 
 
 class Laplace:
-    """A problem whose last parts are Gaussian penalties, as a function of their weights.
+    """A problem as a function of its random effects' parameters, and perhaps of its dispersion.
 
     Args:
-        penalised: Gives the problem for some weights.
-        given: Each component's standard deviation, or NaN if it is to be estimated.
+        penalised: Gives the problem with these random effects.
+        first: Its solution for some of a middling strength.
+        counted: Whether a row of weight 3 is three observations.
     """
 
     def __init__(
-        self, penalised: Callable[[Array], Problem], first: Solution, given: Array, control: Control
+        self,
+        penalised: Callable[[Effects], Problem],
+        first: Solution,
+        control: Control,
+        counted: bool,
     ) -> None:
-        self._penalised, self._given, self._latest = penalised, given, first
-        self._control = replace(control, tolerance=1e-6)
-        penalties = first.problem.parts[-len(given) :]
-        self._counts = np.array([part.y.size for part in penalties])
-        self._start = np.array([part.prior_weights().flat[0] for part in penalties])
+        self._penalised, self._first, self._latest = penalised, first, first
+        self._control, self._counted = replace(control, tolerance=1e-6), counted
         self._identified = identified(
             first.problem.free, first.directions.basis if first.runaways else first.null_space
         )
-        data = first.problem.without_priors().parts
-        strata = sum(np.count_nonzero(part.strata.sum(part.live)) for part in data if part.strata)
-        fixed = first.rank - self._counts.sum()
-        self._first = first
-        self._freedom = sum(part.live.sum() for part in data) - strata - fixed
         self._solver: Solver | None = None
-        self._known = data[0].family.dispersion
+        self._known = first.problem.without_priors().parts[0].family.dispersion
+        self._freedom = observations(first.problem.parts, counted) - first.rank
+        if not self._known and self._freedom <= 0:
+            raise ModelError(
+                "No degrees of freedom are left for the dispersion, against which the random "
+                "effects are weighed. Add data, or drop a fixed term."
+            )
 
-    def best_weights(self, at_most: Array) -> Array:
-        """Each penalty's weight: the dispersion over that component's variance."""
+    def best(self, effects: Effects, information: Array) -> Effects:
+        """The random effects at their estimates. `information` is the diagonal of the data's."""
+        guess = self._known or self._first.state.deviance / self._freedom or 1.0
+        effects = tuple(each.scaled_to(information, guess) for each in effects)
+        ranges = [own for each in effects for own in each.ranges]
+        ends = np.cumsum([len(each.ranges) for each in effects])
+        # Otherwise the dispersion is known, or has a closed form. Its log is the last coordinate.
+        seeks_dispersion = not self._known and any(each.is_absolute for each in effects)
+        if seeks_dispersion:
+            self._require_noise(self._first.state.deviance)
+        low, point, high = np.transpose(ranges + [(-50.0, 0.0, 50.0)] * seeks_dispersion)
+        # The reported dispersion is Pearson's. Only for least squares is that the criterion's.
+        to_pearson = 1.0
+
+        def at(point: Array) -> tuple[Effects, float]:
+            *own, rest = np.split(point, ends)
+            dispersion = guess * np.exp(rest.sum())
+            pairs = zip(effects, own, strict=True)
+            return tuple(each.at(x, to_pearson * dispersion) for each, x in pairs), dispersion
+
+        def criterion(point: Array) -> float:
+            trial, dispersion = at(point)
+            return self._criterion(trial, dispersion if seeks_dispersion else self._known)
+
         from scipy.optimize import minimize
 
-        count = int(np.isnan(self._given).sum())
-        if not count:
-            return self._weights(np.zeros(0))
-        # On this scale the criterion is smooth at 0, and like a log for large values.
-        largest = np.minimum(at_most * np.sqrt(self._start / (self._known or 1)), LARGEST_SD)
-        bounds = [tuple(np.arcsinh([SMALLEST_SD, top])) for top in largest[np.isnan(self._given)]]
-        options = {"initial_tr_radius": 0.4, "final_tr_radius": 1e-4}
-        best = minimize(
-            self._criterion, np.full(count, 0.9), method="COBYQA", bounds=bounds, options=options
+        options = {"initial_tr_radius": 0.4, "final_tr_radius": 1e-6 if seeks_dispersion else 1e-4}
+        for _ in range(MOST_ROUNDS):
+            bounds = list(zip(low, high, strict=True))
+            best = minimize(criterion, point, method="COBYQA", bounds=bounds, options=options)
+            point = best.x
+            pairs = zip(effects, np.split(point, ends), strict=False)
+            if not best.success or any(each.runs_off(own) for each, own in pairs):
+                break
+            found, dispersion = at(point)
+            if not seeks_dispersion:
+                return found
+            criterion(point)
+            pearson = self._pearson_dispersion()
+            self._require_noise(pearson)
+            if abs(pearson / (to_pearson * dispersion) - 1) < 1e-4:
+                return found
+            to_pearson = pearson / dispersion
+        raise ConvergenceError(
+            "The variance of the random effects has no finite estimate. Give it, as in "
+            "Random(..., sd=1).",
+            self._latest.state,
         )
-        if not best.success or (np.sinh(best.x) > LARGEST_SD / 2).any():
-            raise ConvergenceError(
-                "The variance of the random effects has no finite estimate. Give it, as in "
-                "Random(..., sd=1).",
-                self._latest.state,
-            )
-        return self._weights(best.x)
 
     @property
     def coefficients(self) -> Array:
         return self._latest.coefficients
 
-    def _weights(self, point: Array) -> Array:
-        weights = (self._known or 1) / self._given**2
-        unknown = np.isnan(self._given)
-        weights[unknown] = self._start[unknown] / np.sinh(point) ** 2
-        return weights
+    def _require_noise(self, squares: float) -> None:
+        if not squares > 1e-28 * self._first.problem.magnitude:
+            raise ModelError(
+                "The model fits every row exactly, which leaves no dispersion to weigh a given "
+                "sd against. Make the random terms fixed."
+            )
 
-    def _criterion(self, point: Array) -> float:
-        """Minus twice the approximate log-likelihood, up to a constant."""
-        weights = self._weights(point)
-        problem, start = self._penalised(weights), self.coefficients
+    def _pearson_dispersion(self) -> float:
+        solution, data = self._latest, self._latest.problem.without_priors().parts
+        fitted = solution.rank - shrinkage(solution, solution.problem.penalties)
+        freedom = observations(data, self._counted) - fitted
+        return pearson_statistic(data, self.coefficients) / freedom if freedom > 0 else np.nan
+
+    def _criterion(self, effects: Effects, dispersion: float | None) -> float:
+        """Minus twice the approximate log-likelihood, up to a constant; None is the best one."""
+        problem, start = self._penalised(effects), self.coefficients
         if problem.may_saturate:
             # What vanishes may depend on the weights, and a start near a limit can't leave it.
             start = (self._first if self._latest.runaways else self._latest).before_limit
@@ -92,12 +129,14 @@ class Laplace:
             problem = _with_cells_dropped(problem, self._latest.problem.parts)
         self._latest = maximise(problem, start, self._control, self._solver)
         deviance = self._latest.state.deviance
-        fit = deviance / self._known if self._known else self._freedom * np.log(deviance)
+        fit = deviance / dispersion if dispersion else 0.0
+        if not self._known:
+            fit += self._freedom * np.log(dispersion or deviance)
         solver = _invertible(
             self._latest.problem, self._latest.state, self._identified, self._solver
         )
         self._solver = solver if isinstance(solver, SparseSolver) else None
-        return fit + solver.log_determinant() - self._counts @ np.log(weights)
+        return fit + solver.log_determinant() - sum(each.log_determinant for each in effects)
 
 
 def _with_cells_dropped(problem: Problem, earlier: Sequence[Part]) -> Problem:
@@ -110,15 +149,31 @@ def _invertible(problem: Problem, state: State, free: Array, like: Solver | None
     return factorise(replace(problem, free=free), state, method, np.zeros(len(free)), like)
 
 
-def shrinkage(solution: Solution, penalties: Sequence[Part]) -> float:
+def observations(parts: Sequence[Part], counted: bool) -> float:
+    """The live cells, less one for each stratum. With `counted`, data count by their weights."""
+    cells = (p.live * p.prior_weights() if counted and p.is_data else p.live for p in parts)
+    return float(sum(own.sum() for own in cells)) - finite_strata(parts)
+
+
+def finite_strata(parts: Sequence[Part]) -> int:
+    return sum(int(np.count_nonzero(p.strata.sum(p.live))) for p in parts if p.strata)
+
+
+def pearson_statistic(parts: Sequence[Part], coefficients: Array) -> float:
+    fits = (part.at(coefficients) for part in parts)
+    return float(sum(ratio(local.score**2, local.weight).sum() for local in fits))
+
+
+def shrinkage(solution: Solution, penalties: Collection[Penalty]) -> float:
     """How many parameters' worth some penalties take away: the trace of their share of I^-1 I.
 
     That is the slope of the log determinant in the log of their weights.
     """
     problem, step, volumes = solution.problem, 1e-3, []
     free = identified(problem.free, solution.null_space)
+    parts = [problem.penalties[each] for each in penalties]
     for factor in np.exp([-step, step]):
-        changed = {p: replace(p, weights=p.prior_weights() * factor) for p in penalties}
+        changed = {p: replace(p, weights=p.prior_weights() * factor) for p in parts}
         moved = replace(problem, parts=tuple(changed.get(p, p) for p in problem.parts))
         volumes.append(
             _invertible(moved, moved.evaluate(solution.coefficients), free).log_determinant()

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from loglin.engine.arrays import Array
+from loglin.engine.penalties import Independent
 from loglin.errors import FormulaError, LimitError
 from loglin.formula.coding import code_term
 from loglin.formula.factors import (
@@ -30,7 +31,7 @@ from loglin.formula.inventory import (
     nonlinear_terms,
 )
 from loglin.formula.nonlinear import DiagonalReference, Product
-from loglin.formula.random_terms import Component, Periods, RandomFactor, RandomLevels
+from loglin.formula.random_terms import Periods, RandomFactor, RandomLevels
 from loglin.formula.syntax import Atom, Call, Expression, literal, parse_call, parse_terms
 from loglin.formula.table import Table
 from loglin.formula.transforms import shared_levels
@@ -191,7 +192,7 @@ class Compiler:
         if call.name in FIXED_TERMS:
             return [self._fixed(call)]
         if call.name in RANDOM_TERMS:
-            return [self._random(call, place)]
+            return [*self._random(call, place)]
         if call.name == "instances":
             return [
                 node for each in self._instances(call) for node in self._whole_term(each, place)
@@ -223,38 +224,51 @@ class Compiler:
             )
         return Fixed(str(call), factor)
 
-    def _random(self, call: Call, place: Place) -> Linear:
+    def _random(self, call: Call, place: Place) -> list[Linear]:
         walks = call.name == "RandomWalk"
         sd = {
             k: _positive(call, v)
             for k, v in call.checked_options("sd", "start" if walks else "at_most").items()
         }
-        terms = parse_terms(call.arguments[0], False).terms if call.arguments else ()
+        expression = parse_terms(call.arguments[0] if call.arguments else "0", False)
+        terms = expression.terms
         if (
             len(call.arguments) != 1 + walks
-            or len(terms) != 1
-            or any(map(self._is_whole_term, terms[0]))
+            or not terms
+            or any(map(self._is_whole_term, expression.atoms()))
         ):
             example = "RandomWalk(strength(home, away), year)" if walks else "Random(judge)"
-            raise FormulaError(f"{call} takes one linear term, as in {example}.")
-        factors = [self._random_factor(atom, len(terms[0]) == 1 and not walks) for atom in terms[0]]
+            raise FormulaError(f"{call} takes linear terms, as in {example}.")
+        found = []
+        for atoms in terms:
+            text = (":".join(a.text for a in atoms) or "1") if terms[1:] else call.arguments[0]
+            own = Call(call.name, (text, *call.arguments[1:]), ())
+            found.append(self._random_term(own, atoms, sd, place))
+            for atom, (factor, _) in zip(atoms, found[-1].factors, strict=False):
+                is_number = atom.is_column and isinstance(factor, Covariate)
+                if is_number and (atom,) in terms and not walks:
+                    raise FormulaError(
+                        f"In {call}, the numbers in {atom.text} would be groups alone, but a "
+                        f"covariate in {text}. Write C({atom.text}) for groups, or "
+                        f"I({atom.text}) for a covariate."
+                    )
+        return found
+
+    def _random_term(
+        self, call: Call, atoms: Sequence[Atom], sd: Mapping[str, float], place: Place
+    ) -> Linear:
+        walks, label = call.name == "RandomWalk", str(call)
+        factors = [self._random_factor(atom, len(atoms) == 1 and not walks) for atom in atoms]
         periods = self.variable(Atom.of(call.arguments[1]), Periods) if walks else None
         factors += [Categorical(periods)] if periods else []
-        label = str(replace(call, options=()))
         term = self._linear(label, [(factor, False) for factor in factors], place.prefix)
         if periods is None:
-            return replace(
-                term,
-                components=(
-                    Component.independent(
-                        label, term.parameters(), sd.get("sd"), sd.get("at_most")
-                    ),
-                ),
-            )
+            own = Independent.of(label, term.parameters(), sd.get("sd"), sd.get("at_most", np.inf))
+            return replace(term, components=(own,))
         times = np.asarray(periods.levels, dtype=float)
         grid = term.parameters().reshape(len(times), -1)
-        first = Component.independent(f"{label} start", grid[0], sd.get("start"))
-        steps = Component.steps(f"{label} step", grid, times, sd.get("sd"))
+        first = Independent.of(f"{label} start", grid[0], sd.get("start"))
+        steps = Independent.steps(f"{label} step", grid, times, sd.get("sd"))
         return replace(term, components=(first, steps)[: len(times)])
 
     def _random_factor(self, atom: Atom, is_alone: bool) -> Factor:

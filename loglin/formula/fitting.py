@@ -13,7 +13,7 @@ from loglin.engine.constraints import Constraints
 from loglin.engine.part import Part
 from loglin.engine.problem import Problem
 from loglin.engine.solution import Solution
-from loglin.engine.variances import Laplace, shrinkage
+from loglin.engine.variances import Effects, Laplace, shrinkage
 from loglin.errors import ModelError
 from loglin.formula.compiler import Compiled
 from loglin.formula.factors import Inputs
@@ -48,7 +48,7 @@ class Task:
 
     Attributes:
         fixed: The value of each fixed parameter, and NaN for the others.
-        penalties: The weight of each variance component's penalty, once it is known.
+        penalties: The random effects' distributions, once their parameters are known.
     """
 
     observations: Observations
@@ -56,7 +56,7 @@ class Task:
     fixed: Array
     tied: Constraints | None
     search: Search
-    penalties: tuple[float, ...] = ()
+    penalties: Effects = ()
 
     @classmethod
     def of(cls, observations: Observations, constrain: Any, search: Search) -> "Task":
@@ -72,42 +72,33 @@ class Task:
     @cached_property
     def problem(self) -> Problem:
         parts = self.observations.parts(self.tree, self.search.design)
-        components = zip(self.tree.components, self.penalties, strict=False)
-        penalties = [component.part(len(self.fixed), weight) for component, weight in components]
+        penalties = [each.part(len(self.fixed)) for each in self.penalties]
         problem = self.observations.problem_type((*parts, *penalties), np.isnan(self.fixed))
         problem = self.tied.restrict(problem) if self.tied else problem
         return BiasReduced.of(problem) if self.search.method == "firth" else problem
 
-    def with_variances(self) -> "Task":
+    def with_variances(self, weights_are_counts: bool = False) -> "Task":
         """The task with its random effects' variances estimated, and a start at their mode."""
-        components = self.tree.components
-        if not components:
+        effects = tuple(self.tree.components)
+        if not effects:
             return self
-        given = np.array([np.nan if each.sd is None else each.sd for each in components])
-        bounds = np.array([each.at_most or np.inf for each in components])
-        known = self.problem.parts[0].family.dispersion
-        if self.search.method != "ml" or (known is None and np.isfinite([given, bounds]).any()):
-            raise ModelError(
-                "Random effects can't go with method='firth', nor a given sd with a family whose "
-                "dispersion is estimated. Drop one of the two."
-            )
-        if np.isfinite(given).all():
-            return replace(self, penalties=tuple((known or 1) / given**2))
+        if self.search.method != "ml":
+            raise ModelError("Random effects can't go with method='firth'. Drop one of the two.")
 
-        def penalised(weights: Array) -> "Task":
-            return replace(self, penalties=tuple(weights))
+        def penalised(effects: Effects) -> "Task":
+            return replace(self, penalties=effects)
 
-        rough = penalised(np.ones(len(given)))
+        known = self.problem.without_priors().parts[0].family.dispersion
+        if known and not any(each.ranges for each in effects):
+            return penalised(tuple(each.at(np.zeros(0), known) for each in effects))
+        rough = penalised(effects)
         held = self.problem.evaluate(rough.start(rough.problem)).information.diagonal
-        informed = [
-            held[each.members][held[each.members] > 1e-12 * held.max()] for each in components
-        ]
-        typical = [np.median(values) if len(values) else 1.0 for values in informed]
-        first = penalised(np.maximum(typical, 4 * (known or 1) / bounds**2)).solve()[0]
-        for each, penalty in zip(components, first.problem.parts[-len(given) :], strict=True):
-            if not (each.sd or each.at_most) and shrinkage(first, [penalty]) > penalty.size * (
-                1 - 1e-7
-            ):
+        # Until there is an estimate of the dispersion, no bound on an SD can limit a weight.
+        middling = tuple(each.scaled_to(held, known or 0.0) for each in effects)
+        first = penalised(middling).solve()[0]
+        for each in middling:
+            size = first.problem.penalties[each].size
+            if not each.is_absolute and shrinkage(first, [each]) > size * (1 - 1e-7):
                 raise ModelError(
                     f"The data say nothing of the variance of {each.label}: it changes no "
                     "probability, or fixed terms can do all that it does. Drop it or them, or give "
@@ -115,9 +106,9 @@ class Task:
                     "Random(strength(a, b):C(judge))."
                 )
         laplace = Laplace(
-            lambda weights: penalised(weights).problem, first, given, self.search.control
+            lambda trial: penalised(trial).problem, first, self.search.control, weights_are_counts
         )
-        return penalised(laplace.best_weights(bounds)).starting_at(laplace.coefficients)
+        return penalised(laplace.best(effects, held)).starting_at(laplace.coefficients)
 
     def starting_at(self, coefficients: Array) -> "Task":
         return replace(self, search=replace(self.search, start=coefficients))

@@ -1,17 +1,13 @@
-"""`Random` and `RandomWalk`: linear terms whose coefficients have a Gaussian distribution."""
+"""The factors of `Random` and `RandomWalk`, which can read levels that the fit never saw."""
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from loglin.engine.arrays import Array
-from loglin.engine.factored import FactoredDesign
-from loglin.engine.families import GAUSSIAN
-from loglin.engine.part import LinearPredictor, Part
 from loglin.engine.slots import Slot
 from loglin.errors import DataError
 from loglin.formula.factors import Categorical, Inputs
@@ -19,45 +15,6 @@ from loglin.formula.syntax import Atom
 from loglin.formula.table import Table
 from loglin.formula.transforms import Categories, factorise
 from loglin.formula.variables import Variable
-
-
-@dataclass(frozen=True, eq=False)
-class Component:
-    """Independent combinations of coefficients, which have mean 0 and one variance.
-
-    Attributes:
-        slots: A row for each combination.
-        sd: Their standard deviation if it is given, or None if it is to be estimated.
-        at_most: A bound on that estimate.
-    """
-
-    label: str
-    slots: tuple[Slot, ...]
-    sd: float | None
-    at_most: float | None = None
-
-    @classmethod
-    def independent(
-        cls, label: str, members: Array, sd: float | None, at_most: float | None = None
-    ) -> "Component":
-        return cls(label, (Slot(members.astype(np.int32)),), sd, at_most)
-
-    @classmethod
-    def steps(cls, label: str, grid: Array, times: Array, sd: float | None) -> "Component":
-        """The changes from each row of `grid` to the next, scaled to a unit of time."""
-        scale = np.repeat(np.diff(times) ** -0.5, grid.shape[1])
-        later, earlier = (rows.ravel().astype(np.int32) for rows in (grid[1:], grid[:-1]))
-        return cls(label, (Slot(later, scale), Slot(earlier, -scale)), sd)
-
-    @property
-    def members(self) -> Array:
-        return np.asarray(self.slots[0].index)
-
-    def part(self, size: int, precision: float) -> Part:
-        """Observing each combination to be 0, with this weight, is the Gaussian penalty."""
-        zeros = np.zeros((1, len(self.members)))
-        predictor = LinearPredictor(FactoredDesign.of(self.slots, zeros.shape, size))
-        return Part(predictor, GAUSSIAN, zeros, zeros + precision, is_data=False)
 
 
 class RandomFactor(Variable):

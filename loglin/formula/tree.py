@@ -9,10 +9,10 @@ import numpy as np
 from loglin.engine.arrays import Array
 from loglin.engine.designs import Design, build_design
 from loglin.engine.part import LinearPredictor, Predictor
+from loglin.engine.penalties import RandomEffects
 from loglin.engine.slots import Slot
 from loglin.formula.factors import Coded, Factor, Inputs, product_slots
 from loglin.formula.nonlinear import Expit, Log, LogExpit, Term
-from loglin.formula.random_terms import Component
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +23,7 @@ class Linear:
     factors: tuple[Coded, ...]
     span: range
     prefix: str = ""
-    components: tuple[Component, ...] = ()
+    components: tuple[RandomEffects, ...] = ()
 
     @property
     def is_shared(self) -> bool:
@@ -74,8 +74,8 @@ class Sum:
         return np.unique(np.concatenate([np.arange(0), *(t.parameters() for t in self.terms)]))
 
     @property
-    def components(self) -> list[Component]:
-        """The variance components of its random terms."""
+    def components(self) -> list[RandomEffects]:
+        """The distributions of its random terms' coefficients."""
         return [c for term in self.walk() if isinstance(term, Linear) for c in term.components]
 
     def walk(self) -> Iterator[Node]:

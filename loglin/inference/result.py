@@ -1,17 +1,20 @@
 """A solved task, and how well it fits: deviance, degrees of freedom and likelihood."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from loglin.engine.arrays import Array, ratio
+from loglin.engine.arrays import Array
 from loglin.engine.families import Family
 from loglin.engine.part import Local, Part
+from loglin.engine.penalties import RandomEffects
 from loglin.engine.solution import Solution
-from loglin.engine.variances import shrinkage
+from loglin.engine.variances import finite_strata, observations, pearson_statistic, shrinkage
 from loglin.engine.walls import onto_walls
+from loglin.errors import LimitError
 from loglin.formula.fitting import Observations, Task
 from loglin.inference.estimates import Chart, Estimates
 
@@ -32,7 +35,7 @@ class Result:
 
     @classmethod
     def of(cls, task: Task, weights_are_counts: bool = False) -> "Result":
-        task = task.with_variances()
+        task = task.with_variances(weights_are_counts)
         return cls(task, *task.solve(), weights_are_counts)
 
     def warm_task(self, observations: Observations) -> Task:
@@ -45,6 +48,12 @@ class Result:
         return self.solution.problem.without_priors().parts
 
     @property
+    def priors(self) -> list[Part]:
+        """The rows of the penalties that are not random effects."""
+        penalties = self.solution.problem.penalties
+        return [part for each, part in penalties.items() if not isinstance(each, RandomEffects)]
+
+    @property
     def family(self) -> Family:
         return self.parts[0].family
 
@@ -55,7 +64,8 @@ class Result:
         """The fitted value of each cell, as outcomes by rows."""
         means, family = np.hstack([local.mean for _, local in self.locals()]), self.family
         if self.solution.walled:
-            walled = np.hstack(self.solution.walled[: len(self.parts)])
+            pairs = zip(self.solution.problem.parts, self.solution.walled, strict=True)
+            walled = np.hstack([cells for part, cells in pairs if part.is_data])
             with np.errstate(divide="ignore"):
                 ends = family.link.inverse(onto_walls(family, family.link.link(means), walled))
             means = np.where(walled, ends, means)
@@ -68,43 +78,50 @@ class Result:
 
     @cached_property
     def pearson_chi2(self) -> float:
-        return float(sum(ratio(local.score**2, local.weight).sum() for _, local in self.locals()))
+        return pearson_statistic(self.parts, self.solution.coefficients)
 
     @cached_property
     def strata(self) -> int:
         """The number of finite eliminated parameters."""
-        return sum(int(np.count_nonzero(p.strata.sum(p.live))) for p in self.parts if p.strata)
+        return finite_strata(self.parts)
 
     @cached_property
     def rank(self) -> float:
         """The number of finite parameters, with random effects counted as far as they are free."""
-        count, solution = len(self.task.penalties), self.solution
-        return solution.rank - (
-            shrinkage(solution, solution.problem.parts[-count:]) if count else 0
-        )
+        solution, effects = self.solution, self.task.penalties
+        return solution.rank - (shrinkage(solution, effects) if effects else 0)
 
     def standard_deviations(self) -> dict[str, float]:
-        """Of each variance component; 0 for one that the penalty has shrunk to nothing."""
-        found = {}
-        for each, weight in zip(self.task.tree.components, self.task.penalties, strict=True):
-            is_nil = each.sd is None and weight > 1e6 * self._data_information[each.members].mean()
-            found[each.label] = 0.0 if is_nil else float(np.sqrt(self.dispersion / weight))
-            if each.sd is None and self._data_information[each.members].max() < 1e-20:
-                found[each.label] = np.nan
-        return found
+        """Of each set of random effects."""
+        return {
+            label: sd
+            for each in self.task.penalties
+            for label, sd in each.standard_deviations(
+                self._data_information, self.dispersion
+            ).items()
+        }
 
     @cached_property
     def _data_information(self) -> Array:
         data = self.solution.problem.without_priors()
         return data.evaluate(self.solution.coefficients).information.diagonal
 
+    def _spent(self) -> float:
+        """The degrees of freedom that the coefficients take from the data."""
+        solution = self.solution
+        if self.priors and self.family.dispersion is None:
+            # Shrunken estimates leave larger residuals. Counting them in full would inflate the
+            # dispersion, which is the safe side where the trace costs too much.
+            with suppress(LimitError):
+                return solution.rank - shrinkage(solution, solution.problem.penalties)
+        if self.priors and not self.task.penalties:
+            return solution.of_parts(self.parts).rank
+        return self.rank
+
     @cached_property
     def df_resid(self) -> float:
-        solution, counted = self.solution, self.weights_are_counts
-        if len(self.parts) < len(solution.problem.parts) and not self.task.penalties:
-            solution = solution.of_parts(self.parts)
-        cells = sum((p.live * p.prior_weights() if counted else p.live).sum() for p in self.parts)
-        df = float(cells) - self.strata - (self.rank if self.task.penalties else solution.rank)
+        solution = self.solution
+        df = observations(self.parts, self.weights_are_counts) - self._spent()
         if not solution.has_dropped_cells:
             # What diverges without taking any cell with it has still been estimated.
             df -= solution.runaways.signs.sum()
