@@ -131,7 +131,8 @@ class Cells:
     def parts(self, tree: Sum, form: str) -> list[Part]:
         """The data's, and then one for each prior."""
         matches, size = self.matches, self.compiled.size
-        priors = [prior.part(matches.sets, matches.items, size) for prior in matches.model.priors]
+        sets, items, model = matches.sets, matches.items, matches.model
+        priors = [prior.part(sets, items, size, model.distribution) for prior in model.priors]
         return self.data_parts(tree, form) + priors
 
     def data_parts(self, tree: Sum, form: str) -> list[Part]:
