@@ -47,6 +47,12 @@ def _prior_rows(fitted: Fitted, part: Part, earlier: pd.DataFrame) -> pd.DataFra
     first, second = matches.model.sides
     count, has_opponent = part.y.shape[1], len(predictor.design.slots) > 1
     names = np.resize(matches.items.names.to_numpy(), count).repeat(2)
+    if not part.strata:
+        level = pd.DataFrame(0.0, range(count), earlier.select_dtypes("number").columns)
+        level[first], level[second] = names[::2], names[::2] if has_opponent else None
+        level[f"{first}_points"], level[f"{second}_points"] = 1.0, -1.0 if has_opponent else 0.0
+        means = part.at(fitted.result.estimates().values).mean[0]
+        return level.assign(block="prior", response=part.y[0], fitted=means)
     rows = pd.DataFrame(0.0, range(2 * count), earlier.select_dtypes("number").columns)
     rows = rows.assign(
         stratum=np.arange(count).repeat(2) + 1 + max(earlier.get("stratum", [0])),
