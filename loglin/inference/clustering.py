@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from loglin.engine.arrays import Array, Sparse, ratio, unit_rows
+from loglin.engine.part import Part
 from loglin.engine.solution import Solution
 from loglin.engine.solvers import DENSE_INFERENCE_SIZE
 from loglin.inference.leverage import (
@@ -43,8 +44,8 @@ class Clustering:
     inverse: Array | None = None
 
     @classmethod
-    def of(cls, units: Units, solution: Solution, priors: range) -> "Clustering":
-        """`priors` are the positions of those parts. A prior is no witness against a lone row."""
+    def of(cls, units: Units, solution: Solution, priors: list[Part]) -> "Clustering":
+        """A prior is no witness against a lone row."""
         size = solution.problem.size
         nested = size + np.flatnonzero(_units_by_column(units, size) == 1)
         strata = unit_rows(nested, units.rows.shape[1])
@@ -63,8 +64,8 @@ class Clustering:
         )
 
     @classmethod
-    def _exactly(cls, units: Units, solution: Solution, priors: range) -> "Clustering":
-        inverse = _inverse(solution, range(0))
+    def _exactly(cls, units: Units, solution: Solution, priors: list[Part]) -> "Clustering":
+        inverse = _inverse(solution, [])
         units, leverage = diagonalised(units, _inverse(solution, priors) if priors else inverse)
         is_lone = leverage >= LONE
         lone = units.rows[is_lone]
@@ -78,9 +79,9 @@ class Clustering:
         return cls(units, lone, directions, leverage, inverse)
 
     @classmethod
-    def _by_column(cls, units: Units, solution: Solution, priors: range) -> "Clustering":
+    def _by_column(cls, units: Units, solution: Solution, priors: list[Part]) -> "Clustering":
         problem, width = solution.problem, units.rows.shape[1]
-        by_priors = problem.of_parts(problem.parts[k] for k in priors)
+        by_priors = problem.of_parts(priors)
         whole, estimated = np.ones(width), np.ones(width)
         whole[: problem.size] = solution.state.information.diagonal
         estimated[: problem.size] = problem.free & ~solution.runaways.held
@@ -176,8 +177,8 @@ def _units_by_column(units: Units, size: int) -> Array:
     return np.bincount(units.squares.indices, minlength=units.rows.shape[1])[size:]
 
 
-def _inverse(solution: Solution, without: range) -> Array:
-    parts = (part for k, part in enumerate(solution.problem.parts) if k not in without)
+def _inverse(solution: Solution, without: list[Part]) -> Array:
+    parts = (part for part in solution.problem.parts if part not in without)
     solution = solution.of_parts(parts) if without else solution
     return replace(solution, method="dense").solver.solve(np.eye(solution.problem.size))
 

@@ -193,12 +193,9 @@ class Sandwich:
     @cached_property
     def _worked_out(self) -> tuple[list[Clustering], list[Filling]]:
         solution, ways, fillings, terms = self.result.solution, [], [], []
-        priors = range(
-            len(self.result.parts), len(solution.problem.parts) - len(self.result.task.penalties)
-        )
         for order, units in self._divisions():
             if order == 1 or self.adjusts_df:
-                way = Clustering.of(units, solution, priors)
+                way = Clustering.of(units, solution, self.result.priors)
             scores = self._corrected_scores(way) if self.adjusts_df else self._plain_scores(units)
             terms.append((scores, (-1) ** (order + 1)))
             if order == 1:
@@ -240,7 +237,7 @@ class Sandwich:
     def _filling(self, terms: list[tuple[Sparse, int]]) -> Filling:
         """A prior is as uncertain as the model says, so its information joins the scores'."""
         solution, width = self.result.solution, terms[0][0].shape[1]
-        for part in solution.problem.parts[len(self.result.parts) :]:
+        for part in solution.problem.penalties.values():
             local = part.at(solution.coefficients)
             spread = np.sqrt(self.result.dispersion * local.weight.ravel())
             rows = scale_rows(part.centred_rows(local), spread)
