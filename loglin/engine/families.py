@@ -188,8 +188,12 @@ def _binomial_deviance(y: Array, mu: Array) -> Array:
 
 
 def _binomial_loglik(y: Array, mu: Array, w: Array, deviance: float) -> float:
-    ways = gammaln(w + 1) - gammaln(w * y + 1) - gammaln(w * (1 - y) + 1)
-    return ways.sum() + w @ (xlogy(y, y) + xlogy(1 - y, 1 - y)) - deviance / 2
+    return log_ways(y, w).sum() + w @ (xlogy(y, y) + xlogy(1 - y, 1 - y)) - deviance / 2
+
+
+def log_ways(y: Array, trials: Array) -> Array:
+    """The log of the binomial coefficient, for proportions `y` of some trials."""
+    return gammaln(trials + 1) - gammaln(trials * y + 1) - gammaln(trials * (1 - y) + 1)
 
 
 def _binomial_sample(rng: np.random.Generator, mu: Array, spread: Array) -> Array:

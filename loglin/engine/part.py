@@ -83,6 +83,7 @@ class Part:
     Attributes:
         dropped: The cells that an infinite estimate fits exactly.
         penalty: Whose pseudo-observations these are, if they are not data.
+        trials: Of successes and failures, whose weight is this times the row's own.
         barrier: The weight of a log barrier that keeps each predictor off the family's walls.
     """
 
@@ -94,6 +95,7 @@ class Part:
     dropped: Array | None = None
     penalty: "Penalty | None" = None
     barrier: float = 0.0
+    trials: Array | None = None
 
     def without(self, cells: Array) -> "Part":
         if not cells.any():

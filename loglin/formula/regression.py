@@ -110,6 +110,7 @@ class Regression:
 
     Attributes:
         used: Which rows of `table` they are.
+        trials: Each row's successes and failures together, if the response gives both.
     """
 
     table: Table
@@ -121,6 +122,7 @@ class Regression:
     weights: Array | None
     offset: Array | None
     eliminated: Eliminated | None
+    trials: Array | None = None
     problem_type: ClassVar[type[Problem]] = Problem
 
     @property
@@ -161,7 +163,8 @@ class Regression:
     def parts(self, tree: Sum, form: str) -> list[Part]:
         predictor = tree.bind(self.inputs, self.compiled.size, form, _row(self.offset))
         strata = None if self.profiled is None else FactorStrata(self.profiled[None])
-        return [Part(predictor, self.family, self.y[None], _row(self.weights), strata)]
+        weights, trials = _row(self.weights), _row(self.trials)
+        return [Part(predictor, self.family, self.y[None], weights, strata, trials=trials)]
 
 
 def _row(values: Array | None) -> Array | None:
@@ -197,7 +200,8 @@ def compile_regression(
     if eliminated and (family.walls or not family.is_concave):
         compiled = _with_hidden_levels(compiled, len(eliminated.levels))
         inputs = _with_strata(inputs, eliminated.codes)
-    return Regression(table, used, compiled, inputs, family, y, weights, offset, eliminated)
+    trials = trials_of(response)
+    return Regression(table, used, compiled, inputs, family, y, weights, offset, eliminated, trials)
 
 
 def read_offset(table: Table, given: Any) -> Array:
@@ -254,14 +258,17 @@ def _require_rows(used: Array) -> Array:
     return used
 
 
+def trials_of(response: Array) -> Array | None:
+    return response.sum(axis=1) if response.shape[1] == 2 else None
+
+
 def checked_response(
     name: str, response: Array, weights: Array | None, family: Family, table: Table
 ) -> tuple[Array, Array | None]:
     """The response and prior weights; successes and failures become proportions of their sum."""
     y = response[:, 0]
-    if response.shape[1] == 2 and family.support == (0, 1):
+    if (trials := trials_of(response)) is not None and family.support == (0, 1):
         table.forbid(response.min(axis=1) < 0, f"{name} has a negative count", "Correct it.")
-        trials = response.sum(axis=1)
         y, weights = ratio(y, trials), trials if weights is None else trials * weights
     elif response.shape[1] != 1:
         raise FormulaError(f"{name} must be one column, or for a binomial cbind(wins, losses).")

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from loglin.engine.arrays import Array
-from loglin.engine.families import Family
+from loglin.engine.families import BINOMIAL, Family, log_ways
 from loglin.engine.part import Local, Part
 from loglin.engine.penalties import RandomEffects
 from loglin.engine.solution import Solution
@@ -146,7 +146,14 @@ class Result:
                 size = weights.sum()
                 return float(-size * (np.log(2 * np.pi * self.deviance / size) + 1) / 2)
             means = np.hstack([local.mean for _, local in self.locals()])[counted]
-            return float(self.family.loglik(y[counted], means, weights[counted], self.deviance))
+            y, weights = y[counted], weights[counted]
+            total = self.family.loglik(y, means, weights, self.deviance)
+        given = [part.trials for part in self.parts if part.trials is not None]
+        if given and self.family.loglik is BINOMIAL.loglik:
+            # A weight makes copies of a row's successes and failures, not one row of more trials.
+            trials = np.hstack(given)[counted]
+            total += np.sum(weights / trials * log_ways(y, trials) - log_ways(y, weights))
+        return float(total)
 
     @property
     def multinomial_loglik(self) -> float:
