@@ -144,7 +144,9 @@ class Cells:
         weights = None if blocks or matches.weights is None else matches.weights[None, batch]
         strata = BlockStrata(blocks, inputs.rows) if blocks else None
         predictor = tree.bind(inputs, self.compiled.size, form, matches.layout.offsets)
-        return Part(predictor, matches.model.distribution, self.counts[:, batch], weights, strata)
+        family, counts = matches.model.distribution, self.counts[:, batch]
+        trials = None if matches.trials is None else matches.trials[None, batch]
+        return Part(predictor, family, counts, weights, strata, trials=trials)
 
     def sizes(self, chosen: Array) -> Array:
         """How many of the chosen matches each pairing has."""

@@ -21,7 +21,7 @@ from loglin.errors import DataError
 from loglin.formula.compiler import Compiled
 from loglin.formula.factors import Inputs
 from loglin.formula.inventory import complete_rows
-from loglin.formula.regression import checked_response
+from loglin.formula.regression import checked_response, trials_of
 from loglin.formula.table import Table, as_frame, read_numbers
 from loglin.formula.tree import Linear
 from loglin.formula.variables import Variable
@@ -54,6 +54,7 @@ class Matches:
     to_come: Array
     repeats: Array | None = None
     measure: Variable | None = None
+    trials: Array | None = None
 
     @property
     def layout(self) -> Layout:
@@ -187,6 +188,7 @@ class Results(NamedTuple):
             name, family = model.response.text, model.distribution
             response, weights = checked_response(name, values, weights, family, table)
         masks = {"played": self.played, "to_come": self.to_come, "measure": measure}
+        masks["trials"] = None if tallies else trials_of(values)
         return masks | {"tallies": tallies, "weights": weights, "response": response}
 
 
