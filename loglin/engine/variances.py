@@ -20,6 +20,10 @@ from loglin.engine.sparse_solver import SparseSolver
 from loglin.errors import ConvergenceError, ModelError
 
 MOST_ROUNDS = 30
+NO_DISPERSION = (
+    "With its random effects the model fits every row exactly, so the dispersion's estimate is 0. "
+    "Give a smaller sd, or drop a random term."
+)
 Effects = tuple[RandomEffects, ...]
 
 
@@ -61,8 +65,8 @@ class Laplace:
         ends = np.cumsum([len(each.ranges) for each in effects])
         # Otherwise the dispersion is known, or has a closed form. Its log is the last coordinate.
         seeks_dispersion = not self._known and any(each.is_absolute for each in effects)
-        if seeks_dispersion:
-            self._require_noise(self._first.state.deviance)
+        if seeks_dispersion and self._first.state.deviance <= 1e-28 * self._first.problem.magnitude:
+            raise ModelError(NO_DISPERSION)
         low, point, high = np.transpose(ranges + [(-50.0, 0.0, 50.0)] * seeks_dispersion)
         # The reported dispersion is Pearson's. Only for least squares is that the criterion's.
         to_pearson = 1.0
@@ -91,11 +95,13 @@ class Laplace:
             if not seeks_dispersion:
                 return found
             criterion(point)
-            pearson = self._pearson_dispersion()
-            self._require_noise(pearson)
+            if not (pearson := self._pearson_dispersion()) > 0:
+                break
             if abs(pearson / (to_pearson * dispersion) - 1) < 1e-4:
                 return found
             to_pearson = pearson / dispersion
+        if seeks_dispersion and point[-1] < np.log(1e-5):
+            raise ModelError(NO_DISPERSION)
         raise ConvergenceError(
             "The variance of the random effects has no finite estimate. Give it, as in "
             "Random(..., sd=1).",
@@ -105,13 +111,6 @@ class Laplace:
     @property
     def coefficients(self) -> Array:
         return self._latest.coefficients
-
-    def _require_noise(self, squares: float) -> None:
-        if not squares > 1e-28 * self._first.problem.magnitude:
-            raise ModelError(
-                "The model fits every row exactly, which leaves no dispersion to weigh a given "
-                "sd against. Make the random terms fixed."
-            )
 
     def _pearson_dispersion(self) -> float:
         solution, data = self._latest, self._latest.problem.without_priors().parts
