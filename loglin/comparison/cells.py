@@ -131,7 +131,8 @@ class Cells:
     def parts(self, tree: Sum, form: str) -> list[Part]:
         """The data's, and then one for each prior."""
         matches, size = self.matches, self.compiled.size
-        priors = [prior.part(matches.sets, matches.items, size) for prior in matches.model.priors]
+        sets, items, model = matches.sets, matches.items, matches.model
+        priors = [prior.part(sets, items, size, model.distribution) for prior in model.priors]
         return self.data_parts(tree, form) + priors
 
     def data_parts(self, tree: Sum, form: str) -> list[Part]:
@@ -143,7 +144,9 @@ class Cells:
         weights = None if blocks or matches.weights is None else matches.weights[None, batch]
         strata = BlockStrata(blocks, inputs.rows) if blocks else None
         predictor = tree.bind(inputs, self.compiled.size, form, matches.layout.offsets)
-        return Part(predictor, matches.model.distribution, self.counts[:, batch], weights, strata)
+        family, counts = matches.model.distribution, self.counts[:, batch]
+        trials = None if matches.trials is None else matches.trials[None, batch]
+        return Part(predictor, family, counts, weights, strata, trials=trials)
 
     def sizes(self, chosen: Array) -> Array:
         """How many of the chosen matches each pairing has."""

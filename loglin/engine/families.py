@@ -97,6 +97,14 @@ class Family:
             score = self.at(y, eta).score
         return not (np.diff(score, axis=0) > 1e-9 * np.abs(score[1:])).any()
 
+    @cached_property
+    def constant_weight(self) -> float | None:
+        """An observation's working weight, if that is the same whatever its mean."""
+        with np.errstate(all="ignore"):
+            means = self._examples(self.mean_range, ends=False)
+            weights = self.at(means, self.link.link(means)).weight
+        return float(np.median(weights)) if np.allclose(weights, weights[0], 1e-9, 0) else None
+
     def _deviances(self, y: Array, means: Array) -> Array:
         return self.deviance(*np.broadcast_arrays(y, means))
 
@@ -180,8 +188,12 @@ def _binomial_deviance(y: Array, mu: Array) -> Array:
 
 
 def _binomial_loglik(y: Array, mu: Array, w: Array, deviance: float) -> float:
-    ways = gammaln(w + 1) - gammaln(w * y + 1) - gammaln(w * (1 - y) + 1)
-    return ways.sum() + w @ (xlogy(y, y) + xlogy(1 - y, 1 - y)) - deviance / 2
+    return log_ways(y, w).sum() + w @ (xlogy(y, y) + xlogy(1 - y, 1 - y)) - deviance / 2
+
+
+def log_ways(y: Array, trials: Array) -> Array:
+    """The log of the binomial coefficient, for proportions `y` of some trials."""
+    return gammaln(trials + 1) - gammaln(trials * y + 1) - gammaln(trials * (1 - y) + 1)
 
 
 def _binomial_sample(rng: np.random.Generator, mu: Array, spread: Array) -> Array:
