@@ -58,12 +58,24 @@ class Endings:
         """Endings by outcomes: 1 where the outcome is part of the ending."""
         return (self.rows[:, :, None] == np.arange(self.layout.size)).any(axis=1) * 1.0
 
+    @cached_property
+    def positions(self) -> Array:
+        """As `rows`, but within each block, where not arising comes after the last outcome."""
+        starts, stops = np.array([(s.start, s.stop) for s in self.layout.slices.values()]).T
+        return np.where(self.rows < 0, stops, self.rows) - starts
+
+    @cached_property
+    def others(self) -> list[tuple[Array, Array]]:
+        """For each block, the other blocks' distinct `positions`, and which each ending has."""
+        rests = (np.delete(self.positions, k, axis=1) for k in range(self.rows.shape[1]))
+        return [np.unique(rest, axis=0, return_inverse=True) for rest in rests]
+
     @property
     def points(self) -> Array:
         return self.includes @ self.layout.points
 
     def probabilities(self, by_block: Array) -> Array:
-        """Endings by fixtures, from each block's own probabilities."""
+        """Endings by fixtures, from each block's own probabilities, taken as independent."""
         padded = np.vstack([by_block, np.ones(by_block.shape[1])])
         product = np.ones((len(self), by_block.shape[1]))
         for rows in self.rows.T:

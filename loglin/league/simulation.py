@@ -19,6 +19,7 @@ from loglin.errors import DataError, LimitError, ModelError
 from loglin.formula.factors import Inputs
 from loglin.inference.estimates import Estimates
 from loglin.inference.prediction import draw_responses, mean_of
+from loglin.league.association import Association
 from loglin.league.coming import coming
 from loglin.league.endings import winning_side
 from loglin.league.grand_slam import always_won, meets_everyone
@@ -30,6 +31,7 @@ MOST_STORED = 50_000_000
 MOST_UNCERTAIN_PARAMETERS = 3000
 BATCH_CELLS = 1_000_000
 TASKS = 50
+MOST_CONTRASTS = 500
 
 
 class Simulation(NamedTuple):
@@ -74,12 +76,15 @@ def simulate_rest(
         _covariance_root(fitted.estimates) if uncertainty else np.zeros((fitted.estimates.size, 0))
     )
     slopes = matches.predictor(inputs).at(fitted.estimates.values)[1].rows()
+    df = _fewest_degrees_of_freedom(fitted, forecasts, slopes) if uncertainty else np.inf
     step = max(1, BATCH_CELLS // max(forecasts.size, count))
     sizes = np.diff([*range(0, draws, step), draws])
     # Each batch has its own stream of random numbers, so no executor changes the answer.
     batches = list(zip(sizes, rng.spawn(len(sizes)), strict=True))
     tasks = [batches[k::TASKS] for k in range(min(TASKS, len(batches)))]
-    gains = partial(_gains, fitted, forecasts, slopes, root, takes_part, slam)
+    gains = partial(
+        _gains, fitted, Association.of(fitted), forecasts, slopes, root, df, takes_part, slam
+    )
     final = points + np.vstack(run_all(gains, tasks, executor, "Seasons"))
 
     members = np.flatnonzero(played + remaining > 0)
@@ -100,9 +105,11 @@ def simulate_rest(
 
 def _gains(
     fitted: Fitted,
+    association: Association | None,
     forecasts: Array,
     slopes: Sparse,
     root: Array,
+    df: float,
     takes_part: Sparse,
     slam: Array,
     batches: list[tuple[int, np.random.Generator]],
@@ -110,8 +117,11 @@ def _gains(
     """Draws by items: the points that the remaining fixtures bring."""
     remaining, gains = takes_part.sum(axis=1)[:, None], []
     for size, rng in batches:
-        changes = slopes @ (root @ rng.standard_normal((root.shape[1], size)))
-        earned, won = _play(fitted, forecasts, changes.reshape(*forecasts.shape, size), rng)
+        errors = rng.standard_normal((root.shape[1], size))
+        if np.isfinite(df):
+            errors /= np.sqrt(rng.chisquare(df, size) / df)
+        changes = (slopes @ (root @ errors)).reshape(*forecasts.shape, size)
+        earned, won = _play(fitted, association, forecasts, changes, rng)
         won_all = takes_part @ won.reshape(-1, size) == remaining
         gains.append((takes_part @ earned.reshape(-1, size)).T + slam * won_all.T)
     return np.vstack(gains)
@@ -171,8 +181,26 @@ def _covariance_root(estimates: Estimates) -> Array:
     return np.nan_to_num(scale, posinf=0)[:, None] * (axes * np.sqrt(variances.clip(0))) @ axes.T
 
 
+def _fewest_degrees_of_freedom(fitted: Fitted, forecasts: Array, slopes: Sparse) -> float:
+    """Among the fixtures' log odds against each block's likeliest outcome, or their predictors."""
+    cells = np.arange(forecasts.size).reshape(forecasts.shape)
+    likeliest, blocks = cells.copy(), fitted.matches.layout.slices.values()
+    for block in blocks:
+        likeliest[block] = cells[block][forecasts[block].argmax(axis=0), cells[0]]
+    rows = np.flatnonzero((cells != likeliest) | (not blocks))
+    if len(rows) > MOST_CONTRASTS:
+        rows = np.random.default_rng(0).choice(rows, MOST_CONTRASTS, replace=False)
+    gradients = slopes[rows] - slopes[likeliest.flat[rows]] if blocks else slopes[rows]
+    df = np.asarray(fitted.estimates.degrees_of_freedom(gradients), dtype=float)
+    return float(df.min(where=df > 0, initial=np.inf))
+
+
 def _play(
-    fitted: Fitted, forecasts: Array, changes: Array, rng: np.random.Generator
+    fitted: Fitted,
+    association: Association | None,
+    forecasts: Array,
+    changes: Array,
+    rng: np.random.Generator,
 ) -> tuple[Array, Array]:
     """Each side's points and whether it won, given changes as outcomes by fixtures by draws."""
     matches, layout = fitted.matches, fitted.matches.layout
@@ -183,7 +211,7 @@ def _play(
         weights = (np.log(forecasts)[:, :, None] + changes).reshape(layout.size, -1)
     for block in layout.slices.values():
         weights[block] = np.exp(weights[block] - weights[block].max(axis=0))
-    drawn = draw_outcomes(matches, weights, rng)
+    drawn = (association.draw if association else draw_outcomes)(matches, weights, rng)
     points = np.vstack([layout.points, [0, 0]])[drawn].sum(axis=0).T
     winner = winning_side(layout)[drawn[0]]
     return points, np.array([winner == 1, winner == -1], dtype=float)

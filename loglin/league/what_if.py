@@ -15,6 +15,7 @@ from loglin.engine.arrays import Array
 from loglin.errors import ModelError
 from loglin.formula.regression import checked_response
 from loglin.formula.table import Table
+from loglin.league.association import ending_probabilities
 from loglin.league.coming import require_rows, to_come_at
 from loglin.league.endings import Endings
 from loglin.league.fixtures import earned_points
@@ -40,7 +41,9 @@ def what_if(
     if responses is None:
         endings = Endings.of(matches.layout)
         labels, futures = endings.labels, _with_endings(longer, endings)
-        chances = endings.probabilities(fitted.forecast(matches.read(fixture)))[:, 0]
+        chances = ending_probabilities(fitted, endings, fitted.forecast(matches.read(fixture)))[
+            :, 0
+        ]
     else:
         if isinstance(responses, Sized):
             limit_refits(len(responses), matches.inputs.rows, "Try fewer responses.")

@@ -1,0 +1,226 @@
+"""How the blocks of a match go together, which the fit leaves out and joint forecasts need.
+
+An ending's probability is its factor, which all matches share, times a multiplier for each of its
+outcomes, which iterative proportional fitting sets to keep the match's own block probabilities.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property, reduce
+
+import numpy as np
+import pandas as pd
+from scipy.optimize import Bounds, minimize
+
+from loglin.comparison.cells import BATCH_CELLS, Cells
+from loglin.comparison.fitted import Fitted
+from loglin.comparison.forecast import draw_outcomes
+from loglin.comparison.layout import Layout
+from loglin.comparison.matches import Matches
+from loglin.engine.arrays import Array, ratio, unit_rows
+from loglin.errors import LimitError, ModelError
+from loglin.inference.prediction import draw_categories
+from loglin.league.endings import Endings
+from loglin.league.mirror import mirror_endings
+
+# A normal prior on the log factors keeps an ending that has not been seen rare, but possible.
+LOG_FACTOR_SD = 2.0
+MOST_LOG_FACTOR = 12
+MOST_ENDINGS = 1000
+MOST_FITTED_CELLS = 100_000
+MOST_SWEEPS = 500
+TOLERANCE = 1e-12
+# Stopping early costs a draw about this share of the association, and nothing of the margins.
+DRAW_TOLERANCE, MOST_DRAW_SWEEPS = 0.005, 30
+TINY = 1e-100
+
+
+def ending_probabilities(fitted: Fitted, endings: Endings, forecasts: Array) -> Array:
+    """Endings by fixtures, with each block's own probabilities and the fitted association."""
+    association = Association.of(fitted)
+    return association.probabilities(forecasts) if association else endings.probabilities(forecasts)
+
+
+def draw_endings(fitted: Fitted, forecasts: Array, rng: np.random.Generator) -> Array:
+    """As `draw_outcomes`, but with the blocks associated as they were in the fitted matches."""
+    draw = association.draw if (association := Association.of(fitted)) else draw_outcomes
+    return draw(fitted.matches, forecasts, rng)
+
+
+@dataclass(frozen=True, eq=False)
+class Association:
+    """A factor for each ending.
+
+    Margins and multipliers are lists with an array for each block, as outcomes by fixtures. That
+    of a conditional block has a last row for its not arising.
+    """
+
+    endings: Endings
+    factors: Array
+
+    @classmethod
+    def of(cls, fitted: Fitted) -> "Association | None":
+        """None where blocks have no room for association, or the matches don't show it."""
+        matches, cells, blocks = fitted.matches, fitted.cells, fitted.matches.layout.blocks
+        if len(blocks) < 2 or any(block.is_counted for block in blocks):
+            return None
+        try:
+            cells.require_matches("Association")
+            endings = Endings.of(matches.layout)
+        except (LimitError, ModelError):
+            return None
+        if len(endings) > MOST_ENDINGS or np.linalg.matrix_rank(endings.includes) == len(endings):
+            return None
+        chosen, most = np.arange(cells.inputs.rows), max(MOST_FITTED_CELLS // len(endings), 1000)
+        if len(chosen) > most:
+            chosen = np.sort(np.random.default_rng(0).choice(chosen, most, replace=False))
+        forecasts = fitted.forecast(cells.inputs.take(chosen))
+        chances = endings.probabilities(forecasts)
+        counts = _count_endings(cells, endings, chosen) * (chances > 0)
+        usable = counts.any(axis=0) & np.isfinite(chances).all(axis=0)
+        if not usable.any():
+            return None
+        mirror = mirror_endings(fitted, endings)
+        return cls._likeliest(endings, counts[:, usable], forecasts[:, usable], mirror)
+
+    @classmethod
+    def _likeliest(
+        cls, endings: Endings, counts: Array, forecasts: Array, mirror: Array
+    ) -> "Association":
+        """By penalised likelihood, from endings by pairings, with equal factors for mirror images.
+
+        Matching expected counts to observed ones would be simpler. But margins that fit badly can
+        put those out of reach, and the factors then run off to 0 and infinity.
+        """
+        margins, includes = _margins(endings.layout, forecasts), endings.includes
+        multipliers, totals = list(margins), counts.T @ includes
+        # In these units the optimiser sees about the same curvature in every direction.
+        unit = (counts.sum(axis=1) + counts[mirror].sum(axis=1) + 1) ** -0.5
+
+        def loss(point: Array) -> tuple[float, Array]:
+            logs = unit * (point + point[mirror]) / 2
+            association = cls(endings, np.exp(logs))
+            association._scale(multipliers, margins, TOLERANCE, MOST_SWEEPS)
+            table = association._table(multipliers)
+            # The multipliers move to hold the margins, which takes their part out of the score.
+            gram = includes.T * table.T[:, None] @ includes
+            gram += np.eye(len(includes.T)) * (1e-10 * gram + TINY)
+            held = table * (includes @ np.linalg.solve(gram, totals[:, :, None])[:, :, 0].T)
+            slope = logs / LOG_FACTOR_SD**2 - (counts - held).sum(axis=1)
+            value = logs @ logs / (2 * LOG_FACTOR_SD**2) - (counts * np.log(table + TINY)).sum()
+            return value, unit * (slope + slope[mirror]) / 2
+
+        bounds = Bounds(-MOST_LOG_FACTOR / unit, MOST_LOG_FACTOR / unit)
+        options = {"ftol": 1e-11, "maxfun": 200, "maxcor": 30}
+        best = minimize(
+            loss, 0 * unit, jac=True, method="L-BFGS-B", bounds=bounds, options=options
+        ).x
+        return cls(endings, np.exp(unit * (best + best[mirror]) / 2))
+
+    def probabilities(self, forecasts: Array) -> Array:
+        """Endings by fixtures. Where a block is undetermined, they are those of independence."""
+        margins = _margins(self.endings.layout, forecasts)
+        table = self._table_within(margins, TOLERANCE, MOST_SWEEPS)
+        rest = self.endings.probabilities(self._unplaced(table, forecasts))
+        table += rest * (1 - table.sum(axis=0)).clip(0)
+        return np.where(np.isnan(table), self.endings.probabilities(forecasts), table)
+
+    def draw(self, matches: Matches, weights: Array, rng: np.random.Generator) -> Array:
+        """As `draw_outcomes`: the weights of a block need not add up to 1."""
+        step, drawn = BATCH_CELLS // len(self.endings), []
+        for part in np.array_split(weights, weights.shape[1] // step + 1, axis=1):
+            forecasts = _by_block(self.endings, part)
+            table = self._table_within(
+                _margins(self.endings.layout, forecasts), DRAW_TOLERANCE, MOST_DRAW_SWEEPS
+            )
+            rows = self.endings.rows.T[:, draw_categories(table, rng)]
+            placed = table.sum(axis=0)
+            rest = np.flatnonzero(~(rng.random(len(placed)) < placed))
+            unplaced = self._unplaced(table[:, rest], forecasts[:, rest])
+            rows[:, rest] = draw_outcomes(matches, unplaced, rng)
+            drawn.append(rows)
+        return np.hstack(drawn)
+
+    def _table_within(self, margins: list[Array], tolerance: float, sweeps: int) -> Array:
+        """Endings by fixtures, close to the margins and nowhere above them.
+
+        Sharing out the rest independently then makes them exact, however far the sweeps got.
+        """
+        multipliers = list(margins)
+        self._scale(multipliers, margins, tolerance, sweeps)
+        for k, margin in enumerate(margins[:-1]):
+            multipliers[k] = np.minimum(multipliers[k], margin / self._per_unit(k, multipliers))
+        return self._table(multipliers)
+
+    def _unplaced(self, table: Array, forecasts: Array) -> Array:
+        """Each block's probabilities within what the table leaves over."""
+        rest = self.endings.layout.unconditional(forecasts) - self.endings.includes.T @ table
+        # Where only rounding error is left, or a block is undetermined, the forecasts decide.
+        return _by_block(self.endings, np.fmax(rest, 0) + TINY * forecasts)
+
+    def _scale(
+        self, multipliers: list[Array], margins: list[Array], tolerance: float, sweeps: int
+    ) -> None:
+        """Meet each block's margin in turn, until the later blocks hardly disturb the first."""
+        for _ in range(sweeps):
+            moved = 0.0
+            for k, margin in enumerate(margins):
+                per_unit = self._per_unit(k, multipliers)
+                if k:
+                    moved += np.nansum(np.abs(multipliers[k] * per_unit - margin)) / 2
+                multipliers[k] = margin / per_unit
+            if moved <= tolerance * margins[0].shape[1]:
+                break
+
+    def _per_unit(self, block: int, multipliers: list[Array]) -> Array:
+        """The margin of a block, for multipliers of 1 in it."""
+        others, factors = self._two_way[block]
+        return factors @ _product(multipliers[:block] + multipliers[block + 1 :], others) + TINY
+
+    def _table(self, multipliers: list[Array]) -> Array:
+        return self.factors[:, None] * _product(multipliers, self.endings.positions)
+
+    @cached_property
+    def _two_way(self) -> list[tuple[Array, Array]]:
+        """For each block, the other blocks' combinations, and factors as its outcomes by those."""
+        tables = []
+        for own, (others, which) in zip(self.endings.positions.T, self.endings.others, strict=True):
+            factors = np.zeros((own.max() + 1, len(others)))
+            factors[own, which] = self.factors
+            tables.append((others, factors))
+        return tables
+
+
+def _margins(layout: Layout, forecasts: Array) -> list[Array]:
+    chances, margins = layout.unconditional(forecasts), dict[str, Array]()
+    for block in layout.blocks:
+        own = chances[layout.slices[block.name]]
+        for name, labels in block.given.items():
+            follows = np.subtract(layout.rows(name, labels), layout.slices[name].start)
+            own = np.vstack([own, np.delete(margins[name], follows, axis=0).sum(axis=0)])
+        margins[block.name] = own
+    return list(margins.values())
+
+
+def _product(multipliers: list[Array], positions: Array) -> Array:
+    return reduce(np.multiply, (own[at] for own, at in zip(multipliers, positions.T, strict=True)))
+
+
+def _by_block(endings: Endings, amounts: Array) -> Array:
+    """Scaled to add up to 1 in each block."""
+    blocks = (amounts[rows] for rows in endings.layout.slices.values())
+    return np.vstack([ratio(block, block.sum(axis=0)) for block in blocks])
+
+
+def _count_endings(cells: Cells, endings: Endings, chosen: Array) -> Array:
+    """Endings by the chosen pairings. A match with an unknown block has no share in any ending."""
+    matches = cells.matches
+    rows = np.flatnonzero(np.isin(cells.pairing, chosen))
+    columns = [cells.pairing[rows], *(tally.pattern[rows] for tally in matches.tallies)]
+    kinds = pd.Series(matches.row_weights()[rows]).groupby(columns).sum()
+    pairing, *patterns = kinds.index.to_frame().to_numpy().T
+    shares = [
+        np.pad(tally.shares, ((0, 1), (0, 0)))[pattern].T
+        for tally, pattern in zip(matches.tallies, patterns, strict=True)
+    ]
+    counts = endings.probabilities(np.vstack(shares)) * kinds.to_numpy()
+    return counts @ unit_rows(np.searchsorted(chosen, pairing), len(chosen))
