@@ -23,12 +23,12 @@ from loglin.league.endings import Endings
 from loglin.league.mirror import mirror_endings
 
 # A normal prior on the log factors keeps an ending that has not been seen rare, but possible.
-LOG_FACTOR_SD = 2.0
+LOG_FACTOR_SD = 2.5
 MOST_LOG_FACTOR = 12
 MOST_ENDINGS = 1000
 MOST_FITTED_CELLS = 100_000
 MOST_SWEEPS = 500
-TOLERANCE = 1e-12
+TOLERANCE, CALIBRATION_TOLERANCE = 1e-12, 1e-7
 # Stopping early costs a draw about this share of the association, and nothing of the margins.
 DRAW_TOLERANCE, MOST_DRAW_SWEEPS = 0.005, 30
 TINY = 1e-100
@@ -79,8 +79,9 @@ class Association:
         usable = counts.any(axis=0) & np.isfinite(chances).all(axis=0)
         if not usable.any():
             return None
-        mirror = mirror_endings(fitted, endings)
-        return cls._likeliest(endings, counts[:, usable], forecasts[:, usable], mirror)
+        counts, mirror = counts[:, usable], mirror_endings(fitted, endings)
+        forecasts = _calibrated(endings, counts, forecasts[:, usable], mirror)
+        return cls._likeliest(endings, counts, forecasts, mirror)
 
     @classmethod
     def _likeliest(
@@ -188,6 +189,22 @@ class Association:
             factors[own, which] = self.factors
             tables.append((others, factors))
         return tables
+
+
+def _calibrated(endings: Endings, counts: Array, forecasts: Array, mirror: Array) -> Array:
+    """Tilted to expect each outcome's total, since a fit's shortfall there is not association."""
+
+    def shares(by_pairing: Array) -> Array:
+        totals = by_pairing.sum(axis=1, keepdims=True)
+        return _by_block(endings, endings.includes.T @ (totals + totals[mirror]))
+
+    observed, sizes = shares(counts), counts.sum(axis=0)
+    for _ in range(MOST_SWEEPS):
+        expected = shares(endings.probabilities(forecasts) * sizes)
+        if np.abs(expected - observed).max() < CALIBRATION_TOLERANCE:
+            break
+        forecasts = _by_block(endings, forecasts * ratio(observed, expected))
+    return forecasts
 
 
 def _margins(layout: Layout, forecasts: Array) -> list[Array]:

@@ -223,7 +223,13 @@ def _play_numbers(
     family = matches.model.distribution
     with np.errstate(divide="ignore"):
         means = mean_of(family, family.link.link(means)[:, :, None] + changes).ravel()
-    responses = draw_responses(family, means, np.full(len(means), dispersion), 1, rng)
+    try:
+        responses = draw_responses(family, means, np.full(len(means), dispersion), 1, rng)
+    except ModelError:
+        raise
+    except ValueError:
+        # The tails of t on very few degrees of freedom reach means that no sampler takes.
+        responses = np.array(np.nan)
     if np.isnan(responses).any():
         raise ModelError("Some drawn means are impossible under this link. Pass uncertainty=False.")
     return points_of(matches, responses.T)

@@ -151,7 +151,8 @@ def test_clustered_errors_reach_the_simulation_and_survive_refits():
     matches = games("A-B 4-0", "A-B 0-4", "A-B 4-0", "A-B 2-2", judge=np.arange(16) // 4)
     fit = model.fit(matches, cluster=matches["judge"].to_numpy())
     contrast = fit.contrast("A", "B")
-    mean = stats.norm(contrast.estimate, contrast.se).expect(lambda x: expit(x) * expit(-x))
+    lead = stats.t(contrast.df, contrast.estimate, contrast.se)
+    mean = lead.expect(lambda x: expit(x) * expit(-x))
     wins = fit.simulate_table(coming, 40_000).points["A"] - 10
     close((wins * (10 - wins)).mean() / 90, mean, 0.002)
     close(fit.what_if("A", "B").loc[("H", "A"), "projected"], 11 / 17)
