@@ -8,8 +8,7 @@ import pandas as pd
 from loglin.api.paired_fit import PairedFit
 from loglin.api.rated import Rated
 from loglin.api.track import Track
-from loglin.comparison.estimators.information import block_variances, lead_derivative
-from loglin.comparison.estimators.rating_design import means
+from loglin.comparison.estimators.information import lead_derivative
 from loglin.comparison.estimators.tracking import Run
 from loglin.comparison.matches import Matches
 from loglin.engine.arrays import Array
@@ -46,18 +45,11 @@ def _of_run(run: Run) -> pd.DataFrame:
     derivative = np.empty(eta.shape)
     for rows, design in run.designs():
         derivative[:, rows] = lead_derivative(matches, design.inputs, design.slots)
-    return _table(matches, derivative, eta, means(matches, eta), matches.table)
+    return _table(matches, derivative, eta, matches.response.means(eta), matches.table)
 
 
 def _table(
     matches: Matches, derivative: Array, eta: Array, mean: Array, rows: Table
 ) -> pd.DataFrame:
-    if matches.layout.blocks:
-        values, names = block_variances(matches, derivative, mean), list(matches.layout.slices)
-    else:
-        values, names = (
-            derivative**2 * matches.model.distribution.at(mean, eta).weight,
-            ["response"],
-        )
-        values[np.isnan(mean)] = np.nan
-    return pd.DataFrame(values.T, rows.frame.index, pd.Index(names, name="block"))
+    found = matches.response.information(derivative, eta, mean)
+    return pd.DataFrame(found, rows.frame.index).rename_axis(columns="block")

@@ -2,13 +2,12 @@
 
 from collections.abc import Mapping
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from loglin.comparison.fitted import Maximised
-from loglin.comparison.resampling import resampled
 from loglin.errors import ModelError
 from loglin.inference.bootstrap import replicate
 from loglin.league import checks, uncertainty
@@ -90,5 +89,4 @@ class CheckingMethods:
 
 
 def _simulated(fitted: Maximised, rng: np.random.Generator) -> pd.Series:
-    again = fitted.refit(resampled(fitted, "parametric", None, rng))
-    return checks.discrepancies(cast(Maximised, again))
+    return checks.discrepancies(fitted.resampled("parametric", None, rng))

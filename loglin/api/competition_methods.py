@@ -8,13 +8,12 @@ import pandas as pd
 
 from loglin.api.competition_reports import Assessment, Outlook
 from loglin.comparison.fitted import Fitted
-from loglin.comparison.forecast import draw_outcomes
-from loglin.comparison.matches import Matches
 from loglin.engine.arrays import Array
 from loglin.formula.table import Table, as_frame
 from loglin.inference.prediction import check_draws, draw_responses
 from loglin.league import fixtures as schedule
 from loglin.league import rules, what_if
+from loglin.league.association import draw_endings
 from loglin.league.simulation import simulate_rest
 from loglin.league.table import league_table
 
@@ -51,7 +50,7 @@ class CompetitionMethods:
             items: Covariates of new items, where strengths come from traits and random effects.
         """
         index, values = self._forecast(fixtures, items)
-        return labelled(self._fitted.matches, values, index, block)
+        return self._fitted.matches.response.labelled(values, index, block)
 
     def _forecast(self, fixtures: Any, items: Any = None) -> tuple[pd.Index, Array]:
         fitted, matches = self._fitted, self._fitted.matches
@@ -75,7 +74,7 @@ class CompetitionMethods:
             responses = draw_responses(self.model.distribution, values[0], spread, 1, rng)
             return pd.DataFrame(responses, rows, ["response"])
         labels = np.array([*(label for _, label in layout.labels), None], dtype=object)
-        drawn = labels[draw_outcomes(self._fitted.matches, values, rng)]
+        drawn = labels[draw_endings(self._fitted, values, rng)]
         return pd.DataFrame(drawn.T, rows, list(layout.slices))
 
     def merit_points(
@@ -202,12 +201,3 @@ class CompetitionMethods:
         if empty := matches.count_rows(~matches.played & ~matches.to_come):
             counts.append(f"{empty:,} left out with a weight or count of 0")
         return "; ".join(counts)
-
-
-def labelled(matches: Matches, values: Array, index: pd.Index, block: str | None) -> Any:
-    """One block's rows of an array of outcomes by matches."""
-    if not matches.layout.blocks and block is None:
-        return pd.Series(values[0], index, name="estimate")
-    chosen = matches.layout.block(block)
-    labels = pd.Index(list(chosen.outcomes), name=chosen.name)
-    return pd.DataFrame(values[matches.layout.slices[chosen.name]].T, index, labels)

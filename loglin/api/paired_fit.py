@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,6 @@ from loglin.api.summary import Summary
 from loglin.comparison.cell_table import cell_table
 from loglin.comparison.estimators.estimation import default_options
 from loglin.comparison.fitted import Maximised
-from loglin.comparison.resampling import resampled
 from loglin.comparison.slips import likely_slips
 from loglin.comparison.strength_table import (
     comparison_intervals,
@@ -78,8 +77,7 @@ class PairedFit(CompetitionMethods, CheckingMethods, Fit):
         return read_clusters(self._fitted.matches.source, self._fitted.matches.played, cluster)
 
     def _refitted(self, kind: str, clusters: Array | None, rng: np.random.Generator) -> Self:
-        again = self._fitted.refit(resampled(self._fitted, kind, clusters, rng))
-        return self.of(cast(Maximised, again))
+        return self.of(self._fitted.resampled(kind, clusters, rng))
 
     def _spans_groups(self, gradients: Sparse) -> Array:
         return self._fitted.cells.spans_groups(gradients)

@@ -21,7 +21,6 @@ from loglin.comparison.estimators.tracked import Tracked
 from loglin.comparison.estimators.tracking import overall_sets
 from loglin.comparison.fitted import Fitted
 from loglin.comparison.strength_table import overall_strengths
-from loglin.comparison.terms import SIDES
 from loglin.engine.arrays import Array
 from loglin.errors import DataError, ModelError
 from loglin.formula.search import Search
@@ -242,7 +241,7 @@ def _tracked(system: Model | Track, table: Table, name: str) -> tuple[Fitted, Ar
             slots = np.unique(design.index[0], return_index=True)[1]
             signs = (1 - 2 * np.array(design.sides(run.owner))) * np.isin(design.index[0], overall)
             lead[rows] = before[:, slots] @ signs[slots]
-        first, second = (run.held_strength[run.matches.inputs.by_row[side]] for side in SIDES)
+        first, second = run.held_strength[run.matches.lineups.stacked()]
         parts.append(pd.Series(lead + first - second, run.matches.table.frame.index))
     return track._fitted, _aligned(pd.concat(parts), table, name).to_numpy()
 

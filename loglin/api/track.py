@@ -6,13 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from loglin.api.competition_methods import labelled
 from loglin.api.rated import Rated, best_first
 from loglin.api.summary import Summary
-from loglin.comparison.estimators.rating_design import log_probabilities, means, observed
 from loglin.comparison.estimators.steps import Constant
 from loglin.comparison.estimators.tracked import Tracked
 from loglin.comparison.estimators.tracking import Run
+from loglin.comparison.responses import OutcomeTable
 from loglin.comparison.strength_table import ELO_PER_LOGIT, to_scale
 from loglin.formula.table import listing
 
@@ -63,7 +62,9 @@ class Track(Rated):
     def block_forecasts(self, block: str | None) -> Any:
         """The `forecasts` of another block."""
         parts = [
-            labelled(r.matches, means(r.matches, r.predictor()), r.matches.table.frame.index, block)
+            r.matches.response.labelled(
+                r.matches.response.means(r.predictor()), r.matches.table.frame.index, block
+            )
             for r in self._runs
         ]
         return pd.concat(parts)
@@ -75,13 +76,11 @@ class Track(Rated):
         A match that is shared among outcomes counts its share towards each. A numeric response has
         NaN here, and an `rmse`.
         """
-        if not self.model.layout.blocks:
+        if not isinstance(response := self.model.response, OutcomeTable):
             return np.nan
-        result, total = next(iter(self.model.layout.slices.values())), 0.0
+        result, total = next(iter(response.layout.slices.values())), 0.0
         for run in self._runs:
-            cells = observed(run.matches, slice(None)).T * log_probabilities(
-                run.matches, run.predictor()
-            )
+            cells = run.matches.observed.values() * response.log_probabilities(run.predictor())
             total -= float((cells[result] * _weights(run)).sum())
         return total / self._size
 
@@ -90,7 +89,10 @@ class Track(Rated):
         """The root mean squared error of a numeric response's forecasts; otherwise NaN."""
         if self.model.layout.blocks:
             return np.nan
-        errors = [r.matches.response - means(r.matches, r.predictor())[0] for r in self._runs]
+        errors = [
+            r.matches.observed.values() - r.matches.response.means(r.predictor())
+            for r in self._runs
+        ]
         squares = ((e**2 * _weights(r)).sum() for e, r in zip(errors, self._runs, strict=True))
         return float(np.sqrt(sum(squares) / self._size))
 

@@ -23,7 +23,6 @@ from loglin.comparison.strength_table import (
     from_scale,
     overall_strengths,
 )
-from loglin.comparison.terms import SIDES
 from loglin.errors import DataError, ModelError
 from loglin.formula.table import Table, listing
 
@@ -87,7 +86,7 @@ def _refuse_repeats(earlier: Run, later: Run) -> None:
 
     def at_the_last_time(each: Run) -> dict[int, tuple[Any, ...]]:
         matches, rows = each.matches, np.flatnonzero(each.timeline.times == last)
-        sides = (matches.items.names[matches.inputs.by_row[key][rows]] for key in SIDES)
+        sides = matches.named(matches.lineups.take(rows)).values()
         return dict(
             zip(rows, zip(matches.table.frame.index[rows], *sides, strict=True), strict=True)
         )

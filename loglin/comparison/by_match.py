@@ -1,8 +1,9 @@
 """The fit unpooled again: what each match showed, what was expected of it, and its design."""
 
 from collections.abc import Iterator
-from dataclasses import replace
-from functools import partial
+from contextlib import suppress
+from dataclasses import dataclass, fields, replace
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import sparse
@@ -10,32 +11,53 @@ from scipy import sparse
 from loglin.comparison.cells import BATCH_CELLS, Cells
 from loglin.comparison.matches import Matches
 from loglin.engine.arrays import Array, Sparse, clean_difference, ratio, scale_rows
-from loglin.errors import ModelError
+from loglin.errors import LimitError, ModelError
+from loglin.inference.diagnostics import leverage
 from loglin.inference.leverage import Units
 from loglin.inference.result import Result
 from loglin.inference.sandwich import Sandwich
 
 
-def observed(matches: Matches) -> Array:
-    """Outcomes by matches, before weights; or the numeric response."""
-    if matches.response is not None:
-        return matches.response[None]
-    return np.array([t.share_of([k]) for t in matches.tallies for k in range(t.shares.shape[1])])
-
-
-def block_totals(matches: Matches, counts: Array) -> Array:
-    """Each cell's total over its own block."""
-    slices = matches.layout.slices.values()
-    return np.vstack([np.broadcast_to(counts[s].sum(axis=0), counts[s].shape) for s in slices])
-
-
 def fitted_shares(cells: Cells, result: Result) -> Array:
     """Outcomes by matches: probabilities, 0 in a block that wasn't observed; or the mean."""
     cells.require_matches("A result for each match")
-    means = result.means()
-    if cells.matches.layout.blocks:
-        means = ratio(means, block_totals(cells.matches, means))
-    return means[:, cells.pairing]
+    return cells.matches.response.shares(result.means())[:, cells.pairing]
+
+
+@dataclass(frozen=True, eq=False)
+class Influenced(Result):
+    """A numeric response whose weights count no matches, and so give it no degree of freedom.
+
+    Attributes:
+        surplus: By how much the matches outnumber the sum of their weights.
+        spread: The dispersion of one match, which the scale of the influences doesn't change.
+    """
+
+    surplus: float = 0.0
+    spread: float = 1.0
+
+    @classmethod
+    def of_result(cls, result: Result, matches: Matches) -> "Influenced":
+        weights, count = matches.per_row(matches.weights), matches.sizes().sum()
+        spread = result.family.dispersion
+        if spread is None:
+            # The expected sum of weighted squares loses each match's influence times its leverage.
+            lost = result.rank * weights.sum() / count
+            with suppress(LimitError):
+                if len(hat := leverage(result)[0]) == len(weights):
+                    lost = hat @ matches.per_row(matches.influence)
+            left = weights.sum() - lost
+            spread = result.pearson_chi2 / left if left > 1e-9 * weights.sum() else np.nan
+        own = {field.name: getattr(result, field.name) for field in fields(result)}
+        return cls(**own, surplus=count - weights.sum(), spread=spread)
+
+    @cached_property
+    def df_resid(self) -> float:
+        return round(super().df_resid + self.surplus, 6)
+
+    @property
+    def dispersion(self) -> float:
+        return self.spread
 
 
 def match_sandwich(cells: Cells, result: Result, clusterings: list[Array]) -> Sandwich:
@@ -54,20 +76,20 @@ def _match_units(cells: Cells, result: Result, split_counts: bool) -> Units:
     matches = cells.matches
     weights, copies = matches.per_row(matches.weights), matches.per_row(matches.copies)
     match = np.arange(len(weights))
-    if matches.response is not None:
+    if not matches.response.pools:
         fits = [local for _, local in result.locals()]
         root = np.sqrt(np.hstack([local.weight[0] for local in fits]))
         rows = scale_rows(sparse.vstack([local.design.rows() for local in fits], "csr"), root)
         return Units(
             rows, ratio(np.hstack([local.score[0] for local in fits]), root), match, copies
         )
-    counts, shares = observed(matches), fitted_shares(cells, result)
+    counts, shares = matches.observed.values(), fitted_shares(cells, result)
     if split_counts:
         outcome, match = np.nonzero(counts)
         copies, shares = copies[match] * counts[outcome, match], shares[:, match]
         counts = (np.arange(len(counts))[:, None] == outcome) * counts[outcome, match]
     counts = counts * weights[match]
-    means = block_totals(matches, counts) * shares
+    means = matches.response.exposure(counts) * shares
     values, pieces, step = result.estimates().values, [], BATCH_CELLS // len(counts)
     for start in range(0, len(match), step):
         batch = slice(start, start + step)

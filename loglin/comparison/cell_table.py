@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from loglin.comparison.fitted import Maximised
-from loglin.comparison.terms import SIDES
+from loglin.comparison.lineups import Lineups
 from loglin.engine.factored import FactoredDesign
 from loglin.engine.part import LinearPredictor, Part
 
@@ -18,8 +18,7 @@ def cell_table(fitted: Maximised) -> pd.DataFrame:
     columns = {"stratum": stratum} if layout.blocks else {}
     for name, labels in zip(("block", "outcome"), zip(*layout.labels, strict=True), strict=False):
         columns[name] = np.array(labels, dtype=object)[outcome]
-    for side, key in zip(matches.model.sides, SIDES, strict=True):
-        columns[side] = matches.items.names[cells.inputs.by_row[key][pairing]]
+    columns |= matches.named(Lineups.of(cells.inputs).take(pairing))
     by_outcome = {"points": layout.points, "advantage": cells.inputs.by_outcome["advantage"][:, 0]}
     by_outcome |= layout.attributes | (
         {} if layout.offsets is None else {"offset": layout.offsets[:, 0]}

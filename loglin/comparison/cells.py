@@ -8,14 +8,12 @@ from typing import Any, ClassVar
 import numpy as np
 
 from loglin.comparison.first_guess import from_totals
+from loglin.comparison.lineups import Lineups, pool
 from loglin.comparison.matches import Matches
-from loglin.comparison.pairings import connected_parts, pool
 from loglin.comparison.settings import matching_rows
-from loglin.comparison.terms import FIRST, SECOND
 from loglin.engine.arrays import Array, Sparse, clean_product, unit_rows
 from loglin.engine.part import Part
 from loglin.engine.problem import Problem
-from loglin.engine.strata import BlockStrata
 from loglin.errors import LimitError, ModelError
 from loglin.formula.compiler import Compiled
 from loglin.formula.factors import Inputs
@@ -46,9 +44,9 @@ class Cells:
     @classmethod
     def of(cls, matches: Matches) -> "Cells":
         inputs = matches.inputs
-        if matches.response is not None:
+        if not matches.response.pools:
             each = np.arange(inputs.rows)
-            return cls(matches, each, each, inputs, matches.response[None])
+            return cls(matches, each, each, inputs, matches.observed.values())
         return cls._counted(matches, *pool(inputs, len(matches.items)))
 
     @classmethod
@@ -69,18 +67,16 @@ class Cells:
     def recounted(self, matches: Matches) -> "Cells":
         """The same pairings, for the same matches with other outcomes or weights."""
         self.require_matches("Refitting")
-        return (
-            self._counted(matches, self.pairing, self.example)
-            if matches.tallies
-            else self.of(matches)
-        )
+        if not matches.response.pools:
+            return self.of(matches)
+        return self._counted(matches, self.pairing, self.example)
 
     def pooled_like(self, other: "Cells") -> "Cells":
         """These matches in the pairings of a larger model of the same matches."""
         other.require_matches("Comparing fits")
         same = len(self.pairing) == len(other.pairing) and len(self.counts) == len(other.counts)
         cells = self
-        if same and self.matches.response is None:
+        if same and self.matches.response.pools:
             same = np.array_equal(self.pairing[other.example][other.pairing], self.pairing)
             cells = self._counted(self.matches, other.pairing, other.example)
         priors = [[prior.weight for prior in c.matches.model.priors] for c in (self, other)]
@@ -140,13 +136,11 @@ class Cells:
 
     def part(self, tree: Sum, form: str, batch: slice) -> Part:
         matches, inputs = self.matches, self.inputs.take(batch)
-        blocks = tuple(matches.layout.slices.values())
-        weights = None if blocks or matches.weights is None else matches.weights[None, batch]
-        strata = BlockStrata(blocks, inputs.rows) if blocks else None
         predictor = tree.bind(inputs, self.compiled.size, form, matches.layout.offsets)
-        family, counts = matches.model.distribution, self.counts[:, batch]
-        trials = None if matches.trials is None else matches.trials[None, batch]
-        return Part(predictor, family, counts, weights, strata, trials=trials)
+        by_match = (
+            v if v is None else v[None, batch] for v in (matches.weights, matches.observed.trials)
+        )
+        return matches.response.part(predictor, self.counts[:, batch], *by_match)
 
     def sizes(self, chosen: Array) -> Array:
         """How many of the chosen matches each pairing has."""
@@ -155,7 +149,7 @@ class Cells:
     def amounts(self) -> Array:
         """The counts, or the total response, as they happened: whatever their influence."""
         matches = self.matches
-        if matches.response is not None:
+        if not matches.response.pools:
             return self.counts * matches.per_row(matches.copies)
         if matches.influence is None:
             return self.counts
@@ -178,5 +172,4 @@ class Cells:
         count = len(self.matches.items)
         if not self.matches.sets:
             return np.zeros(count, dtype=int)
-        met = self.inputs.by_row[FIRST], self.inputs.by_row[SECOND]
-        return connected_parts(*met, count)
+        return Lineups.of(self.inputs).groups(count)

@@ -12,10 +12,11 @@ from loglin.comparison.estimators.steps import as_step
 from loglin.comparison.layout import Layout
 from loglin.comparison.outcomes import Outcomes
 from loglin.comparison.prior import Prior, as_priors
-from loglin.engine.families import POISSON, Family, find_family
+from loglin.comparison.responses import NumericResponse, OutcomeTable, Response
+from loglin.engine.families import Family, find_family
 from loglin.errors import FormulaError, ModelError
 from loglin.formula.inventory import leaves, nonlinear_terms
-from loglin.formula.syntax import Atom, Expression, parse_response, parse_terms, sides
+from loglin.formula.syntax import Expression, parse_response, parse_terms, sides
 from loglin.formula.table import listing
 from loglin.formula.text import split
 
@@ -70,17 +71,25 @@ class Declaration:
         if self.step is not None:
             as_step(self.step)
 
-    @cached_property
+    @property
     def layout(self) -> Layout:
+        return self.response.layout
+
+    @property
+    def distribution(self) -> Family:
+        return self.response.family
+
+    @cached_property
+    def response(self) -> Response:
         left = sides(self.formula)[0]
         if self.outcomes is None:
-            parse_response(left)
+            number = parse_response(left)
             if self.family is None:
                 raise ModelError(
                     f"Say what {left} can be: outcomes={{'H': (1, 0), 'A': (0, 1)}} gives each "
                     "label's points, and family='gaussian' reads it as a number such as a margin."
                 )
-            return Layout(())
+            return NumericResponse(number, find_family(self.family, self.link), self.context or {})
         if self.family is not None or self.link is not None:
             raise ModelError("family and link are for a numeric response. Drop them, or outcomes.")
         names = [parse_response(piece).text for piece in split(left, "+")]
@@ -88,7 +97,7 @@ class Declaration:
         if sorted(names) != sorted(block.name for block in blocks):
             wanted = " + ".join(block.name for block in blocks)
             raise FormulaError(f"The left side must list each block once. Write '{wanted} ~ ...'.")
-        return Layout(tuple(sorted(blocks, key=lambda block: names.index(block.name))))
+        return OutcomeTable(Layout(tuple(sorted(blocks, key=lambda b: names.index(b.name)))))
 
     def _blocks(self, names: list[str]) -> list[Outcomes]:
         if isinstance(self.outcomes, Mapping):
@@ -104,17 +113,8 @@ class Declaration:
         return self.estimator == "markov"
 
     @cached_property
-    def distribution(self) -> Family:
-        return POISSON if self.family is None else find_family(self.family, self.link)
-
-    @cached_property
     def priors(self) -> tuple[Prior, ...]:
         return as_priors(self.prior)
-
-    @property
-    def response(self) -> Atom:
-        """The left side, where it is a number."""
-        return parse_response(sides(self.formula)[0])
 
     @property
     def expression(self) -> Expression:

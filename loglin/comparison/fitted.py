@@ -3,25 +3,24 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from loglin.comparison.by_match import block_totals, match_sandwich
+from loglin.comparison.by_match import Influenced, match_sandwich
 from loglin.comparison.cells import Cells
-from loglin.comparison.estimators.rating_design import means
-from loglin.comparison.forecast import forecast
+from loglin.comparison.lineups import Lineups
 from loglin.comparison.matches import Matches
 from loglin.comparison.normalisation import normalised
 from loglin.comparison.strengths import finite_classes
-from loglin.comparison.terms import SIDES
-from loglin.engine.arrays import Array, Sparse, ratio
+from loglin.engine.arrays import Array, Sparse
 from loglin.engine.part import LOG_OF_NOTHING
 from loglin.errors import ModelError
 from loglin.formula.factors import Inputs
 from loglin.formula.fitting import Task
 from loglin.formula.search import Search
 from loglin.formula.table import Table
+from loglin.inference.bootstrap import cluster_multiplicities
 from loglin.inference.estimates import Estimates, with_limits
 from loglin.inference.prediction import Forecast
 from loglin.inference.result import Result
@@ -121,6 +120,8 @@ class Maximised(Fitted):
         matches = cells.matches
         clusterings = read_clusters(matches.source, matches.played, search.cluster)
         result = Result.of(Task.of(cells, matches.model.constrain, search), True)
+        if matches.influence is not None and not matches.response.pools:
+            result = Influenced.of_result(result, matches)
         estimates = normalised(result.estimates(), cells)
         if search.is_robust:
             estimates = match_sandwich(cells, result, clusterings).added_to(estimates)
@@ -152,11 +153,23 @@ class Maximised(Fitted):
         return forecast(self.matches, self.estimates, inputs, values)
 
     def shares(self) -> Iterator[Array]:
-        for _, local in self.result.locals():
-            blocks = self.matches.layout.blocks
-            yield (
-                ratio(local.mean, block_totals(self.matches, local.mean)) if blocks else local.mean
+        return (self.matches.response.shares(local.mean) for _, local in self.result.locals())
+
+    def resampled(self, kind: str, clusters: Array | None, rng: np.random.Generator) -> "Maximised":
+        """The fit to another season that might have been: the same pairings with other counts."""
+        matches, cells = self.matches, self.cells
+        observed, copies = matches.observed, matches.per_row(matches.copies)
+        if kind == "parametric":
+            means = self.outlook(cells.inputs).possible[:, cells.pairing]
+            other = replace(
+                matches, observed=observed.simulated(means, copies, self.dispersion, rng)
             )
+        elif clusters is not None:
+            other = replace(matches, copies=copies * cluster_multiplicities(clusters, rng))
+        else:
+            drawn = observed.resampled(copies, rng)
+            other = replace(matches, observed=drawn[0], copies=drawn[1])
+        return cast(Maximised, self.refit(other))
 
     def start_for(self, matches: Matches) -> Any:
         if not self.result.solution.is_a_good_start:
@@ -201,13 +214,23 @@ class Ratings(Fitted):
         unknown = np.zeros(eta.shape, dtype=bool)
         if self.is_limit:
             massless = np.isinf(self.coefficients[matches.sets[0].parameters])
-            unknown[:, np.all([massless[inputs.by_row[key]] for key in SIDES], axis=0)] = True
-        return Forecast(means(matches, eta), unknown)
+            unknown[:, massless[Lineups.of(inputs).stacked()].all(axis=0)] = True
+        return Forecast(matches.response.means(eta), unknown)
+
+
+def forecast(
+    matches: Matches, estimates: Estimates, inputs: Inputs, values: Array | None = None
+) -> Forecast:
+    with np.errstate(all="ignore"):
+        eta, design = matches.predictor(inputs).at(estimates.values if values is None else values)
+    return matches.response.forecast(estimates, eta, design)
 
 
 def within_groups(forecasts: Array, groups: Array, inputs: Inputs) -> Array:
     """Blank those between groups. An item with no group, or past the last, can meet anyone."""
     if groups.any():
-        first, second = (np.r_[groups, np.nan].take(inputs.by_row[k], mode="clip") for k in SIDES)
+        first, second = (
+            np.r_[groups, np.nan].take(side, mode="clip") for side in Lineups.of(inputs)
+        )
         forecasts[:, np.abs(first - second) > 0] = np.nan
     return forecasts

@@ -75,6 +75,15 @@ class Layout:
             )
         return table
 
+    @cached_property
+    def winners(self) -> Array:
+        """For each outcome of the first block: 1 or -1 as the first or second side won, or 0."""
+        first = self.slices[self.blocks[0].name]
+        lead = np.sign(self.points[first] @ [1, -1])
+        # In a block that includes bonus points, a draw can be worth more to one side.
+        drawn = self.attributes.get("draw", np.zeros(self.size))[first]
+        return np.where(drawn != 0, 0, lead) if drawn.ndim == 1 else lead
+
     def block(self, name: str | None) -> Outcomes:
         """The block of that name, or the first."""
         for block in self.blocks:

@@ -11,20 +11,19 @@ from loglin.comparison.compiler import ItemCovariate, PairedCompiler
 from loglin.comparison.declaration import Declaration
 from loglin.comparison.items import Items, side_names
 from loglin.comparison.layout import Layout
-from loglin.comparison.partial_results import refuse_partial_results
+from loglin.comparison.lineups import Lineups
+from loglin.comparison.observed import Observed, Tallies
+from loglin.comparison.responses import Reading, Response
 from loglin.comparison.strength_sets import StrengthSet, strength_sets
-from loglin.comparison.tallies import Tally, observe
-from loglin.comparison.terms import FIRST, NEWCOMERS, SECOND, SIDES, Strength
+from loglin.comparison.tallies import Tally
+from loglin.comparison.terms import NEWCOMERS, Strength
 from loglin.engine.arrays import Array
 from loglin.engine.part import Predictor
 from loglin.errors import DataError
 from loglin.formula.compiler import Compiled
 from loglin.formula.factors import Inputs
-from loglin.formula.inventory import complete_rows
-from loglin.formula.regression import checked_response, trials_of
-from loglin.formula.table import Table, as_frame, read_numbers
+from loglin.formula.table import Table, as_frame
 from loglin.formula.tree import Linear
-from loglin.formula.variables import Variable
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,11 +34,8 @@ class Matches:
         source: Every row that the user gave.
         played: Which of them count: they have a result and a positive weight.
         to_come: Which of them have no result.
-        tallies: The outcomes, block by block; empty for a numeric response.
-        response: The numeric response, if there is one.
         copies: How many times each row counts, if not once.
         influence: How much say each of those has in the fit, if not the same.
-        measure: What reads that response.
         repeats: How many of the user's rows each row of `source` stands for, if they were pooled.
     """
 
@@ -49,19 +45,29 @@ class Matches:
     compiled: Compiled
     traits: dict[str, ItemCovariate]
     inputs: Inputs
-    tallies: list[Tally]
-    response: Array | None
+    observed: Observed
     copies: Array | None
     influence: Array | None
     played: Array
     to_come: Array
     repeats: Array | None = None
-    measure: Variable | None = None
-    trials: Array | None = None
 
     @property
     def layout(self) -> Layout:
         return self.model.layout
+
+    @property
+    def response(self) -> Response:
+        return self.model.response
+
+    @property
+    def lineups(self) -> Lineups:
+        return Lineups.of(self.inputs)
+
+    @property
+    def tallies(self) -> list[Tally]:
+        """The outcomes of each block, of which a numeric response has none."""
+        return self.observed.blocks if isinstance(self.observed, Tallies) else []
 
     @cached_property
     def table(self) -> Table:
@@ -91,8 +97,12 @@ class Matches:
 
     def sizes(self) -> Array:
         """How many matches each row stands for."""
-        sizes = self.tallies[0].share_of(slice(None)) if self.tallies else np.ones(self.inputs.rows)
-        return sizes if self.copies is None else sizes * self.copies
+        return self.observed.sizes() * (1 if self.copies is None else self.copies)
+
+    def named(self, lineups: Lineups) -> dict[str, Any]:
+        """A column of names for each side."""
+        pairs = zip(self.model.sides, lineups, strict=True)
+        return {side: self.items.names[own] for side, own in pairs}
 
     def count_rows(self, chosen: Array) -> int:
         """How many of the user's rows some rows of `source` are."""
@@ -101,7 +111,7 @@ class Matches:
     def like(self, source: Table, results: "Results") -> "Matches":
         """Other matches among the same items, with the same parameters."""
         table = source.take(results.played)
-        observed = results.of_played(self.model, table, self.measure)
+        observed = results.of_played(self.model, table, self.observed)
         return replace(self, source=source, inputs=self.read(table), repeats=None, **observed)
 
     def predictor(self, inputs: Inputs) -> Predictor:
@@ -120,8 +130,8 @@ class Matches:
             items, by_item = self.with_newcomers(new, item_table)
         codes = [items.look_up(own)[which] for which, own in coded]
         _refuse_self_matches(fixtures, items, codes)
-        by_row = self.compiled.read(fixtures).by_row | dict(zip(SIDES, codes, strict=True))
-        return replace(self.inputs, rows=len(fixtures), by_row=by_row, by_item=by_item)
+        inputs = replace(self.inputs, by_item=by_item)
+        return Lineups(*codes).seated(inputs, self.compiled.read(fixtures).by_row)
 
     def _refuse_changed_traits(self, frame: pd.DataFrame) -> None:
         known = self.items.named_in(frame)
@@ -166,19 +176,13 @@ class Matches:
 class Results(NamedTuple):
     """What each row of a table says happened. `Matches` describes the fields."""
 
-    tallies: list[Tally]
-    played: Array
-    to_come: Array
+    reading: Reading
     copies: Array | None
     influence: Array | None
 
     @classmethod
     def of(cls, model: Declaration, source: Table) -> "Results":
-        tallies = observe(model.layout, source)
-        to_come = tallies[0].incomplete if tallies else _lacks_response(model, source)
-        played = tallies[0].pattern >= 0 if tallies else ~to_come
-        if tallies:
-            refuse_partial_results(model.layout.blocks[0], source, to_come)
+        played, to_come, tallies = model.response.read(source)
         copies, influence = (
             None if column is None else source.weights(column)
             for column in (model.weights, model.influence)
@@ -188,40 +192,25 @@ class Results(NamedTuple):
                 blank = played & np.isnan(values)
                 source.forbid(blank, f"The {name} is missing", "Fill it in; 0 omits.")
                 played = played & (values > 0)
-        return cls(tallies, played, to_come, copies, influence)
+        return cls(Reading(played, to_come, tallies), copies, influence)
 
-    def of_played(
-        self, model: Declaration, table: Table, measure: Variable | None
-    ) -> dict[str, Any]:
+    @property
+    def played(self) -> Array:
+        return self.reading.played
+
+    def of_played(self, model: Declaration, table: Table, like: Observed | None) -> dict[str, Any]:
         """The fields of `Matches` that they settle; `table` has the played rows."""
-        tallies = self.tallies if self.played.all() else [t.take(self.played) for t in self.tallies]
-        copies, influence = (v if v is None else v[self.played] for v in self[-2:])
-        response = None
-        if not tallies:
-            measure = measure or Variable(model.response, table, model.context or {})
-            values = measure.numbers(table)
-            name, family = model.response.text, model.distribution
-            response, copies = checked_response(name, values, copies, family, table)
-        masks = {"played": self.played, "to_come": self.to_come, "measure": measure}
-        masks["trials"] = None if tallies else trials_of(values)
-        weights = {"copies": copies, "influence": influence}
-        return masks | weights | {"tallies": tallies, "response": response}
-
-
-def _lacks_response(model: Declaration, source: Table) -> Array:
-    lacking = ~complete_rows([model.response], source)
-    for name in model.response.columns(source):
-        if name in source and source[name].dtype.kind not in "biuf":
-            values, unreadable = read_numbers(source[name])
-            lacking |= np.isnan(values) & ~unreadable
-    return lacking
+        copies, influence = (v if v is None else v[self.played] for v in self[1:])
+        observed, copies = model.response.observe(self.reading, table, like, copies)
+        masks = {"played": self.played, "to_come": self.reading.to_come}
+        return masks | {"observed": observed, "copies": copies, "influence": influence}
 
 
 def compile_matches(
-    model: Declaration, source: Table, repeats: Array | None = None, measure: Variable | None = None
+    model: Declaration, source: Table, repeats: Array | None = None, like: Observed | None = None
 ) -> Matches:
-    """With a `measure`, a numeric response means what it meant for earlier matches."""
-    results, layout = Results.of(model, source), model.layout
+    """With `like`, a numeric response means what it meant for earlier matches."""
+    results = Results.of(model, source)
     if not results.played.any():
         raise DataError(f"None of the {len(source)} rows is a match with a result.")
     if repeats is not None:
@@ -229,15 +218,35 @@ def compile_matches(
         results = results._replace(copies=copies)
     table = source.take(results.played)
     items, codes = Items.read(table, model.sides, model.case_sensitive)
-    _refuse_self_matches(table, items, codes)
-    compiler = PairedCompiler(table, model.context, layout, items, model.items, model.sides)
-    compiled, inputs = compiler.compile(model.expression, absorbed=bool(layout.blocks))
-    by_row = inputs.by_row | {FIRST: codes[0], SECOND: codes[1]}
-    inputs = Inputs(len(table), by_row, layout.size, compiler.by_outcome, compiler.by_item)
-    observed = results.of_played(model, table, measure)
+    design = compile_design(model, table, items, Lineups(*codes))
     return Matches(
-        model, source, items, compiled, compiler.traits, inputs, repeats=repeats, **observed
+        model, source, repeats=repeats, **design, **results.of_played(model, table, like)
     )
+
+
+def compile_design(
+    model: Declaration, table: Table, items: Items, lineups: Lineups, teacher: Matches | None = None
+) -> dict[str, Any]:
+    """The fields of `Matches` that the formula's right side settles.
+
+    Args:
+        teacher: Earlier matches, whose factor levels and transforms such as `center` still apply.
+    """
+    _refuse_self_matches(table, items, list(lineups))
+    compiler = PairedCompiler(table, model.context, model.layout, items, model.items, model.sides)
+    if teacher is not None:
+        compiler.variables |= teacher.compiled.variables
+        compiler.values |= teacher.compiled.read(table).by_row
+    compiled, inputs = compiler.compile(model.expression, absorbed=model.response.pools)
+    for name, trait in (teacher.traits if teacher else {}).items():
+        if name in compiler.traits and compiler.traits[name].labels == trait.labels:
+            compiler.traits[name] = trait
+            compiler.by_item[name] = trait.read(items.rows_of(model.items))
+    inputs = Inputs(
+        len(table), inputs.by_row, model.layout.size, compiler.by_outcome, compiler.by_item
+    )
+    design = {"items": items, "compiled": compiled, "traits": compiler.traits}
+    return design | {"inputs": lineups.seated(inputs)}
 
 
 def _refuse_self_matches(table: Table, items: Items, codes: list[Array]) -> None:

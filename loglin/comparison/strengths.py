@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from loglin.comparison.lineups import Lineups
 from loglin.comparison.matches import Matches
 from loglin.comparison.settings import settings
-from loglin.comparison.terms import SIDES, ItemFactor, Strength, Trait
+from loglin.comparison.terms import ItemFactor, Strength, Trait
 from loglin.engine.arrays import CANCELLATION, Array, Sparse, unit_rows
 from loglin.engine.long_form import SparseDesign
 from loglin.errors import LimitError, ModelError
@@ -80,8 +81,8 @@ def point_rows(
         key: points[None] if key.startswith("score ") else np.zeros_like(values[:1])
         for key, values in inputs.by_outcome.items()
     }
-    by_row = dict(covariates) | dict.fromkeys(SIDES, np.arange(count))
-    cell = replace(inputs, rows=count, by_row=by_row, outcomes=1, by_outcome=by_outcome)
+    alone = Lineups(np.arange(count), np.arange(count))
+    cell = alone.seated(replace(inputs, outcomes=1, by_outcome=by_outcome), covariates)
     slots = BoundSum.of(Sum(tuple(terms)), cell).slots
     return SparseDesign.of(slots, cell.shape, matches.compiled.size).matrix
 

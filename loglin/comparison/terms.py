@@ -4,11 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from loglin.comparison.lineups import Lineups
 from loglin.engine.slots import Slot
 from loglin.formula.factors import Categorical, Factor, Inputs
 
-# Keys of `Inputs.by_row` that no column can clash with.
-FIRST, SECOND = SIDES = "\0first", "\0second"
 # In `Inputs.by_item` if some items are new, and so have random effects of 0.
 NEWCOMERS = "\0newcomers"
 
@@ -38,7 +37,7 @@ class Strength(ItemFactor):
 
     def slots(self, inputs: Inputs, reduced: bool) -> list[Slot]:
         scores = inputs.by_outcome[self.score]
-        slots = [Slot(inputs.by_row[SIDES[side]], None, scores[:, [side]]) for side in self.sides]
+        slots = [Slot(Lineups.of(inputs)[side], None, scores[:, [side]]) for side in self.sides]
         if NEWCOMERS in inputs.by_item:
             last = len(self.labels) - 1
             slots = [
@@ -62,9 +61,9 @@ class Trait(ItemFactor):
     def slots(self, inputs: Inputs, reduced: bool) -> list[Slot]:
         scores = inputs.by_outcome[self.score]
         return [
-            Slot(index, column[inputs.by_row[key]], scores[:, [side]])
+            Slot(index, column[items], scores[:, [side]])
             for index, column in enumerate(inputs.by_item[self.key].T)
-            for side, key in enumerate(SIDES)
+            for side, items in enumerate(Lineups.of(inputs))
         ]
 
 

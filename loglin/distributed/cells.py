@@ -13,6 +13,7 @@ import pandas as pd
 from loglin.comparison.cells import Cells
 from loglin.comparison.declaration import Declaration
 from loglin.comparison.matches import Matches, Results, compile_matches
+from loglin.comparison.observed import Numbers
 from loglin.comparison.settings import factor_columns, matching_rows
 from loglin.distributed.pooling import REPEATS, Pooling
 from loglin.distributed.remote import RemotePart, RemoteProblem, fetch
@@ -40,7 +41,7 @@ def dask_cells(
     keys = [*model.sides, *(name for pair in options.items() for name in _named(*pair))]
     numbers = set(sample.compiled.columns) - factor_columns(sample) - set(keys)
     averaged = [name for name in numbers if sample.table[name].nunique() > MOST_VALUES]
-    averaged += [] if model.layout.blocks else model.response.columns(sample.source)
+    averaged += [] if model.response.pools else model.response.columns(sample.source)
     exact = [
         name for name in dict.fromkeys([*keys, *sample.compiled.columns]) if name not in averaged
     ]
@@ -48,7 +49,8 @@ def dask_cells(
     results = [name for block in model.layout.blocks for name in block.columns]
     needed = dict.fromkeys(map(sample.source.source, [*exact, *averaged, *results]))
     partitions = data[list(needed)].to_delayed()
-    variables = [*sample.compiled.variables.values(), *filter(None, [sample.measure])]
+    variables = list(sample.compiled.variables.values())
+    variables += [sample.observed.measure] if isinstance(sample.observed, Numbers) else []
     doubtful = [variable for variable in variables if not variable.is_plain]
     kinds = Pooling(model, aliases, exact, averaged, doubtful).of(partitions)
     cells = Cells.of(compile_matches(model, kinds, kinds.numbers(REPEATS)))

@@ -78,8 +78,8 @@ class Pooling:
         return frame.iloc[example].assign(**columns)
 
     def _kinds(self, table: Table, results: Results) -> Array:
-        keys = [results.played, results.to_come, *(table[name] for name in self.exact)]
-        for block, tally in zip(self.model.layout.blocks, results.tallies, strict=True):
+        keys = [results.played, results.reading.to_come, *(table[name] for name in self.exact)]
+        for block, tally in zip(self.model.layout.blocks, results.reading.tallies, strict=True):
             counts = [table[o.count] for o in block.outcomes.values() if o.count]
             keys += counts or [tally.pattern, tally.incomplete]
         kind, size = np.zeros(len(table), dtype=np.int64), 1

@@ -13,9 +13,8 @@ from scipy.optimize import Bounds, minimize
 
 from loglin.comparison.cells import BATCH_CELLS, Cells
 from loglin.comparison.fitted import Fitted
-from loglin.comparison.forecast import draw_outcomes
 from loglin.comparison.layout import Layout
-from loglin.comparison.matches import Matches
+from loglin.comparison.responses import draw_outcomes
 from loglin.engine.arrays import Array, ratio, unit_rows
 from loglin.errors import LimitError, ModelError
 from loglin.inference.prediction import draw_categories
@@ -43,7 +42,7 @@ def ending_probabilities(fitted: Fitted, endings: Endings, forecasts: Array) -> 
 def draw_endings(fitted: Fitted, forecasts: Array, rng: np.random.Generator) -> Array:
     """As `draw_outcomes`, but with the blocks associated as they were in the fitted matches."""
     draw = association.draw if (association := Association.of(fitted)) else draw_outcomes
-    return draw(fitted.matches, forecasts, rng)
+    return draw(fitted.matches.layout, forecasts, rng)
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,7 +124,7 @@ class Association:
         table += rest * (1 - table.sum(axis=0)).clip(0)
         return np.where(np.isnan(table), self.endings.probabilities(forecasts), table)
 
-    def draw(self, matches: Matches, weights: Array, rng: np.random.Generator) -> Array:
+    def draw(self, layout: Layout, weights: Array, rng: np.random.Generator) -> Array:
         """As `draw_outcomes`: the weights of a block need not add up to 1."""
         step, drawn = BATCH_CELLS // len(self.endings), []
         for part in np.array_split(weights, weights.shape[1] // step + 1, axis=1):
@@ -137,7 +136,7 @@ class Association:
             placed = table.sum(axis=0)
             rest = np.flatnonzero(~(rng.random(len(placed)) < placed))
             unplaced = self._unplaced(table[:, rest], forecasts[:, rest])
-            rows[:, rest] = draw_outcomes(matches, unplaced, rng)
+            rows[:, rest] = draw_outcomes(layout, unplaced, rng)
             drawn.append(rows)
         return np.hstack(drawn)
 
@@ -233,7 +232,7 @@ def _count_endings(cells: Cells, endings: Endings, chosen: Array) -> Array:
     matches = cells.matches
     rows = np.flatnonzero(np.isin(cells.pairing, chosen))
     columns = [cells.pairing[rows], *(tally.pattern[rows] for tally in matches.tallies)]
-    kinds = pd.Series(matches.row_weights()[rows]).groupby(columns).sum()
+    kinds = pd.Series(matches.per_row(matches.weights)[rows]).groupby(columns).sum()
     pairing, *patterns = kinds.index.to_frame().to_numpy().T
     shares = [
         np.pad(tally.shares, ((0, 1), (0, 0)))[pattern].T

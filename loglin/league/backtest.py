@@ -2,26 +2,22 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import replace
 
 import numpy as np
 
 from loglin.comparison.declaration import Declaration
 from loglin.comparison.estimators.estimation import estimate
 from loglin.comparison.estimators.point_estimate import ScheduleError
-from loglin.comparison.estimators.rating_design import means
 from loglin.comparison.fitted import Fitted
-from loglin.comparison.forecast import expected_points
 from loglin.comparison.items import side_names
+from loglin.comparison.lineups import Lineups, covariates_of
 from loglin.comparison.matches import Matches
 from loglin.comparison.strength_table import overall_strengths
-from loglin.comparison.terms import FIRST, SECOND, SIDES
 from loglin.engine.arrays import Array
 from loglin.errors import DataError
 from loglin.formula.parameters import read_constraints
 from loglin.formula.search import Search
 from loglin.formula.table import Table
-from loglin.league.grand_slam import wins
 from loglin.progress import progress
 
 Fold = tuple[Array, Array]
@@ -79,7 +75,7 @@ def _positions(matches: Matches, fixtures: Table) -> Array:
 
 def refuse_hindsight(matches: Matches, name: object, values: Array | None = None) -> None:
     """In a list of winners and losers, a model that tells the sides apart is told the result."""
-    never_won = ~np.any(wins(matches) > 0, axis=1)
+    never_won = ~np.any(matches.observed.wins() > 0, axis=1)
     if never_won.sum() == 1 and not _is_even_handed(matches, values):
         raise DataError(
             f"The {matches.model.sides[int(never_won.argmax())]!r} side never wins, so the order "
@@ -96,15 +92,14 @@ def _is_even_handed(matches: Matches, values: Array | None) -> bool:
             np.isnan(fixed), np.random.default_rng(0).uniform(0.1, 0.5, len(fixed)), fixed
         )
     inputs = matches.inputs.take(slice(None, None, matches.inputs.rows // SAMPLE + 1))
-    by_row = inputs.by_row
-    swapped = by_row | {FIRST: by_row[SECOND], SECOND: by_row[FIRST]}
-    signed = {k: -v for k, v in by_row.items() if k not in SIDES and v.min() < 0 < v.max()}
+    lineups, covariates = Lineups.of(inputs), covariates_of(inputs)
+    negated = {key: -v if v.min() < 0 < v.max() else v for key, v in covariates.items()}
 
-    def points(columns: dict[str, Array]) -> Array:
+    def points(sides: Lineups, columns: dict[str, Array]) -> Array:
         with np.errstate(all="ignore"):
-            eta = matches.predictor(replace(inputs, by_row=columns)).at(values)[0]
-            return expected_points(matches, means(matches, eta))
+            eta = matches.predictor(sides.seated(inputs, columns)).at(values)[0]
+            return matches.response.expected_points(matches.response.means(eta))
 
-    listed = points(by_row)
-    mirrors = (points(columns)[::-1] for columns in (swapped, swapped | signed))
+    listed = points(lineups, covariates)
+    mirrors = (points(lineups.swapped(), columns)[::-1] for columns in (covariates, negated))
     return any(np.allclose(listed, mirror, equal_nan=True) for mirror in mirrors)

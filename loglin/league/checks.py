@@ -6,10 +6,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from loglin.comparison.by_match import block_totals, fitted_shares, observed
+from loglin.comparison.by_match import fitted_shares
 from loglin.comparison.fitted import Maximised
 from loglin.comparison.matches import Matches
-from loglin.comparison.terms import FIRST, SECOND, SIDES
 from loglin.engine.arrays import Array, ratio
 from loglin.errors import ModelError
 
@@ -24,16 +23,8 @@ class Leads(NamedTuple):
     @classmethod
     def of(cls, fitted: Maximised) -> "Leads":
         matches = fitted.matches
-        counts, shares = observed(matches), fitted_shares(fitted.cells, fitted.result)
-        if not matches.layout.blocks:
-            variance = fitted.estimates.dispersion * fitted.result.family.variance(shares)
-            return cls(counts, shares, variance)
-        lead, moments = matches.layout.points @ [1, -1], []
-        for rows in matches.layout.slices.values():
-            size, mean = counts[rows].sum(axis=0), lead[rows] @ shares[rows]
-            variance = ((lead[rows, None] - mean) ** 2 * shares[rows]).sum(axis=0)
-            moments.append((lead[rows] @ counts[rows], size * mean, size * variance))
-        return cls(*map(np.array, zip(*moments, strict=True)))
+        counts, shares = matches.observed.values(), fitted_shares(fitted.cells, fitted.result)
+        return cls(*matches.response.lead_moments(counts, shares, fitted.dispersion))
 
     @property
     def surprise(self) -> Array:
@@ -45,10 +36,10 @@ def outcome_counts(fitted: Maximised) -> pd.DataFrame:
         raise ModelError("A numeric response has no outcomes to count. Use residuals().")
     fitted.cells.require_matches("Counting outcomes")
     counts, means = fitted.cells.counts.astype(float), fitted.result.means()
-    variance = (means * (1 - ratio(means, block_totals(fitted.matches, counts)))).sum(axis=1)
+    variance = (means * (1 - ratio(means, fitted.matches.response.exposure(counts)))).sum(axis=1)
     if fitted.matches.influence is not None:
         shares = fitted_shares(fitted.cells, fitted.result)
-        sizes = block_totals(fitted.matches, observed(fitted.matches))
+        sizes = fitted.matches.response.exposure(fitted.matches.observed.values())
         variance = (sizes * shares * (1 - shares)) @ _variance_weights(fitted.matches)
     actual, expected = counts.sum(axis=1), means.sum(axis=1)
     index = pd.MultiIndex.from_tuples(fitted.matches.layout.labels, names=["block", "outcome"])
@@ -62,10 +53,7 @@ def outcome_counts(fitted: Maximised) -> pd.DataFrame:
 
 def match_residuals(fitted: Maximised) -> pd.DataFrame:
     matches, (actual, expected, variance) = fitted.matches, np.sum(Leads.of(fitted), axis=1)
-    columns = {
-        side: matches.items.names[matches.inputs.by_row[key]]
-        for side, key in zip(matches.model.sides, SIDES, strict=True)
-    }
+    columns = matches.named(matches.lineups)
     columns |= {
         "lead": actual,
         "expected": expected,
@@ -80,8 +68,7 @@ def item_residuals(fitted: Maximised) -> pd.DataFrame:
     surprise, variance = leads.surprise.sum(axis=0), leads.variance.sum(axis=0)
 
     def totals(values: Array) -> Array:
-        sides = (matches.inputs.by_row[key] for key in SIDES)
-        return np.array([np.bincount(side, weights * values, len(matches.items)) for side in sides])
+        return matches.lineups.totals(weights * values, len(matches.items))
 
     gain = totals(surprise) * [[1], [-1]]
     spread = totals(variance * matches.per_row(matches.influence))
@@ -98,7 +85,7 @@ def discrepancies(fitted: Maximised) -> pd.Series:
     """Statistics that are large where the model is wrong, each in its own way."""
     matches, leads = fitted.matches, Leads.of(fitted)
     weights = matches.per_row(matches.weights)
-    first, second = matches.inputs.by_row[FIRST], matches.inputs.by_row[SECOND]
+    first, second = matches.lineups
     pair = pd.factorize(
         np.minimum(first, second) * np.int64(len(matches.items)) + np.maximum(first, second)
     )[0]

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from loglin.comparison.lineups import Lineups
 from loglin.comparison.matches import Matches
 from loglin.comparison.settings import factor_columns
-from loglin.comparison.terms import SIDES
 from loglin.engine.arrays import Array
 from loglin.errors import ModelError
 from loglin.formula.factors import Inputs
@@ -42,7 +42,7 @@ def coming(matches: Matches, fixtures: Any, at: Mapping[str, Any] | None) -> tup
     if not len(table):
         return table, matches.inputs.take(slice(0, 0))
     inputs = matches.read(table)
-    newcomer = np.max([inputs.by_row[key] for key in SIDES], axis=0) >= len(matches.items)
+    newcomer = Lineups.of(inputs).stacked().max(axis=0) >= len(matches.items)
     table.forbid(newcomer, "A side has no place in the table yet", "Leave its fixtures out.")
     if fixtures is not None and matches.repeats is None:
         cure = "Pass only the matches to come; to play these again, drop their results."
@@ -52,10 +52,9 @@ def coming(matches: Matches, fixtures: Any, at: Mapping[str, Any] | None) -> tup
 
 def _were_fitted(matches: Matches, fixtures: Table, inputs: Inputs) -> Array:
     """Rows with a result, and the label and the sides of a played match."""
-    blocks, played = matches.layout.blocks, matches.table.frame.index
-    columns = blocks[0].columns if blocks else matches.model.response.columns(matches.source)
+    columns, played = matches.response.columns(matches.source), matches.table.frame.index
     if not (played.is_unique and all(name in fixtures for name in columns)):
         return np.zeros(len(fixtures), dtype=bool)
     row = played.get_indexer(fixtures.frame.index)
-    same_sides = [matches.inputs.by_row[key][row] == inputs.by_row[key] for key in SIDES]
+    same_sides = matches.lineups.take(row).stacked() == Lineups.of(inputs).stacked()
     return np.all([row >= 0, *same_sides, *(fixtures[name].notna() for name in columns)], axis=0)

@@ -81,12 +81,3 @@ class Endings:
         for rows in self.rows.T:
             product = np.where(product == 0, 0, product * padded[rows])
         return product
-
-
-def winning_side(layout: Layout) -> Array:
-    """For each outcome of the first block, 1 or -1 as the first or second side won; 0 if drawn."""
-    first = layout.slices[layout.blocks[0].name]
-    lead = np.sign(layout.points[first] @ [1, -1])
-    # In a block that includes bonus points, a draw can be worth more to one side.
-    drawn = layout.attributes.get("draw", np.zeros(layout.size))[first]
-    return np.where(drawn != 0, 0, lead) if drawn.ndim == 1 else lead

@@ -6,12 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from loglin.comparison.by_match import observed
 from loglin.comparison.fitted import Fitted
-from loglin.comparison.forecast import expected_points, points_of
+from loglin.comparison.lineups import Lineups
 from loglin.comparison.matches import Matches
 from loglin.comparison.settings import matching_rows
-from loglin.comparison.terms import SIDES
 from loglin.engine.arrays import Array
 from loglin.formula.factors import Inputs
 from loglin.formula.table import Table
@@ -21,7 +19,9 @@ from loglin.league.table import league_table, whole_if_possible
 
 def earned_points(matches: Matches) -> Array:
     """The two sides' points in each row."""
-    return points_of(matches, observed(matches) * matches.per_row(matches.copies), matches.sizes())
+    return matches.response.points(
+        matches.observed.values() * matches.per_row(matches.copies), matches.sizes()
+    )
 
 
 def fitted_amounts(fitted: Fitted, forecasts: Array) -> Array:
@@ -45,7 +45,9 @@ def match_table(
         _by_side(matches, matches.table, matches.inputs, forecasts).assign(
             played=np.tile(sizes, 2),
             points=earned_points(matches).ravel(),
-            expected_points=points_of(matches, fitted_amounts(fitted, forecasts), sizes).ravel(),
+            expected_points=matches.response.points(
+                fitted_amounts(fitted, forecasts), sizes
+            ).ravel(),
         )[np.tile(chosen, 2)]
     ]
     rows, inputs = coming(matches, fixtures, at)
@@ -63,13 +65,13 @@ def match_table(
 
 
 def _by_side(matches: Matches, rows: Table, inputs: Inputs, forecasts: Array) -> pd.DataFrame:
-    first, second = (inputs.by_row[key] for key in SIDES)
+    first, second = Lineups.of(inputs)
     columns = {
         "item": matches.items.names[np.r_[first, second]],
         "opponent": matches.items.names[np.r_[second, first]],
         "side": np.repeat(matches.model.sides, inputs.rows),
         "order": np.tile(np.arange(inputs.rows), 2),
-        "full": expected_points(matches, forecasts).ravel(),
+        "full": matches.response.expected_points(forecasts).ravel(),
     }
     return pd.DataFrame(columns).set_axis(rows.frame.index.append(rows.frame.index))
 

@@ -9,13 +9,12 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from loglin.comparison.fitted import Maximised
-from loglin.comparison.forecast import forecast
+from loglin.comparison.fitted import Maximised, forecast
+from loglin.comparison.lineups import Lineups
 from loglin.comparison.settings import settings
-from loglin.comparison.terms import FIRST, SECOND
 from loglin.engine.arrays import Array, Sparse, clean_difference, unit_rows
 from loglin.inference.estimates import Chart, Estimates
-from loglin.league.endings import Endings, winning_side
+from loglin.league.endings import Endings
 
 ADVANTAGE = re.compile(r"(^|:)advantage($|[\[:])")
 SOLE_ADVANTAGE = re.compile(r"advantage(\[[^:]*\])?")
@@ -30,7 +29,7 @@ def mean_match(fitted: Maximised, at: Mapping[str, Any] | None) -> pd.DataFrame:
         for name, values in layout.attributes.items()
         if values.ndim == 1 and np.isin(values, (0, 1)).all()
     }
-    winner = winning_side(layout)[endings.rows[:, 0]]
+    winner = layout.winners[endings.rows[:, 0]]
     wins = {"home_win": winner == 1, "away_win": winner == -1}
     rows = _chances(fitted, at, endings, events, True) | _chances(fitted, at, endings, wins, False)
     for position, name in enumerate(estimates.names):
@@ -54,8 +53,8 @@ def _chances(
     by_item = {k: np.tile(v.mean(axis=0), (2, 1)) for k, v in matches.inputs.by_item.items()}
     chances, gradients = np.zeros(len(events)), np.zeros((len(events), estimates.size))
     for covariates, share in settings(matches, at).each(1):
-        by_row = covariates | {FIRST: np.array([0]), SECOND: np.array([1])}
-        inputs = replace(matches.inputs, rows=1, by_row=by_row, by_item=by_item)
+        pair = Lineups(np.array([0]), np.array([1]))
+        inputs = pair.seated(replace(matches.inputs, by_item=by_item), covariates)
         outlook = forecast(matches, estimates, inputs)
         slopes = matches.predictor(inputs).at(estimates.values)[1].rows().toarray()
         for block in layout.slices.values():

@@ -1,13 +1,11 @@
 """What each ending becomes when the sides swap."""
 
-from dataclasses import replace
-
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
 from loglin.comparison.fitted import Fitted
-from loglin.comparison.terms import FIRST, SECOND
+from loglin.comparison.lineups import Lineups, covariates_of
 from loglin.engine.arrays import Array
 from loglin.league.endings import Endings
 
@@ -29,11 +27,10 @@ def _mirror_outcomes(fitted: Fitted) -> Array | None:
     layout, inputs = fitted.matches.layout, fitted.cells.inputs
     inputs = inputs.take(slice(None, None, inputs.rows // PROBES + 1))
     # Covariates may belong to a side, and would have to swap too. At 0 they favour neither.
-    neutral = {key: np.zeros_like(values) for key, values in inputs.by_row.items()}
-    first, second = inputs.by_row[FIRST], inputs.by_row[SECOND]
+    neutral = {key: np.zeros_like(values) for key, values in covariates_of(inputs).items()}
     listed, swapped = (
-        layout.unconditional(fitted.forecast(replace(inputs, by_row=neutral | sides)))
-        for sides in ({FIRST: first, SECOND: second}, {FIRST: second, SECOND: first})
+        layout.unconditional(fitted.forecast(lineups.seated(inputs, neutral)))
+        for lineups in (Lineups.of(inputs), Lineups.of(inputs).swapped())
     )
     fits = cdist(np.nan_to_num(listed), np.nan_to_num(swapped), "chebyshev") < 1e-7
     for row, ((block, _), outcome) in enumerate(zip(layout.labels, layout.outcomes, strict=True)):

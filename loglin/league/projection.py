@@ -5,17 +5,15 @@ strengths, so a grid of stand-ins takes the place of the items, by interpolation
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from loglin.comparison.fitted import Fitted
-from loglin.comparison.forecast import expected_points
+from loglin.comparison.lineups import Lineups
 from loglin.comparison.settings import Settings, settings
 from loglin.comparison.strengths import strength_rows
-from loglin.comparison.terms import FIRST, SECOND
 from loglin.engine.arrays import Array, Sparse, unit_rows
 from loglin.errors import LimitError
 
@@ -105,12 +103,11 @@ def _play(
     matches = fitted.matches
     points, undetermined = np.zeros((2, len(first))), np.zeros(len(first), dtype=bool)
     for covariates, share in chosen.each(len(first)):
-        by_row = covariates | {FIRST: first, SECOND: second}
-        inputs = replace(matches.inputs, rows=len(first), by_row=by_row)
+        inputs = Lineups(first, second).seated(matches.inputs, covariates)
         outlook = fitted.outlook(inputs, values)
-        points += share * expected_points(matches, outlook.possible)
+        points += share * matches.response.expected_points(outlook.possible)
         if outlook.undetermined.any():
-            undetermined |= np.isnan(expected_points(matches, outlook.values)).any(axis=0)
+            undetermined |= np.isnan(matches.response.expected_points(outlook.values)).any(axis=0)
     return points, undetermined
 
 

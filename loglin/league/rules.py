@@ -13,7 +13,6 @@ from loglin.comparison.fitted import Fitted
 from loglin.comparison.items import Items
 from loglin.comparison.prior import Prior
 from loglin.comparison.settings import matching_rows
-from loglin.comparison.terms import SIDES
 from loglin.engine.arrays import Array
 from loglin.errors import DataError, ModelError
 from loglin.formula.table import listing, plain
@@ -37,8 +36,8 @@ def merit_points(
         raise DataError(f"previous ranks {name!r} at {rank:g}. Give ranks: table()['rank'].")
     ends, awards = zip(*sorted(bands.items()), strict=True)
     worth = np.append(awards, 0)[np.searchsorted(ends, ranks)]
-    sides, sizes = [matches.inputs.by_row[key] for key in SIDES], matches.sizes() * chosen
-    extra = sum(np.bincount(a, sizes * worth[b], len(worth)) for a, b in (sides, sides[::-1]))
+    lineups, sizes = matches.lineups, matches.sizes() * chosen
+    extra = lineups.totals(sizes * worth[lineups.swapped().stacked()], len(worth)).sum(axis=0)
     played, points, _ = totals(fitted, at)
     merit = pd.Series(points / np.where(played, played, 1) + extra, matches.items.names)
     return merit[played > 0].sort_values(ascending=False, kind="stable").rename("merit_points")

@@ -12,7 +12,6 @@ from loglin.comparison.declaration import Declaration
 from loglin.comparison.estimators.estimation import estimate, limit_refits
 from loglin.comparison.fitted import Fitted, Maximised
 from loglin.comparison.matches import Matches, compile_matches
-from loglin.comparison.terms import SIDES
 from loglin.engine.arrays import Array
 from loglin.errors import ModelError
 from loglin.formula.parameters import read_constraints
@@ -80,7 +79,7 @@ def _pooled(matches: Matches, season: Array) -> Fitted:
         return estimate(model, table)
     _refuse_constrained_items(matches)
     frame, seasons = table.frame.copy(), season.max() + 1
-    numbers = [season * count + matches.inputs.by_row[key] for key in SIDES]
+    numbers = season * count + matches.lineups.stacked()
     for side, own in zip(model.sides, numbers, strict=True):
         frame[table.source(side)] = _names(own)
     for name in _columns_naming_items(model):

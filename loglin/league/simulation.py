@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 from scipy import linalg
 
-from loglin.comparison.fitted import Fitted
-from loglin.comparison.forecast import draw_outcomes, expected_points, points_of
+from loglin.comparison.fitted import Fitted, Maximised
+from loglin.comparison.lineups import Lineups
 from loglin.comparison.matches import Matches
+from loglin.comparison.responses import draw_outcomes
 from loglin.comparison.settings import matching_rows
-from loglin.comparison.terms import SIDES
 from loglin.engine.arrays import Array, Sparse, unit_rows
 from loglin.errors import DataError, LimitError, ModelError
 from loglin.formula.factors import Inputs
@@ -21,7 +21,6 @@ from loglin.inference.estimates import Estimates
 from loglin.inference.prediction import draw_responses, mean_of
 from loglin.league.association import Association
 from loglin.league.coming import coming
-from loglin.league.endings import winning_side
 from loglin.league.grand_slam import always_won, meets_everyone
 from loglin.league.table import totals, whole_if_possible
 from loglin.progress import run_all
@@ -61,10 +60,10 @@ def simulate_rest(
         fitted.cells.require_matches("An executor")
     inputs, forecasts = _forecast_fixtures(fitted, fixtures, at)
     chosen, count = matching_rows(matches, at), len(matches.items)
-    _check_size(draws, forecasts.size, count, np.bincount(fitted.cells.groups).max())
+    _check_size(draws, forecasts.size, count, np.bincount(fitted.groups).max())
     played, points, _ = totals(fitted, at)
     # Items by the first sides of the fixtures, and then the second sides.
-    takes_part = unit_rows(np.concatenate([inputs.by_row[key] for key in SIDES]), count).T
+    takes_part = unit_rows(Lineups.of(inputs).stacked().ravel(), count).T
     remaining = takes_part.sum(axis=1).astype(np.int64)
     slam: Array = np.zeros(count)
     if matches.model.grand_slam:
@@ -72,11 +71,12 @@ def simulate_rest(
         in_reach = always_won(matches, chosen) & meets_everyone(count, so_far, inputs)
         slam = matches.model.grand_slam * in_reach
 
-    root = (
-        _covariance_root(fitted.estimates) if uncertainty else np.zeros((fitted.estimates.size, 0))
-    )
-    slopes = matches.predictor(inputs).at(fitted.estimates.values)[1].rows()
-    df = _fewest_degrees_of_freedom(fitted, forecasts, slopes) if uncertainty else np.inf
+    slopes = matches.predictor(inputs).at(fitted.values)[1].rows()
+    root, df = np.zeros((matches.compiled.size, 0)), np.inf
+    if uncertainty:
+        maximised = fitted.likelihood("Drawing the parameters", "Pass uncertainty=False.")
+        root = _covariance_root(maximised.estimates)
+        df = _fewest_degrees_of_freedom(maximised, forecasts, slopes)
     step = max(1, BATCH_CELLS // max(forecasts.size, count))
     sizes = np.diff([*range(0, draws, step), draws])
     # Each batch has its own stream of random numbers, so no executor changes the answer.
@@ -88,7 +88,7 @@ def simulate_rest(
     final = points + np.vstack(run_all(gains, tasks, executor, "Seasons"))
 
     members = np.flatnonzero(played + remaining > 0)
-    names, groups, final = matches.items.names[members], fitted.cells.groups, final[:, members]
+    names, groups, final = matches.items.names[members], fitted.groups, final[:, members]
     columns = {
         "played": played,
         "points": whole_if_possible(points),
@@ -136,7 +136,7 @@ def _forecast_fixtures(
             "There is no fixture to come. Pass fixtures=, or fit data that list them with blank "
             "results."
         )
-    first, second = (fitted.cells.groups[inputs.by_row[key]] for key in SIDES)
+    first, second = fitted.groups[Lineups.of(inputs).stacked()]
     table.forbid(
         first != second,
         "No chain of matches links the two sides",
@@ -144,7 +144,7 @@ def _forecast_fixtures(
     )
     forecasts = fitted.forecast(inputs)
     table.forbid(
-        ~np.isfinite(expected_points(fitted.matches, forecasts).sum(axis=0)),
+        ~np.isfinite(fitted.matches.response.expected_points(forecasts).sum(axis=0)),
         "Infinite or aliased estimates leave the forecast undetermined",
         "Fit with a prior, such as prior=2, and fix any infinite structural parameter.",
     )
@@ -181,7 +181,7 @@ def _covariance_root(estimates: Estimates) -> Array:
     return np.nan_to_num(scale, posinf=0)[:, None] * (axes * np.sqrt(variances.clip(0))) @ axes.T
 
 
-def _fewest_degrees_of_freedom(fitted: Fitted, forecasts: Array, slopes: Sparse) -> float:
+def _fewest_degrees_of_freedom(fitted: Maximised, forecasts: Array, slopes: Sparse) -> float:
     """Among the fixtures' log odds against each block's likeliest outcome, or their predictors."""
     cells = np.arange(forecasts.size).reshape(forecasts.shape)
     likeliest, blocks = cells.copy(), fitted.matches.layout.slices.values()
@@ -205,15 +205,15 @@ def _play(
     """Each side's points and whether it won, given changes as outcomes by fixtures by draws."""
     matches, layout = fitted.matches, fitted.matches.layout
     if not layout.blocks:
-        points = _play_numbers(matches, forecasts, changes, fitted.estimates.dispersion, rng)
+        points = _play_numbers(matches, forecasts, changes, fitted.dispersion, rng)
         return points, (points > points[::-1]) * 1.0
     with np.errstate(divide="ignore"):
         weights = (np.log(forecasts)[:, :, None] + changes).reshape(layout.size, -1)
     for block in layout.slices.values():
         weights[block] = np.exp(weights[block] - weights[block].max(axis=0))
-    drawn = (association.draw if association else draw_outcomes)(matches, weights, rng)
+    drawn = (association.draw if association else draw_outcomes)(layout, weights, rng)
     points = np.vstack([layout.points, [0, 0]])[drawn].sum(axis=0).T
-    winner = winning_side(layout)[drawn[0]]
+    winner = layout.winners[drawn[0]]
     return points, np.array([winner == 1, winner == -1], dtype=float)
 
 
@@ -232,7 +232,7 @@ def _play_numbers(
         responses = np.array(np.nan)
     if np.isnan(responses).any():
         raise ModelError("Some drawn means are impossible under this link. Pass uncertainty=False.")
-    return points_of(matches, responses.T)
+    return matches.response.points(responses.T)
 
 
 def _position_shares(scores: Array, groups: Array, rng: np.random.Generator) -> Array:

@@ -6,11 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from loglin.comparison.by_match import block_totals
 from loglin.comparison.fitted import Fitted
-from loglin.comparison.forecast import points_of
+from loglin.comparison.lineups import Lineups
 from loglin.comparison.settings import matching_rows
-from loglin.comparison.terms import SIDES
 from loglin.engine.arrays import Array
 from loglin.league.coming import to_come_at
 from loglin.league.grand_slam import grand_slam_points
@@ -68,16 +66,15 @@ def ranking(scores: Array, groups: Array) -> tuple[Array, Array]:
 
 def totals(fitted: Fitted, at: Mapping[str, Any] | None) -> Array:
     """Matches, points and fitted points by item."""
-    matches, sums = fitted.matches, np.zeros((3, len(fitted.matches.items)))
+    matches, response = fitted.matches, fitted.matches.response
+    sums = np.zeros((3, len(matches.items)))
     for (inputs, size, amounts), shares in zip(
         fitted.cells.pieces(at), fitted.shares(), strict=True
     ):
         amounts = amounts * (size > 0)
-        trials = block_totals(matches, amounts) if matches.layout.blocks else size
-        earned = [points_of(matches, each, size) for each in (amounts, shares * trials)]
-        for side, key in enumerate(SIDES):
-            for total, values in zip(sums, (size, earned[0][side], earned[1][side]), strict=True):
-                np.add.at(total, inputs.by_row[key], values)
+        expected = shares * response.exposure(amounts, size)
+        values = size, response.points(amounts, size), response.points(expected, size)
+        sums += [Lineups.of(inputs).totals(each, len(matches.items)).sum(axis=0) for each in values]
     return sums
 
 

@@ -1,7 +1,6 @@
 """How sure a table is: intervals for projected points and for ranks."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,10 +9,10 @@ from scipy import sparse
 from scipy.special import expit, logit
 
 from loglin.comparison.fitted import Maximised
+from loglin.comparison.lineups import Lineups
 from loglin.comparison.matches import Matches
 from loglin.comparison.settings import settings
 from loglin.comparison.strengths import strength_rows
-from loglin.comparison.terms import FIRST, SECOND
 from loglin.engine.arrays import Array, Sparse, scale_rows, unit_rows, without_noise
 from loglin.errors import LimitError
 from loglin.inference.contrasts import comparable, comparison_df
@@ -109,31 +108,12 @@ def _gradients(fitted: Maximised, at: Mapping[str, Any] | None, members: Array) 
     ):
         first, second = first[first != second], second[first != second]
         for covariates, share in chosen.each(len(first)):
-            inputs = replace(
-                matches.inputs, rows=len(first), by_row=covariates | {FIRST: first, SECOND: second}
-            )
+            inputs = Lineups(first, second).seated(matches.inputs, covariates)
             rows = matches.predictor(inputs).at(fitted.estimates.values)[1].rows()
             chances = fitted.outlook(inputs).possible
             for side, items in enumerate((first, second)):
-                slopes = share * _slopes(matches, chances, side).ravel()
+                slopes = share * matches.response.point_slopes(chances, side).ravel()
                 gather = scale_rows(unit_rows(np.tile(items, outcomes), len(groups)), slopes).T
                 total, size = total + gather @ rows, size + abs(gather) @ abs(rows)
     others = np.maximum(sizes[groups[members]] - 1, 1)
     return scale_rows(without_noise(total, 1e-6 * size)[members], 0.5 / others)
-
-
-def _slopes(matches: Matches, chances: Array, side: int) -> Array:
-    """The derivative of one side's expected points in each cell's predictor."""
-    layout = matches.layout
-    if not layout.blocks:
-        link = matches.model.distribution.link
-        with np.errstate(all="ignore"):
-            return np.nan_to_num((1 - 2 * side) * link.slope(link.link(chances)))
-    worth = np.repeat(layout.points[:, [side]], chances.shape[1], axis=1)
-    for block in reversed(layout.blocks):
-        rows = layout.slices[block.name]
-        mean = (chances[rows] * worth[rows]).sum(axis=0)
-        worth[rows] -= mean
-        for name, labels in block.given.items():
-            worth[layout.rows(name, labels)] += mean
-    return layout.unconditional(chances) * worth

@@ -7,15 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from loglin.comparison import by_match as unpooled
 from loglin.comparison.declaration import Declaration
 from loglin.comparison.matches import Matches, compile_matches
-from loglin.engine.arrays import Array, ratio
+from loglin.engine.arrays import Array
 from loglin.errors import DataError, ModelError
 from loglin.formula.table import Table, listing
 from loglin.league import scores
 from loglin.league.backtest import backtest, chances, refuse_hindsight
-from loglin.league.endings import Endings, winning_side
+from loglin.league.endings import Endings
 from loglin.league.folds import COPIES, Folding, Pieces
 
 UNKNOWN_OUTCOME = "its outcome is not fully known"
@@ -59,7 +58,7 @@ class Target:
             return cls(matches, None, np.ones((1, 1)), np.zeros(1))
         if on == "winner" and on not in layout.slices:
             endings, leads = Endings.of(layout, [layout.blocks[0].name]), np.array([1, 0, -1])
-            return cls(matches, endings, (winning_side(layout)[:, None] == leads) * 1.0, leads)
+            return cls(matches, endings, (layout.winners[:, None] == leads) * 1.0, leads)
         names = list(layout.slices) if on is None else [on] if isinstance(on, str) else list(on)
         blocks = [block for block in layout.blocks if block.name in names]
         if not blocks:
@@ -80,16 +79,14 @@ class Target:
 
     def observed(self) -> Array:
         """As `chances`, of what happened; a row of NaN where that is not known."""
-        if self.matches.response is not None:
-            return self.matches.response[:, None]
-        amounts = unpooled.observed(self.matches)
-        for block in self.matches.layout.slices.values():
-            amounts[block] = ratio(amounts[block], amounts[block].sum(axis=0))
-        shares = self.chances(amounts)
+        response, values = self.matches.response, self.matches.observed.values()
+        shares = self.chances(response.shares(values))
+        if self.endings is None:
+            return shares
         return np.where(np.isclose(shares.sum(axis=1, keepdims=True), 1), shares, np.nan)
 
     def score(self, forecast: Array, observed: Array) -> dict[str, Array]:
-        if self.matches.response is not None:
+        if self.endings is None:
             return {"squared_error": ((forecast - observed) ** 2)[:, 0]}
         level = np.unique(self.leads.round(9), return_inverse=True)[1]
         ordered = np.eye(level.max() + 1)[level]

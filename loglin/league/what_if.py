@@ -10,8 +10,6 @@ import pandas as pd
 from loglin.comparison.estimators.estimation import limit_refits
 from loglin.comparison.fitted import Fitted
 from loglin.comparison.matches import Matches, compile_matches
-from loglin.comparison.tallies import UNKNOWN, Tally
-from loglin.comparison.terms import SIDES
 from loglin.engine.arrays import Array
 from loglin.errors import ModelError
 from loglin.formula.regression import checked_response
@@ -40,21 +38,21 @@ def what_if(
     longer, fixture = _with_fixture(matches, pair, at)
     if responses is None:
         endings = Endings.of(matches.layout)
-        labels, futures = endings.labels, _with_endings(longer, endings)
-        chances = ending_probabilities(fitted, endings, fitted.forecast(matches.read(fixture)))[
-            :, 0
-        ]
+        labels, futures = endings.labels, list(endings.includes)
+        chances = ending_probabilities(fitted, endings, fitted.predict(fixture))[:, 0]
     else:
         if isinstance(responses, Sized):
             limit_refits(len(responses), matches.inputs.rows, "Try fewer responses.")
-        labels, futures = list(np.ravel(responses)), _with_responses(longer, fixture, responses)
+        labels, futures = list(np.ravel(responses)), list(_checked(matches, fixture, responses))
         chances = np.full(len(labels), np.nan)
     limit_refits(len(labels), matches.inputs.rows, "Use a model with fewer outcomes.")
     now, tables = league_table(fitted, at), []
     own_groups = fitted.groups[matches.items.find(list(pair))] + 1
     joins_groups = own_groups[0] != own_groups[1]
     for future, chance in progress(zip(futures, chances, strict=True), "Outcomes", len(labels)):
-        table = league_table(fitted.refit(future), at)
+        table = league_table(
+            fitted.refit(replace(longer, observed=matches.observed.appended(future))), at
+        )
         before = now.reindex(table.index)
         if joins_groups:
             # A place in one group says nothing of a place among both.
@@ -104,29 +102,14 @@ def _with_fixture(
     return longer, fixture
 
 
-def _with_endings(matches: Matches, endings: Endings) -> Iterator[Matches]:
-    for included in endings.includes:
-        shares = (included[block] for block in matches.layout.slices.values())
-        yield replace(matches, tallies=list(map(_appended, matches.tallies, shares)))
-
-
-def _appended(tally: Tally, shares: Array) -> Tally:
-    return Tally(
-        np.append(tally.pattern, len(tally.shares) if shares.any() else UNKNOWN),
-        np.vstack([tally.shares, shares]),
-        np.append(tally.incomplete, False),
-        amount=None if tally.amount is None else np.append(tally.amount, 1),
-    )
-
-
-def _with_responses(matches: Matches, fixture: Table, responses: Any) -> Iterator[Matches]:
+def _checked(matches: Matches, fixture: Table, responses: Any) -> Iterator[Array]:
     for value in np.ravel(responses):
         given = fixture.vector([value], "responses")
         fixture.forbid(np.isnan(given), "The response to try is missing", "Give a number.")
         checked = checked_response(
             "responses", given[:, None], None, matches.model.distribution, fixture
         )
-        yield replace(matches, response=np.append(np.asarray(matches.response), checked[0]))
+        yield checked[0]
 
 
 def key_results(
@@ -138,7 +121,7 @@ def key_results(
     name, now = matches.items.names[position], league_table(fitted, at)
     if name not in now.index:
         raise ModelError(f"{item!r} played in none of the matches that at= chooses.")
-    sides = np.array([matches.inputs.by_row[key] for key in SIDES])
+    sides = matches.lineups.stacked()
     wanted = groups[sides[0]] == groups[position] if others else (sides == position).any(axis=0)
     rows = np.flatnonzero(wanted).tolist()
     limit_refits(len(rows), matches.inputs.rows, "Leave others=False, or fit fewer matches.")
@@ -146,9 +129,7 @@ def key_results(
         [_without(fitted, row, name, at) for row in progress(rows, "Matches")]
     ).T
     labels, points = matches.model.sides, earned_points(matches)[:, rows]
-    columns = {
-        side: matches.items.names[own[rows]] for side, own in zip(labels, sides, strict=True)
-    }
+    columns = matches.named(matches.lineups.take(np.array(rows, dtype=int)))
     columns |= {f"{side}_points": own for side, own in zip(labels, points, strict=True)}
     rank_without = pd.array(rank, dtype="Int64")
     table = pd.DataFrame(columns).assign(

@@ -11,7 +11,6 @@ from matplotlib.dates import ConciseDateFormatter
 
 from loglin.api.rating_comparison import RatingComparison
 from loglin.api.track import Track
-from loglin.comparison.estimators.rating_design import observed
 from loglin.engine.arrays import Array
 from loglin.errors import ModelError
 from loglin.formula.table import listing
@@ -117,7 +116,7 @@ def _curves(source: Any, outcome: Any) -> dict[Any, tuple[Array, Array, Array]]:
     if outcome is not None:
         _require(outcome, forecasts.columns)
     each = [
-        observed(matches, slice(None)).T * matches.per_row(matches.copies)
+        matches.observed.values() * matches.per_row(matches.copies)
         for matches in (run.matches for run in source._runs)
     ]
     counts = np.hstack(each)[: forecasts.shape[1]]

@@ -152,7 +152,7 @@ def test_an_estimate_on_the_edge_has_a_profile_interval_and_no_standard_error(li
     assert list(fit.fittedvalues[:4]) == list(fit.predict()[:4]) == [0] * 4
     close(fit.bse, [np.nan, np.sqrt(3.5 / 4) if power == 1 else 0.25])
     close(fit.profile_intervals("g[a]"), [[0, (stats.chi2.ppf(0.95, 1) / 8) ** power]], 1e-6)
-    assert "On the edge" in fit.summary()
+    assert "edge of their range" in fit.summary()
 
 
 def test_a_risk_of_one_with_a_log_link():

@@ -8,7 +8,7 @@ from scipy.special import expit, softmax
 from support import close, games, league_season
 
 import loglin as ll
-from loglin.comparison.forecast import draw_outcomes
+from loglin.comparison.responses import draw_outcomes
 from loglin.league import association
 from loglin.league.association import Association, draw_endings, ending_probabilities
 from loglin.league.endings import Endings
@@ -138,7 +138,7 @@ def test_margins_are_exact_however_few_the_sweeps(name, monkeypatch):
     forecasts = np.vstack([weights[b] / weights[b].sum() for b in layout.slices.values()])
     expected = layout.unconditional(forecasts)
     close(found.endings.includes.T @ found.probabilities(forecasts), expected, 1e-12)
-    drawn = found.draw(fit._fitted.matches, np.tile(weights, 200_000), rng)
+    drawn = found.draw(fit.model.layout, np.tile(weights, 200_000), rng)
     close(np.bincount(drawn[drawn >= 0], minlength=layout.size) / 200_000, expected[:, 0], 0.004)
 
 
@@ -185,7 +185,7 @@ def assert_independent(fit, fixtures):
     table, forecasts = joint(fit, fixtures)
     close(table, Endings.of(fit.model.layout).probabilities(forecasts), 0)
     drawn = draw_endings(fit._fitted, forecasts, np.random.default_rng(0))
-    close(drawn, draw_outcomes(fit._fitted.matches, forecasts, np.random.default_rng(0)), 0)
+    close(drawn, draw_outcomes(fit.model.layout, forecasts, np.random.default_rng(0)), 0)
 
 
 def test_one_block_and_counted_blocks_are_left_as_they_are():

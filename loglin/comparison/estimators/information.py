@@ -20,12 +20,3 @@ def lead_derivative(matches: Matches, inputs: Inputs, slots: list[Slot]) -> Arra
         if is_rating(slot, owner):
             derivative += (0.5 - side_of(slot, inputs, owner)) * slot.entries()
     return derivative
-
-
-def block_variances(matches: Matches, derivative: Array, probabilities: Array) -> Array:
-    """Blocks by matches: the variance of the score, times the chance that the block arises."""
-    chances, variances = matches.layout.unconditional(probabilities), []
-    for block in matches.layout.slices.values():
-        centred = derivative[block] - (probabilities[block] * derivative[block]).sum(axis=0)
-        variances.append((chances[block] * centred**2).sum(axis=0))
-    return np.array(variances)

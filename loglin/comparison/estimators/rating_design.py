@@ -4,16 +4,14 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.special import log_softmax
 
+from loglin.comparison.lineups import Lineups
 from loglin.comparison.matches import Matches
-from loglin.comparison.terms import FIRST
 from loglin.engine.arrays import Array
 from loglin.engine.slots import Slot
 from loglin.errors import ModelError
 from loglin.formula.factors import Inputs
 from loglin.formula.tree import BoundSum, Linear
-from loglin.inference.prediction import mean_of
 
 
 def owners(matches: Matches) -> Array:
@@ -96,28 +94,4 @@ def is_rating(slot: Slot, owner: Array) -> bool:
 
 
 def side_of(slot: Slot, inputs: Inputs, owner: Array) -> int:
-    return int(owner[np.ravel(slot.index)[0]] != inputs.by_row[FIRST][0])
-
-
-def log_probabilities(matches: Matches, eta: Array) -> Array:
-    return np.vstack([log_softmax(eta[block], axis=0) for block in matches.layout.slices.values()])
-
-
-def means(matches: Matches, eta: Array) -> Array:
-    """The probabilities within each block, or the mean of a numeric response."""
-    if matches.layout.blocks:
-        return np.exp(log_probabilities(matches, eta))
-    return mean_of(matches.model.distribution, eta)
-
-
-def observed(matches: Matches, rows: Array | slice) -> Array:
-    """Matches by outcomes, without the weights: the share of each outcome, or the response."""
-    if matches.response is not None:
-        return matches.response[rows, None].astype(float)
-    blocks = []
-    for tally in matches.tallies:
-        pattern = tally.pattern[rows]
-        shares = tally.shares.take(pattern, axis=0)
-        shares[pattern < 0] = 0
-        blocks.append(shares if tally.amount is None else shares * tally.amount[rows, None])
-    return blocks[0] if len(blocks) == 1 else np.hstack(blocks)
+    return int(owner[np.ravel(slot.index)[0]] != Lineups.of(inputs).first[0])

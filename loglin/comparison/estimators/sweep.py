@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from loglin.comparison.estimators import kernels
-from loglin.comparison.estimators.rating_design import RatingDesign, observed
+from loglin.comparison.estimators.rating_design import RatingDesign
 from loglin.comparison.matches import Matches
 from loglin.engine.arrays import Array
 from loglin.errors import ConvergenceError, ModelError
@@ -73,7 +73,7 @@ class Sweep:
     def _two_outcomes(
         self, ratings: Array, design: RatingDesign, rows: Array | slice, step: float, slope: float
     ) -> tuple[Array, Array]:
-        counts, weights = observed(self.matches, rows), self.matches.weights
+        counts, weights = self.matches.observed.values(rows).T, self.matches.weights
         if weights is not None:
             counts *= weights[rows, None]
         offsets = np.full(len(counts), design.offset[0] - design.offset[1])
@@ -95,7 +95,7 @@ class Sweep:
             sizes *= matches.weights[rows, None]
         eta = np.broadcast_to(design.offset, design.inputs.shape).T.copy()
         bounds = np.array([0, *(block.stop for block in matches.layout.slices.values())])
-        arrays = index, design.entries(), eta, observed(matches, rows), bounds, sizes
+        arrays = index, design.entries(), eta, matches.observed.values(rows).T, bounds, sizes
         before, after = np.empty(index.shape), np.empty(index.shape)
         score_of = self._family_score if self._needs_family else None
         with np.errstate(all="ignore"):

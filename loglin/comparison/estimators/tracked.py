@@ -9,7 +9,7 @@ import pandas as pd
 
 from loglin.comparison.cells import Cells
 from loglin.comparison.estimators.continuation import read_fixtures
-from loglin.comparison.estimators.rating_design import means, owners
+from loglin.comparison.estimators.rating_design import owners
 from loglin.comparison.estimators.steps import as_step
 from loglin.comparison.estimators.tracking import Opening, Plan, Run, overall_sets, run
 from loglin.comparison.fitted import Maximised, Ratings, within_groups
@@ -84,8 +84,8 @@ class Tracked(Ratings):
         family = self.last.matches.model.distribution
         if family.dispersion:
             return family.dispersion
-        mean = np.hstack([means(each.matches, each.predictor())[0] for each in self.runs])
-        errors = np.concatenate([np.asarray(each.matches.response) for each in self.runs]) - mean
+        mean = np.hstack([each.matches.response.means(each.predictor())[0] for each in self.runs])
+        errors = np.concatenate([each.matches.observed.values()[0] for each in self.runs]) - mean
         sizes = np.concatenate([each.matches.sizes() for each in self.runs])
         return float(np.average(errors**2 / family.variance(mean), weights=sizes))
 
@@ -99,6 +99,8 @@ class Tracked(Ratings):
         values = known.reindex(matches.compiled.names).to_numpy(copy=True)
         for parameters in overall_sets(matches):
             values[parameters[np.isnan(values[parameters])]] = last.plan.newcomer
-        found = means(matches, matches.predictor(matches.inputs).at(np.nan_to_num(values))[0])
+        found = matches.response.means(
+            matches.predictor(matches.inputs).at(np.nan_to_num(values))[0]
+        )
         known = last.matches.items.positions(matches.items.names)
         return within_groups(found, np.append(self.groups, np.nan)[known], matches.inputs)

@@ -15,10 +15,9 @@ from loglin.comparison.estimators.rating_design import RatingDesign, owners, ref
 from loglin.comparison.estimators.steps import NAMED, Constant, Step, as_step, require_number
 from loglin.comparison.estimators.sweep import Sweep, batches, is_least_squares
 from loglin.comparison.estimators.timeline import Timeline
+from loglin.comparison.lineups import Lineups, largest_first
 from loglin.comparison.matches import Matches
-from loglin.comparison.pairings import connected_parts, largest_first
 from loglin.comparison.strengths import strength_rows
-from loglin.comparison.terms import SIDES
 from loglin.engine.arrays import Array
 from loglin.errors import LimitError, ModelError
 from loglin.formula.parameters import given_values, read_constraints
@@ -114,16 +113,15 @@ class Run:
     def experience(self) -> Array:
         """How many matches each item has played, in this run and those that it continues."""
         sizes, count = self.matches.sizes(), len(self.matches.items)
-        played = (np.bincount(self.matches.inputs.by_row[side], sizes, count) for side in SIDES)
-        return sum(played, self.past_experience)
+        return self.past_experience + self.matches.lineups.totals(sizes, count).sum(axis=0)
 
     @cached_property
     def parts(self) -> Array:
         """The `links` after the last match."""
         count = len(self.links)
         _, first, label = np.unique(self.links, return_index=True, return_inverse=True)
-        met = [self.matches.inputs.by_row[side] for side in SIDES]
-        return connected_parts(np.r_[met[0], :count], np.r_[met[1], first[label]], count)
+        one, other = self.matches.lineups
+        return Lineups(np.r_[one, :count], np.r_[other, first[label]]).groups(count)
 
     @cached_property
     def groups(self) -> Array:
@@ -241,10 +239,7 @@ def _opening_values(matches: Matches, opening: Opening, owner: Array) -> tuple[A
 
 
 def _playing(matches: Matches, rows: Array | slice) -> Array:
-    playing = np.zeros(len(matches.items), dtype=bool)
-    for side in SIDES:
-        playing[matches.inputs.by_row[side][rows]] = True
-    return playing
+    return matches.lineups.take(rows).playing(len(matches.items))
 
 
 def _default_step(matches: Matches, coefficients: Array, owner: Array) -> Step:
@@ -264,7 +259,7 @@ def _step_sizes(step: Step, matches: Matches, timeline: Timeline, past: Array) -
     if isinstance(step, Constant):
         return float(step.size)
     rows = timeline.rows(slice(None))
-    items = np.column_stack([matches.inputs.by_row[side][rows] for side in SIDES]).ravel()
+    items = matches.lineups.take(rows).stacked().T.ravel()
     sizes = matches.sizes()[rows]
     so_far = pd.Series(sizes.repeat(2)).groupby(items).cumsum().to_numpy() + past[items]
     first, second = so_far.reshape(-1, 2).T
