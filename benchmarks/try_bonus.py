@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 import loglin as ll
-from loglin.league.scores import mean_with_error
+from loglin.evaluation.scores import mean_with_error
 from loglin.progress import progress
 
 DEFAULT = Path(__file__).parents[2] / "shared" / "data" / "rugby" / "premiership.csv"

@@ -6,7 +6,7 @@ from types import ModuleType
 from loglin import datasets, models
 from loglin.api.anova import anova
 from loglin.api.block_information import block_information
-from loglin.api.competition import cross_validate, fit_structure, repair_results
+from loglin.api.evaluation import compare_ratings, cross_validate, fit_structure, repair_results
 from loglin.api.fit import Fit
 from loglin.api.gnm import gnm
 from loglin.api.model import Model, paired
@@ -14,14 +14,14 @@ from loglin.api.multinomial import MultinomialFit, expand_categorical, multinomi
 from loglin.api.odds import Odds
 from loglin.api.paired_fit import PairedFit
 from loglin.api.rated import RatingFit
-from loglin.api.rating_comparison import RatingComparison, compare_ratings
 from loglin.api.regression_fit import RegressionFit
-from loglin.api.summary import Summary, to_latex
 from loglin.api.track import Track
-from loglin.comparison.decay import decay_weights
-from loglin.comparison.estimators.steps import Step
-from loglin.comparison.outcomes import Outcome, Outcomes
-from loglin.comparison.prior import Prior
+from loglin.contests.outcomes import Outcome, Outcomes
+from loglin.contests.prior import Prior
+from loglin.contests.steps import Step
+from loglin.data.converters import from_win_matrix, from_winners, split_score
+from loglin.data.decay import decay_weights
+from loglin.data.reader import read_matches
 from loglin.engine.families import Family
 from loglin.engine.links import Link
 from loglin.errors import (
@@ -32,13 +32,13 @@ from loglin.errors import (
     LoglinError,
     ModelError,
 )
-from loglin.files.converters import from_win_matrix, from_winners, split_score
-from loglin.files.reader import read_matches
+from loglin.evaluation.comparison import RatingComparison
 from loglin.formula.nonlinear import Term, term
 from loglin.inference.bootstrap import Bootstrap
 from loglin.inference.hypotheses import Test
 from loglin.inference.quasi import QuasiVariances
 from loglin.inference.wald import Estimate
+from loglin.summary import Summary, to_latex
 
 __version__ = "0.1.0"
 

@@ -10,9 +10,9 @@ import pytest
 from support import close
 
 import loglin as ll
-from loglin.comparison.estimators import kernels
 from loglin.datasets import simulate_schools, simulate_season
 from loglin.formula.nonlinear import derivative
+from loglin.ratings import kernels
 
 HUGE, ROWS = 10**10, 60_000
 WIDE = pd.DataFrame({"x": np.linspace(0, 1, ROWS), "y": 0.0, "c": np.arange(ROWS) // 2})

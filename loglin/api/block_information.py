@@ -2,19 +2,15 @@
 
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from loglin.api.paired_fit import PairedFit
 from loglin.api.rated import Rated
 from loglin.api.track import Track
-from loglin.comparison.estimators.information import lead_derivative
-from loglin.comparison.estimators.tracking import Run
-from loglin.comparison.matches import Matches
-from loglin.engine.arrays import Array
+from loglin.data.table import Table, as_frame
 from loglin.errors import ModelError
-from loglin.formula.table import Table, as_frame
 from loglin.formula.tree import BoundSum
+from loglin.ratings.information import _of_run, _table, lead_derivative
 
 
 def block_information(result: PairedFit | Rated, fixtures: Any = None) -> pd.DataFrame:
@@ -38,18 +34,3 @@ def block_information(result: PairedFit | Rated, fixtures: Any = None) -> pd.Dat
     eta, slots = bound.at(fitted.values, inputs.shape)
     derivative = lead_derivative(matches, inputs, slots)
     return _table(matches, derivative, eta, fitted.forecast(inputs), table) / fitted.dispersion
-
-
-def _of_run(run: Run) -> pd.DataFrame:
-    matches, eta = run.matches, run.predictor()
-    derivative = np.empty(eta.shape)
-    for rows, design in run.designs():
-        derivative[:, rows] = lead_derivative(matches, design.inputs, design.slots)
-    return _table(matches, derivative, eta, matches.response.means(eta), matches.table)
-
-
-def _table(
-    matches: Matches, derivative: Array, eta: Array, mean: Array, rows: Table
-) -> pd.DataFrame:
-    found = matches.response.information(derivative, eta, mean)
-    return pd.DataFrame(found, rows.frame.index).rename_axis(columns="block")

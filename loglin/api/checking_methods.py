@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from loglin.comparison.fitted import Maximised
 from loglin.errors import ModelError
+from loglin.evaluation import checks
 from loglin.inference.bootstrap import replicate
-from loglin.league import checks, uncertainty
+from loglin.league import uncertainty
 from loglin.league.mean_match import mean_match
+from loglin.strengths.fitted import Maximised
 
 
 class CheckingMethods:

@@ -9,17 +9,17 @@ import numpy as np
 import pandas as pd
 
 from loglin.api.inference_methods import InferenceMethods
-from loglin.api.summary import Summary
+from loglin.data.table import listing
 from loglin.engine.arrays import Array, unit_rows
 from loglin.engine.families import Family
 from loglin.errors import ModelError
-from loglin.formula.table import listing
 from loglin.inference import diagnostics
 from loglin.inference.bootstrap import Bootstrap, replicate
 from loglin.inference.estimates import Estimates
 from loglin.inference.quasi import semidefinite, widest
 from loglin.inference.result import Result
 from loglin.inference.wald import Estimate, wald_table
+from loglin.summary import Summary
 
 RESAMPLING = ("matches", "rows", "clusters", "parametric")
 

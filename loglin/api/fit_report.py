@@ -5,8 +5,8 @@ import pandas as pd
 from scipy import sparse
 
 from loglin.api.fit import Fit
+from loglin.data.table import listing
 from loglin.engine.arrays import Array
-from loglin.formula.table import listing
 from loglin.inference.wald import UNMEASURED
 
 MOST_SHOWN = 60

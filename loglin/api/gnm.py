@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 
 from loglin.api.regression_fit import DESIGN_MATRIX, RegressionFit
+from loglin.data.table import Table
 from loglin.engine.families import Family, find_family
 from loglin.engine.links import Link
 from loglin.errors import DataError, ModelError
-from loglin.formula.regression import compile_regression
-from loglin.formula.search import Search
-from loglin.formula.table import Table
+from loglin.fitting.options import Options
+from loglin.fitting.regression import compile_regression
 
 
 def gnm(
@@ -70,7 +70,7 @@ def gnm(
     if data is None and isinstance(formula, tuple):
         data = pd.DataFrame(index=getattr(formula[-1], "index", range(len(formula[-1]))))
     search |= {"method": method, "cov": cov, "cluster": cluster, "seed": seed}
-    table, how = Table.of(data), Search.of(start=start, **search)
+    table, how = Table.of(data), Options.of(start=start, **search)
     strata = [eliminate] if isinstance(eliminate, str) else list(eliminate or ())
     regression = compile_regression(
         formula, table, find_family(family, link), strata, weights, offset, context

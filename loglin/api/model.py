@@ -5,21 +5,21 @@ from dataclasses import fields, replace
 from typing import Any, Self, cast
 
 from loglin.api.paired_fit import PairedFit
-from loglin.api.rated import RatingFit
-from loglin.api.summary import Report, Summary
+from loglin.api.rated import Rated, RatingFit
 from loglin.api.track import Track
-from loglin.api.track_options import continued, track
-from loglin.comparison.cells import Cells
-from loglin.comparison.declaration import Declaration
-from loglin.comparison.estimators.estimation import default_options, estimate
-from loglin.comparison.estimators.point_estimate import RuleRatings
-from loglin.comparison.estimators.steps import as_step
-from loglin.comparison.fitted import Maximised
-from loglin.comparison.matches import compile_matches
-from loglin.comparison.slips import likely_slips
+from loglin.contests.cells import Cells
+from loglin.contests.declaration import Declaration
+from loglin.contests.layout import likely_slips
+from loglin.contests.matches import compile_matches
+from loglin.contests.steps import as_step
+from loglin.data.table import Table, is_dask_frame, listing
 from loglin.errors import DataError, ModelError
-from loglin.formula.search import Search
-from loglin.formula.table import Table, is_dask_frame, listing
+from loglin.fitting.options import Options
+from loglin.ratings.estimation import default_options, estimate
+from loglin.ratings.opening import continued, track
+from loglin.ratings.rules import RuleRatings
+from loglin.strengths.fitted import Maximised
+from loglin.summary import Report, Summary
 
 
 class Model(Declaration, Report):
@@ -63,7 +63,7 @@ class Model(Declaration, Report):
             raise ModelError(
                 f"That option is the model's. Write model.replace({declared[0]}=...).fit(data)."
             )
-        how = Search.of(**default_options(self) | search)
+        how = Options.of(**default_options(self) | search)
         fitted = estimate(self, read_cells(self, data, columns, how), how)
         return (
             RatingFit(fitted)
@@ -112,9 +112,12 @@ class Model(Declaration, Report):
                 "ratio", "krach" or "elo". With "elo", `step` is in points too: it is K.
             compiled: Whether to use numba; by default, where it is installed and would pay.
         """
+        start, params = (
+            x._fitted if isinstance(x, PairedFit | Rated) else x for x in (start, params)
+        )
         if columns is None and (earlier := continued(self, start)):
             columns = earlier.matches.source.aliases
-        return track(
+        tracked = track(
             self,
             aliased_table(data, columns),
             start,
@@ -129,6 +132,7 @@ class Model(Declaration, Report):
             scale=scale,
             compiled=compiled,
         )
+        return Track(tracked)
 
     def replace(self, **changes: Any) -> Self:
         """The same model with another formula, outcomes or options."""
@@ -163,9 +167,9 @@ class Model(Declaration, Report):
         )
 
 
-def read_cells(model: Model, data: Any, columns: Mapping[str, str] | None, how: Search) -> Cells:
+def read_cells(model: Model, data: Any, columns: Mapping[str, str] | None, how: Options) -> Cells:
     if is_dask_frame(data):
-        from loglin.distributed.cells import dask_cells
+        from loglin.distributed.spread import dask_cells
 
         return dask_cells(model, data, columns, how)
     return Cells.of(compile_matches(model, aliased_table(data, columns)))

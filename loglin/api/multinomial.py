@@ -9,15 +9,15 @@ import numpy as np
 import pandas as pd
 
 from loglin.api.regression_fit import RegressionFit
+from loglin.data.table import Table, as_frame
 from loglin.engine.arrays import Array, ratio
 from loglin.engine.families import POISSON
 from loglin.engine.long_form import SparseDesign
 from loglin.errors import DataError, FormulaError, LimitError
+from loglin.fitting.options import Options
+from loglin.fitting.regression import Regression, compile_regression
 from loglin.formula.inventory import complete_rows, leaves, nonlinear_terms
-from loglin.formula.regression import Regression, compile_regression
-from loglin.formula.search import Search
 from loglin.formula.syntax import Atom, parse_response, parse_terms, sides
-from loglin.formula.table import Table, as_frame
 from loglin.formula.transforms import factorise
 from loglin.inference.bootstrap import redistributed
 from loglin.inference.prediction import block_probabilities, check_draws, draw_categories
@@ -97,7 +97,7 @@ def multinomial(
     regression = compile_regression(
         f"`{COUNT}` ~ {right}", long, POISSON, [CASE], None, None, context, varying=response
     )
-    how = Search.of(**search)
+    how = Options.of(**search)
     options = {"weights": weights, "constrain": constrain, "context": context, **search}
     call = (multinomial, Table.of(data).frame, options)
     return MultinomialFit.of(formula, regression, constrain, how, call)

@@ -11,11 +11,10 @@ from loglin.api.gnm import gnm
 from loglin.api.model import Model, aliased_table
 from loglin.api.rated import best_first
 from loglin.api.regression_fit import RegressionFit
+from loglin.data.table import Table
 from loglin.engine.arrays import Array
 from loglin.errors import DataError, ModelError
-from loglin.formula.table import Table
-
-RESULTS = pd.Index(["H", "D", "A"], name="result")
+from loglin.evaluation.comparison import RESULTS
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -8,35 +8,31 @@ import numpy as np
 import pandas as pd
 
 from loglin.api.checking_methods import CheckingMethods
-from loglin.api.competition_methods import CompetitionMethods
 from loglin.api.fit import Fit
 from loglin.api.fit_report import fit_facts, parameter_notes, parameter_table, unmeasured_notes
-from loglin.api.summary import Summary
-from loglin.comparison.cell_table import cell_table
-from loglin.comparison.estimators.estimation import default_options
-from loglin.comparison.fitted import Maximised
-from loglin.comparison.slips import likely_slips
-from loglin.comparison.strength_table import (
-    comparison_intervals,
-    errors_about_mean,
-    rescaled,
-    strength_table,
-)
-from loglin.comparison.strengths import overall_terms, strength_rows
+from loglin.api.league_methods import LeagueMethods
+from loglin.contests.layout import likely_slips
 from loglin.engine.arrays import Array, Sparse, clean_difference
 from loglin.errors import ModelError
-from loglin.formula.updating import updated_formula
+from loglin.formula.syntax import updated_formula
 from loglin.inference.diagnostics import contributions
 from loglin.inference.result import Result
 from loglin.inference.units import read_clusters
 from loglin.inference.wald import Estimate, explained
+from loglin.ratings.estimation import default_options
+from loglin.strengths.cell_table import cell_table
+from loglin.strengths.errors import comparison_intervals, errors_about_mean, strength_table
+from loglin.strengths.fitted import Maximised
+from loglin.strengths.overall import overall_terms, strength_rows
+from loglin.strengths.scales import rescaled
+from loglin.summary import Summary
 
 MOST_ITEMS_SHOWN = 50
 BEST_ITEMS_SHOWN = 10
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class PairedFit(CompetitionMethods, CheckingMethods, Fit):
+class PairedFit(LeagueMethods, CheckingMethods, Fit):
     """A `Fit` with strengths, a league table and forecasts.
 
     Where a method takes `at`, it gives values to the matches' covariates. Factors that it leaves

@@ -6,18 +6,18 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from loglin.api.competition_methods import CompetitionMethods
+from loglin.api.league_methods import LeagueMethods
 from loglin.api.paired_fit import PairedFit
-from loglin.api.summary import Summary
-from loglin.comparison.estimators.point_estimate import RuleRatings
-from loglin.comparison.fitted import Ratings
-from loglin.comparison.strength_table import to_scale
-from loglin.comparison.strengths import strength_rows
+from loglin.ratings.rules import RuleRatings
+from loglin.strengths.fitted import Ratings
+from loglin.strengths.overall import strength_rows
+from loglin.strengths.scales import to_scale
+from loglin.summary import Summary
 
 BEST_ITEMS_SHOWN = 30
 
 
-class Rated(CompetitionMethods):
+class Rated(LeagueMethods):
     """Ratings with no standard errors."""
 
     _fitted: Ratings

@@ -11,14 +11,13 @@ import pandas as pd
 
 from loglin.api.fit import Fit
 from loglin.api.fit_report import fit_facts, parameter_notes, parameter_table, unmeasured_notes
-from loglin.api.summary import Summary
+from loglin.data.table import Table, as_frame, listing
 from loglin.engine.arrays import Array
 from loglin.errors import ModelError
-from loglin.formula.fitting import Task
-from loglin.formula.regression import ELIMINATED, NewRows, Regression
-from loglin.formula.search import Search
-from loglin.formula.table import Table, as_frame, listing
-from loglin.formula.updating import updated_formula
+from loglin.fitting.options import Options
+from loglin.fitting.regression import ELIMINATED, NewRows, Regression
+from loglin.fitting.task import Task
+from loglin.formula.syntax import updated_formula
 from loglin.inference.bootstrap import cluster_multiplicities
 from loglin.inference.diagnostics import contributions
 from loglin.inference.hypotheses import sequential_models
@@ -32,6 +31,7 @@ from loglin.inference.prediction import (
 from loglin.inference.result import Result
 from loglin.inference.sandwich import Sandwich
 from loglin.inference.units import numbered, read_clusters, regression_units
+from loglin.summary import Summary
 
 DESIGN_MATRIX = "y ~ (design matrix)"
 # The function that fitted, its data and its options.
@@ -47,7 +47,7 @@ class RegressionFit(Fit):
 
     @classmethod
     def of(
-        cls, formula: str, regression: Regression, constrain: Any, how: Search, call: Call
+        cls, formula: str, regression: Regression, constrain: Any, how: Options, call: Call
     ) -> Self:
         result = Result.of(Task.of(regression, constrain, how))
         # Only what `update` needs: the rest of a context such as `globals()` would not pickle.

@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 
 from loglin.api.rated import Rated, best_first
-from loglin.api.summary import Summary
-from loglin.comparison.estimators.steps import Constant
-from loglin.comparison.estimators.tracked import Tracked
-from loglin.comparison.estimators.tracking import Run
-from loglin.comparison.responses import OutcomeTable
-from loglin.comparison.strength_table import ELO_PER_LOGIT, to_scale
-from loglin.formula.table import listing
+from loglin.contests.responses import OutcomeTable
+from loglin.contests.steps import Constant
+from loglin.data.table import listing
+from loglin.ratings.tracked import Tracked
+from loglin.ratings.tracking import Run
+from loglin.strengths.scales import ELO_PER_LOGIT, to_scale
+from loglin.summary import Summary
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -5,7 +5,7 @@ from numbers import Integral
 import numpy as np
 import pandas as pd
 
-from loglin.comparison.estimators.steps import require_number
+from loglin.contests.steps import require_number
 from loglin.engine.arrays import Array
 from loglin.errors import LimitError, ModelError
 

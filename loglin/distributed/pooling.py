@@ -7,11 +7,11 @@ import dask
 import numpy as np
 import pandas as pd
 
-from loglin.comparison.declaration import Declaration
-from loglin.comparison.matches import Results
+from loglin.contests.declaration import Declaration
+from loglin.contests.matches import Results
+from loglin.data.table import Table
 from loglin.engine.arrays import Array, ratio
 from loglin.errors import LimitError
-from loglin.formula.table import Table
 from loglin.formula.variables import Variable
 
 REPEATS, MASS = "(repeats)", "(mass)"

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from loglin.formula.table import TRUTHS, Table, read_numbers
+from loglin.data.table import TRUTHS, Table, read_numbers
 
 NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal")
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from loglin.data.table import Table
 from loglin.engine.arrays import Array
 from loglin.engine.penalties import Independent
 from loglin.errors import FormulaError, LimitError
@@ -33,7 +34,6 @@ from loglin.formula.inventory import (
 from loglin.formula.nonlinear import DiagonalReference, Product
 from loglin.formula.random_terms import Periods, RandomFactor, RandomLevels
 from loglin.formula.syntax import Atom, Call, Expression, literal, parse_call, parse_terms
-from loglin.formula.table import Table
 from loglin.formula.transforms import shared_levels
 from loglin.formula.tree import Fixed, Linear, Node, Nonlinear, Sum
 from loglin.formula.variables import Variable

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from loglin.data.table import Table
 from loglin.engine.arrays import Array
 from loglin.errors import ModelError
 from loglin.formula.nonlinear import TERMS, Term
 from loglin.formula.syntax import Atom, Call, Expression, literal, parse_terms
-from loglin.formula.table import Table
 
 FIXED_TERMS = ("Const", "offset")
 RANDOM_TERMS = ("Random", "RandomWalk")

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from loglin.data.table import Table, listing
 from loglin.engine.arrays import Array
 from loglin.errors import DataError
 from loglin.formula.recipes import agree, depends_on_other_rows
-from loglin.formula.table import Table, listing
 from loglin.formula.transforms import by_row
 from loglin.formula.variables import Variable
 

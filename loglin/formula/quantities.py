@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse, special
 
+from loglin.data.table import listing, suggest
 from loglin.engine.arrays import Array, Sparse
 from loglin.errors import FormulaError
 from loglin.formula.snippets import parse_python
-from loglin.formula.table import listing, suggest
 from loglin.formula.text import split
 
 # Each function, and its derivative.

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from loglin.data.table import Table
 from loglin.engine.arrays import Array
 from loglin.engine.slots import Slot
 from loglin.errors import DataError
 from loglin.formula.factors import Categorical, Inputs
 from loglin.formula.syntax import Atom
-from loglin.formula.table import Table
 from loglin.formula.transforms import Categories, factorise
 from loglin.formula.variables import Variable
 

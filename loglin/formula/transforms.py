@@ -14,9 +14,9 @@ from formulaic.transforms import TRANSFORMS, stateful_transform
 from formulaic.utils.cast import as_columns
 from scipy.special import exp10
 
+from loglin.data.table import distinct_values, listing
 from loglin.engine.arrays import Array
 from loglin.errors import DataError, FormulaError, LimitError
-from loglin.formula.table import distinct_values, listing
 
 OFF_DIAGONAL = "(off the diagonal)"
 MOST_BASIS_COLUMNS = 2000

@@ -9,6 +9,7 @@ import pandas as pd
 from formulaic.materializers.types import FactorValues
 from formulaic.utils.cast import as_columns
 
+from loglin.data.table import TRUTHS, Table, listing, plain, suggest
 from loglin.engine.arrays import Array
 from loglin.errors import DataError, FormulaError, LoglinError
 from loglin.formula.columns import NUMBERS, Holds, Kind, as_kind, as_operand, kind_of
@@ -17,7 +18,6 @@ from loglin.formula.nonlinear import TERMS
 from loglin.formula.recipes import Recipe
 from loglin.formula.snippets import Snippet, normalise
 from loglin.formula.syntax import Atom
-from loglin.formula.table import TRUTHS, Table, listing, plain, suggest
 from loglin.formula.transforms import FUNCTIONS, LABEL_FUNCTIONS, Categories, factorise
 
 IN_PLACE_OF_R = {"factor": " Write C(x) for a factor.", "interaction": " Write a:b."}

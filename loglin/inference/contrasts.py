@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from loglin.data.table import listing, suggest
 from loglin.engine.arrays import (
     Array,
     Sparse,
@@ -17,10 +18,9 @@ from loglin.engine.arrays import (
     unit_rows,
 )
 from loglin.errors import LimitError, ModelError
+from loglin.fitting.parameters import positions
 from loglin.formula.compiler import Compiled
 from loglin.formula.factors import Categorical
-from loglin.formula.parameters import positions
-from loglin.formula.table import listing, suggest
 from loglin.formula.transforms import OFF_DIAGONAL
 from loglin.formula.tree import Linear
 from loglin.inference.estimates import Estimates

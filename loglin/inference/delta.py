@@ -9,8 +9,8 @@ from scipy import sparse
 
 from loglin.engine.arrays import Array, Sparse, unit_rows
 from loglin.errors import LimitError, ModelError
+from loglin.fitting.parameters import positions
 from loglin.formula.nonlinear import derivative
-from loglin.formula.parameters import positions
 from loglin.formula.quantities import Quantity, Value
 from loglin.inference.estimates import Estimates, with_limits
 

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import sparse
 
+from loglin.data.table import listing
 from loglin.engine.arrays import Array, clean_product, ratio, scale_rows
 from loglin.engine.part import Local, Part
 from loglin.errors import ModelError
 from loglin.formula.factors import Inputs
-from loglin.formula.table import listing
 from loglin.formula.tree import Linear, Node, Sum
 from loglin.inference.estimates import Estimates, with_limits
 from loglin.inference.result import Result

@@ -11,7 +11,7 @@ from loglin.engine.information import Information
 from loglin.engine.problem import State
 from loglin.engine.solvers import factorise_for_inference
 from loglin.errors import ModelError
-from loglin.formula.regression import ELIMINATED
+from loglin.fitting.regression import ELIMINATED
 from loglin.formula.tree import Fixed, Linear, Node, Sum
 from loglin.inference.diagnostics import by_label
 from loglin.inference.estimates import Estimates

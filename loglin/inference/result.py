@@ -12,10 +12,10 @@ from loglin.engine.families import BINOMIAL, Family, log_ways
 from loglin.engine.part import Local, Part
 from loglin.engine.penalties import RandomEffects
 from loglin.engine.solution import Solution
-from loglin.engine.variances import finite_strata, observations, pearson_statistic, shrinkage
 from loglin.engine.walls import onto_walls
 from loglin.errors import LimitError
-from loglin.formula.fitting import Observations, Task
+from loglin.fitting.task import Observations, Task
+from loglin.fitting.variances import finite_strata, observations, pearson_statistic, shrinkage
 from loglin.inference.estimates import Chart, Estimates
 
 

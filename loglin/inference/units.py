@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from loglin.data.table import Table
 from loglin.engine.arrays import Array, ratio, scale_rows, unit_rows
 from loglin.errors import DataError, LimitError
-from loglin.formula.table import Table
 from loglin.inference.leverage import Units
 from loglin.inference.result import Result
 

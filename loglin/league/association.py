@@ -9,17 +9,18 @@ from functools import cached_property, reduce
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import Bounds, minimize
+from scipy.optimize import Bounds, linear_sum_assignment, minimize
+from scipy.spatial.distance import cdist
 
-from loglin.comparison.cells import BATCH_CELLS, Cells
-from loglin.comparison.fitted import Fitted
-from loglin.comparison.layout import Layout
-from loglin.comparison.responses import draw_outcomes
+from loglin.contests.cells import BATCH_CELLS, Cells
+from loglin.contests.layout import Layout
+from loglin.contests.lineups import Lineups, covariates_of
+from loglin.contests.responses import draw_outcomes
 from loglin.engine.arrays import Array, ratio, unit_rows
 from loglin.errors import LimitError, ModelError
 from loglin.inference.prediction import draw_categories
 from loglin.league.endings import Endings
-from loglin.league.mirror import mirror_endings
+from loglin.strengths.fitted import Fitted
 
 # A normal prior on the log factors keeps an ending that has not been seen rare, but possible.
 LOG_FACTOR_SD = 2.5
@@ -31,6 +32,7 @@ TOLERANCE, CALIBRATION_TOLERANCE = 1e-12, 1e-7
 # Stopping early costs a draw about this share of the association, and nothing of the margins.
 DRAW_TOLERANCE, MOST_DRAW_SWEEPS = 0.005, 30
 TINY = 1e-100
+PROBES = 200
 
 
 def ending_probabilities(fitted: Fitted, endings: Endings, forecasts: Array) -> Array:
@@ -240,3 +242,35 @@ def _count_endings(cells: Cells, endings: Endings, chosen: Array) -> Array:
     ]
     counts = endings.probabilities(np.vstack(shares)) * kinds.to_numpy()
     return counts @ unit_rows(np.searchsorted(chosen, pairing), len(chosen))
+
+
+def mirror_endings(fitted: Fitted, endings: Endings) -> Array:
+    """Each ending's image, by position; or itself, if the model tells the sides apart."""
+    unchanged, images = np.arange(len(endings)), _mirror_outcomes(fitted)
+    if images is None:
+        return unchanged
+    positions = {row.tobytes(): k for k, row in enumerate(endings.includes)}
+    mirror = np.array([positions.get(row.tobytes(), -1) for row in endings.includes[:, images]])
+    return mirror if (mirror >= 0).all() and (mirror[mirror] == unchanged).all() else unchanged
+
+
+def _mirror_outcomes(fitted: Fitted) -> Array | None:
+    """Forecasts find the images, which may lie in another block, as one side's own bonus does."""
+    layout, inputs = fitted.matches.layout, fitted.cells.inputs
+    inputs = inputs.take(slice(None, None, inputs.rows // PROBES + 1))
+    # Covariates may belong to a side, and would have to swap too. At 0 they favour neither.
+    neutral = {key: np.zeros_like(values) for key, values in covariates_of(inputs).items()}
+    listed, swapped = (
+        layout.unconditional(fitted.forecast(lineups.seated(inputs, neutral)))
+        for lineups in (Lineups.of(inputs), Lineups.of(inputs).swapped())
+    )
+    fits = cdist(np.nan_to_num(listed), np.nan_to_num(swapped), "chebyshev") < 1e-7
+    for row, ((block, _), outcome) in enumerate(zip(layout.labels, layout.outcomes, strict=True)):
+        if outcome.mirror is not None:
+            declared = np.arange(layout.size) == layout.rows(block, [outcome.mirror])
+            fits[row] &= declared
+            fits[:, row] &= declared
+    # Among outcomes that are equally likely, prefer reversed points, and then the outcome itself.
+    cost = 4 * (cdist(layout.points, layout.points[:, ::-1]) > 0) - np.eye(layout.size)
+    rows, images = linear_sum_assignment(np.where(fits, cost, 10 * layout.size))
+    return images if fits[rows, images].all() else None

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from loglin.comparison.lineups import Lineups
-from loglin.comparison.matches import Matches
-from loglin.comparison.settings import factor_columns
+from loglin.contests.lineups import Lineups
+from loglin.contests.matches import Matches
+from loglin.contests.settings import factor_columns
+from loglin.data.table import Table, as_frame
 from loglin.engine.arrays import Array
 from loglin.errors import ModelError
 from loglin.formula.factors import Inputs
-from loglin.formula.table import Table, as_frame
 
 
 def require_rows(matches: Matches, what: str) -> None:

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from loglin.comparison.layout import Layout
+from loglin.contests.layout import Layout
 from loglin.engine.arrays import Array
 from loglin.errors import LimitError, ModelError
 

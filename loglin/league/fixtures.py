@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from loglin.comparison.fitted import Fitted
-from loglin.comparison.lineups import Lineups
-from loglin.comparison.matches import Matches
-from loglin.comparison.settings import matching_rows
+from loglin.contests.lineups import Lineups
+from loglin.contests.matches import Matches
+from loglin.contests.settings import matching_rows
+from loglin.data.table import Table
 from loglin.engine.arrays import Array
 from loglin.formula.factors import Inputs
-from loglin.formula.table import Table
 from loglin.league.coming import coming, require_rows
 from loglin.league.table import league_table, whole_if_possible
+from loglin.strengths.fitted import Fitted
 
 
 def earned_points(matches: Matches) -> Array:

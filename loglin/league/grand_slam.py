@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from loglin.comparison.lineups import Lineups
-from loglin.comparison.matches import Matches
+from loglin.contests.lineups import Lineups
+from loglin.contests.matches import Matches
 from loglin.engine.arrays import Array
 from loglin.formula.factors import Inputs
 

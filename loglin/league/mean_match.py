@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from loglin.comparison.fitted import Maximised, forecast
-from loglin.comparison.lineups import Lineups
-from loglin.comparison.settings import settings
+from loglin.contests.lineups import Lineups
+from loglin.contests.settings import settings
 from loglin.engine.arrays import Array, Sparse, clean_difference, unit_rows
 from loglin.inference.estimates import Chart, Estimates
 from loglin.league.endings import Endings
+from loglin.strengths.fitted import Maximised, forecast
 
 ADVANTAGE = re.compile(r"(^|:)advantage($|[\[:])")
 SOLE_ADVANTAGE = re.compile(r"advantage(\[[^:]*\])?")

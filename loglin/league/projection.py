@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from loglin.comparison.fitted import Fitted
-from loglin.comparison.lineups import Lineups
-from loglin.comparison.settings import Settings, settings
-from loglin.comparison.strengths import strength_rows
+from loglin.contests.lineups import Lineups
+from loglin.contests.settings import Settings, settings
 from loglin.engine.arrays import Array, Sparse, unit_rows
 from loglin.errors import LimitError
+from loglin.strengths.fitted import Fitted
+from loglin.strengths.overall import strength_rows
 
 MOST_CELLS = 1_000_000_000
 BATCH_CELLS = 500_000

@@ -1,23 +1,24 @@
 """Ranking rules held against projected points per match."""
 
 from collections.abc import Mapping, Sequence, Sized
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from loglin.comparison.estimators.estimation import limit_refits
-from loglin.comparison.fitted import Fitted
-from loglin.comparison.items import Items
-from loglin.comparison.prior import Prior
-from loglin.comparison.settings import matching_rows
+from loglin.contests.items import Items
+from loglin.contests.prior import Prior
+from loglin.contests.settings import matching_rows
+from loglin.data.table import listing, plain
 from loglin.engine.arrays import Array
 from loglin.errors import DataError, ModelError
-from loglin.formula.table import listing, plain
-from loglin.league.table import league_table, ranking, totals, with_gaps
+from loglin.league.table import TOP, league_table, ranking, totals, with_gaps, without_lone_group
 from loglin.progress import progress
+from loglin.ratings.estimation import limit_refits
+from loglin.strengths.fitted import Fitted
+from loglin.summary import Report, Summary
 
 MERIT_BANDS = {25: 0.3, 50: 0.2, 75: 0.1}
 
@@ -133,3 +134,65 @@ def _ranks_among(table: pd.DataFrame, listed: pd.Index) -> Any:
     place = table["rank"].fillna(table.groupby("group").cumcount() + 1)[listed]
     ranks = _ranks(table.loc[listed], -place.to_numpy(dtype=float))
     return with_gaps(ranks, table.loc[listed, "rank"].isna().to_numpy(copy=True))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Assessment(Report):
+    """A ranking rule beside projected points per match.
+
+    Attributes:
+        table: By listed item, best projection first. `rank_difference` is the number of places by
+            which the rule favours it. `schedule` and `rule_schedule` are what the projection and
+            the rule add to points per match.
+        unlisted: The items that inform the fit, but played too few matches to be ranked.
+        name: The rule's name.
+    """
+
+    table: pd.DataFrame
+    unlisted: pd.Index
+    name: str
+
+    @property
+    def correlation(self) -> float:
+        """Pearson's, of the two schedule adjustments; NaN if either is the same for all."""
+        pairs = self.table[["schedule", "rule_schedule"]].dropna().to_numpy()
+        if len(pairs) < 2 or not np.isfinite(pairs).all() or np.ptp(pairs, axis=0).min() < 1e-7:
+            return np.nan
+        return float(np.corrcoef(pairs.T)[0, 1])
+
+    @property
+    def mean_rank_difference(self) -> float:
+        """The mean number of places between an item's two ranks."""
+        return float(self._distances.mean())
+
+    @property
+    def largest_rank_difference(self) -> float:
+        """The most places between an item's two ranks."""
+        return float(self._distances.max())
+
+    @property
+    def _distances(self) -> pd.Series:
+        return self.table["rank_difference"].astype(float).abs()
+
+    def top(self, count: int = TOP) -> pd.DataFrame:
+        """The rows of the items that either ranking puts in its first `count`."""
+        return self.table[(self.table[["rank", "rule_rank"]].astype(float) <= count).any(axis=1)]
+
+    def summary(self) -> Summary:
+        """The agreement of the two rankings, and the top ten of each."""
+        count, notes = f"{len(self.table):,} listed", []
+        if len(self.unlisted):
+            count += f"; {len(self.unlisted):,} with too few matches"
+        facts = {"Rule": self.name, "Items": count}
+        if self._distances.notna().any():
+            facts["Rank differences"] = (
+                f"mean {self.mean_rank_difference:.2f}, largest {self.largest_rank_difference:g} "
+                f"({self._distances.idxmax()})"
+            )
+        if not np.isnan(self.correlation):
+            facts["Schedule adjustments"] = f"correlation {self.correlation:.3f}"
+        if len(unknown := self.table.index[self._distances.isna()]):
+            notes.append(f"Not ranked, having no determined projection: {listing(unknown, 6)}.")
+        shown = self.top()[["rank", "rule_rank", "played", "projected", "rule", "group"]]
+        tables = {f"The first {TOP} of either ranking": without_lone_group(shown)}
+        return Summary("A rule against projected points per match", facts, tables, notes)

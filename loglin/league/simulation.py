@@ -1,6 +1,7 @@
 """The rest of a season, simulated many times over."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import partial
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -9,11 +10,10 @@ import numpy as np
 import pandas as pd
 from scipy import linalg
 
-from loglin.comparison.fitted import Fitted, Maximised
-from loglin.comparison.lineups import Lineups
-from loglin.comparison.matches import Matches
-from loglin.comparison.responses import draw_outcomes
-from loglin.comparison.settings import matching_rows
+from loglin.contests.lineups import Lineups
+from loglin.contests.matches import Matches
+from loglin.contests.responses import draw_outcomes
+from loglin.contests.settings import matching_rows
 from loglin.engine.arrays import Array, Sparse, unit_rows
 from loglin.errors import DataError, LimitError, ModelError
 from loglin.formula.factors import Inputs
@@ -22,8 +22,10 @@ from loglin.inference.prediction import draw_responses, mean_of
 from loglin.league.association import Association
 from loglin.league.coming import coming
 from loglin.league.grand_slam import always_won, meets_everyone
-from loglin.league.table import totals, whole_if_possible
+from loglin.league.table import TOP, totals, whole_if_possible, without_lone_group
 from loglin.progress import run_all
+from loglin.strengths.fitted import Fitted, Maximised
+from loglin.summary import Report, Summary
 
 MOST_CELLS = 2_000_000_000
 MOST_STORED = 50_000_000
@@ -31,6 +33,7 @@ MOST_UNCERTAIN_PARAMETERS = 3000
 BATCH_CELLS = 1_000_000
 TASKS = 50
 MOST_CONTRASTS = 500
+MOST_SHOWN = 30
 
 
 class Simulation(NamedTuple):
@@ -245,3 +248,48 @@ def _position_shares(scores: Array, groups: Array, rng: np.random.Generator) -> 
         counts = np.bincount((order * size + np.arange(size)).ravel(), minlength=size**2)
         shares[members, :size] = counts.reshape(size, size) / len(scores)
     return shares
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Outlook(Report):
+    """The rest of a season, simulated.
+
+    Attributes:
+        table: By item, best first: `points` so far, matches `remaining`, the mean `final` points
+            with the `lower` and `upper` ends of their central 95%, the mean `position`, and the
+            chances of being `first` and `last` of its `group`.
+        positions: The chance of each position, with a row for each item.
+        points: The final points, with a row for each draw.
+        notes: What the simulation leaves out.
+    """
+
+    table: pd.DataFrame
+    positions: pd.DataFrame
+    points: pd.DataFrame
+    notes: list[str]
+
+    @classmethod
+    def of(cls, simulation: Simulation, notes: list[str]) -> "Outlook":
+        start, points, positions = simulation
+        lower, upper = np.quantile(points, [0.025, 0.975], axis=0, method="inverted_cdf")
+        sizes = start.groupby("group")["group"].transform("size").to_numpy()
+        table = start[["points", "remaining"]].assign(
+            final=points.mean(),
+            lower=lower,
+            upper=upper,
+            position=positions.to_numpy() @ positions.columns.to_numpy(),
+            first=positions[1],
+            last=positions.to_numpy()[np.arange(len(start)), sizes - 1],
+            group=start["group"],
+        )
+        table = table.sort_values(["group", "position"], kind="stable")
+        return cls(table, positions.loc[table.index], points[table.index], notes)
+
+    def summary(self) -> Summary:
+        """The table, or its head if it is long."""
+        facts = {"Fixtures": f"{self.table['remaining'].sum() // 2:,}"}
+        facts["Draws"] = f"{len(self.points):,}"
+        long = len(self.table) > MOST_SHOWN
+        caption = "Final points" + f", the first {TOP} of {len(self.table):,}" * long
+        shown = without_lone_group(self.table).head(TOP if long else MOST_SHOWN)
+        return Summary("The rest of the season, simulated", facts, {caption: shown}, self.notes)

@@ -6,16 +6,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from loglin.comparison.fitted import Fitted
-from loglin.comparison.lineups import Lineups
-from loglin.comparison.settings import matching_rows
+from loglin.contests.lineups import Lineups
+from loglin.contests.settings import matching_rows
 from loglin.engine.arrays import Array
 from loglin.league.coming import to_come_at
 from loglin.league.grand_slam import grand_slam_points
 from loglin.league.projection import project
+from loglin.strengths.fitted import Fitted
 
 # Projections closer than this are the same but for the accuracy of the fit.
 TIE = 1e-7
+TOP = 10
 
 
 def league_table(fitted: Fitted, at: Mapping[str, Any] | None) -> pd.DataFrame:
@@ -80,3 +81,7 @@ def totals(fitted: Fitted, at: Mapping[str, Any] | None) -> Array:
 
 def whole_if_possible(values: Array) -> Array:
     return values.astype(np.int64) if (values == np.round(values)).all() else values
+
+
+def without_lone_group(table: pd.DataFrame) -> pd.DataFrame:
+    return table.drop(columns="group") if table["group"].nunique() == 1 else table

@@ -8,11 +8,9 @@ import pandas as pd
 from scipy import sparse
 from scipy.special import expit, logit
 
-from loglin.comparison.fitted import Maximised
-from loglin.comparison.lineups import Lineups
-from loglin.comparison.matches import Matches
-from loglin.comparison.settings import settings
-from loglin.comparison.strengths import strength_rows
+from loglin.contests.lineups import Lineups
+from loglin.contests.matches import Matches
+from loglin.contests.settings import settings
 from loglin.engine.arrays import Array, Sparse, scale_rows, unit_rows, without_noise
 from loglin.errors import LimitError
 from loglin.inference.contrasts import comparable, comparison_df
@@ -20,6 +18,8 @@ from loglin.inference.ranks import rank_bounds
 from loglin.inference.wald import critical_value
 from loglin.league.projection import ordered_pairs, placed
 from loglin.league.table import league_table
+from loglin.strengths.fitted import Maximised
+from loglin.strengths.overall import strength_rows
 
 MOST_CELLS = 50_000_000
 MOST_RANKED = 5000

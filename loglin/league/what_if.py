@@ -7,19 +7,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from loglin.comparison.estimators.estimation import limit_refits
-from loglin.comparison.fitted import Fitted
-from loglin.comparison.matches import Matches, compile_matches
+from loglin.contests.matches import Matches, compile_matches
+from loglin.data.table import Table
 from loglin.engine.arrays import Array
 from loglin.errors import ModelError
-from loglin.formula.regression import checked_response
-from loglin.formula.table import Table
+from loglin.fitting.regression import checked_response
 from loglin.league.association import ending_probabilities
 from loglin.league.coming import require_rows, to_come_at
 from loglin.league.endings import Endings
 from loglin.league.fixtures import earned_points
 from loglin.league.table import league_table
 from loglin.progress import progress
+from loglin.ratings.estimation import limit_refits
+from loglin.strengths.fitted import Fitted
 
 
 def what_if(

@@ -3,8 +3,8 @@
 from typing import Any
 
 from loglin.api.model import Model
-from loglin.comparison.outcomes import Outcome
-from loglin.comparison.prior import Prior, as_priors
+from loglin.contests.outcomes import Outcome
+from loglin.contests.prior import Prior, as_priors
 from loglin.models.wins import AWAY_WIN, DRAW, HOME_WIN
 
 # Strengths act on the share of a win, so that the prior's matches are worth a win each.

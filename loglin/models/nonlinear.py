@@ -3,7 +3,7 @@
 from typing import Any
 
 from loglin.api.model import Model
-from loglin.comparison.outcomes import Outcome
+from loglin.contests.outcomes import Outcome
 from loglin.models.wins import AWAY_WIN, DRAW, HOME_WIN, WIN_OR_LOSS
 
 RESULT = {

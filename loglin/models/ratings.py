@@ -5,12 +5,12 @@ from math import inf, lgamma
 from typing import Any
 
 from loglin.api.model import Model
-from loglin.comparison.estimators.steps import require_number
-from loglin.comparison.estimators.tracking import ELO_STEP
-from loglin.comparison.outcomes import Outcome, Outcomes
-from loglin.comparison.strength_table import ELO_PER_LOGIT
+from loglin.contests.outcomes import Outcome, Outcomes
+from loglin.contests.steps import require_number
 from loglin.errors import ModelError
 from loglin.models.wins import AWAY_WIN, DRAW, HOME_WIN, WIN_OR_LOSS, krach, strengths
+from loglin.ratings.tracking import ELO_STEP
+from loglin.strengths.scales import ELO_PER_LOGIT
 
 # At football's rates, the Poisson tail beyond this is under 1e-17.
 WIDEST_MARGIN = 41

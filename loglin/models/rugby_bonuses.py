@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
-from loglin.comparison.outcomes import Outcome, Outcomes
+from loglin.contests.outcomes import Outcome, Outcomes
 from loglin.models.rugby_points import RugbyPoints
 
 

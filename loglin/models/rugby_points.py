@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass
 from math import inf
 from numbers import Real
 
-from loglin.comparison.outcomes import Outcome
+from loglin.contests.outcomes import Outcome
 from loglin.errors import ModelError
 
 

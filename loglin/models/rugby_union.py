@@ -3,8 +3,8 @@
 from typing import Any
 
 from loglin.api.model import Model
+from loglin.data.table import listing
 from loglin.errors import ModelError
-from loglin.formula.table import listing
 from loglin.models.rugby_bonuses import FORMS, JOINT_FORMS, Form
 from loglin.models.rugby_points import SYSTEMS, RugbyPoints
 

@@ -6,7 +6,7 @@ from numbers import Integral
 from typing import Any
 
 from loglin.api.model import Model
-from loglin.comparison.outcomes import MOST_OUTCOMES, Outcome, Outcomes
+from loglin.contests.outcomes import MOST_OUTCOMES, Outcome, Outcomes
 from loglin.errors import LimitError, ModelError
 
 HOME_WIN, DRAW, AWAY_WIN = (f"home_score {sign} away_score" for sign in (">", "==", "<"))

@@ -9,11 +9,12 @@ from matplotlib.axes import Axes
 from matplotlib.colors import PowerNorm
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from loglin.api.competition_reports import Assessment, Outlook
 from loglin.api.paired_fit import PairedFit
+from loglin.data.table import suggest
 from loglin.engine.arrays import Array
 from loglin.errors import ModelError
-from loglin.formula.table import suggest
+from loglin.league.rules import Assessment
+from loglin.league.simulation import Outlook
 from loglin.plot.intervals import add_note, draw_intervals, shortfall
 from loglin.plot.labels import (
     ACCENT,

@@ -9,11 +9,11 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.dates import ConciseDateFormatter
 
-from loglin.api.rating_comparison import RatingComparison
 from loglin.api.track import Track
+from loglin.data.table import listing
 from loglin.engine.arrays import Array
 from loglin.errors import ModelError
-from loglin.formula.table import listing
+from loglin.evaluation.comparison import RatingComparison
 from loglin.plot.end_labels import label_ends, room_for_labels
 
 MOST_LABELLED = 20

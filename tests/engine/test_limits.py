@@ -167,11 +167,11 @@ def test_a_risk_of_one_with_a_log_link():
 
 
 def test_scaled_scores_have_the_limit_of_the_level_that_runs_off():
-    counts = [[40, 22, 12, 9], [25, 30, 21, 0], [9, 20, 33, 0]]
-    table = pd.DataFrame(counts, [*"abc"], [*"wxyz"]).stack().rename_axis(["r", "c"])
-    fit = ll.gnm("n ~ r + c + Mult(r, c)", table.reset_index(name="n"), family="poisson")
+    """With 1e-2, 1e-4 and 1e-8 for the zeros, the last score is 0.881, 0.891 and 0.893."""
+    layer = data("association/gss8590.csv").query("l == 'L003'")
+    fit = ll.gnm("count ~ r + c + Mult(r, c)", layer, family="poisson")
     scores = fit.contrasts("Mult(r, .).c", "mean", "unit")["estimate"]
-    close(scores * np.sign(scores["z"]), np.array([-1, -1, -1, 3]) / np.sqrt(12))
+    close(scores * np.sign(scores["L005"]), np.array([-1, -1, -1, -1, 4]) / np.sqrt(20))
 
 
 def test_an_error_takes_no_precision_from_means_at_the_edge_of_their_range():

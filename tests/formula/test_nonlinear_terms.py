@@ -52,9 +52,9 @@ OWN = {"Saturating": Saturating, "WithDerivatives": WithDerivatives, "NotAnalyti
 )
 @pytest.mark.parametrize("design", ["dense", "sparse"])
 def test_jacobians_match_finite_differences(terms, design):
+    from loglin.data.table import Table
     from loglin.formula.compiler import Compiler
     from loglin.formula.syntax import parse_terms
-    from loglin.formula.table import Table
 
     compiled, inputs = Compiler(Table(TABLE), OWN).compile(parse_terms(terms, True), False)
     predictor = compiled.tree.bind(inputs, compiled.size, design)

@@ -8,7 +8,7 @@ from scipy.special import expit, softmax
 from support import close, games, league_season
 
 import loglin as ll
-from loglin.comparison.responses import draw_outcomes
+from loglin.contests.responses import draw_outcomes
 from loglin.league import association
 from loglin.league.association import Association, draw_endings, ending_probabilities
 from loglin.league.endings import Endings

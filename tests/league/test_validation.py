@@ -7,7 +7,7 @@ from scipy import stats
 from support import close, games
 
 import loglin as ll
-from loglin.league import scores
+from loglin.evaluation import scores
 
 rugby = ll.models.rugby
 SEASON = ll.datasets.simulate_season(8, seed=3)

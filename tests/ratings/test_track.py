@@ -10,12 +10,12 @@ import pytest
 from support import ROOT, close, data, games
 
 import loglin as ll
-from loglin.comparison.cells import Cells
-from loglin.comparison.estimators.continuation import read_continuing
-from loglin.files.times import read_times
-from loglin.formula.fitting import Task
-from loglin.formula.search import Search
-from loglin.formula.table import Table
+from loglin.contests.cells import Cells
+from loglin.data.table import Table
+from loglin.data.times import read_times
+from loglin.fitting.options import Options
+from loglin.fitting.task import Task
+from loglin.ratings.continuation import read_continuing
 
 models = ll.models
 RUGBY = ll.datasets.simulate_season(6, 90).assign(
@@ -52,7 +52,7 @@ def test_each_update_is_the_engines_gradient(case):
     one = read_continuing(
         model.replace(prior=0), Table.of(last), before.ratings.index, before._fitted.matches
     )
-    score = Task.of(Cells.of(one), None, Search()).problem.evaluate(before.params.to_numpy()).score
+    score = Task.of(Cells.of(one), None, Options()).problem.evaluate(before.params.to_numpy()).score
     change = model.track(matches, 0.02, params=fit).params - before.params
     is_strength = change.index.str.contains("Team")
     assert change[is_strength].any()

@@ -1,0 +1,203 @@
+"""What the result of any estimator can do: forecast, and rank, explain and project a table."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from loglin.data.table import Table, as_frame
+from loglin.engine.arrays import Array
+from loglin.inference.prediction import check_draws, draw_responses
+from loglin.league import fixtures as schedule
+from loglin.league import rules, what_if
+from loglin.league.association import draw_endings
+from loglin.league.rules import Assessment
+from loglin.league.simulation import Outlook, simulate_rest
+from loglin.league.table import league_table
+from loglin.strengths.fitted import Fitted
+
+At = Mapping[str, Any] | None
+
+
+class LeagueMethods:
+    _fitted: Fitted
+
+    @property
+    def model(self) -> Any:
+        """The `Model` that was fitted."""
+        return self._fitted.matches.model
+
+    def table(self, at: Mapping[str, Any] | None = None) -> pd.DataFrame:
+        """The league table, best first within each `group`.
+
+        `projected` is the expected points per match over one home and one away match against every
+        other item of the group, and `schedule` is what that adds to `points_per_match`. An item
+        that the data set neither above, among nor below the main body has no rank and is no rival.
+        Where `at` gives a season, or another factor's level, only those matches are tabled.
+        """
+        return league_table(self._fitted, at)
+
+    def predict(self, fixtures: Any = None, block: str | None = None, *, items: Any = None) -> Any:
+        """A row for each fixture, with the probability of each outcome of one block.
+
+        It is NaN where the data don't determine it, as between groups. A numeric response gives a
+        Series of means.
+
+        Args:
+            fixtures: A data frame with the sides and any covariates; the matches fitted by default.
+            block: The block's name; the first by default.
+            items: Covariates of new items, where strengths come from traits and random effects.
+        """
+        index, values = self._forecast(fixtures, items)
+        return self._fitted.matches.response.labelled(values, index, block)
+
+    def _forecast(self, fixtures: Any, items: Any = None) -> tuple[pd.Index, Array]:
+        fitted, matches = self._fitted, self._fitted.matches
+        if fixtures is None:
+            fitted.cells.require_matches("Predicting with no fixtures")
+            return matches.table.frame.index, fitted.forecast(matches.inputs)
+        table = Table(as_frame(fixtures), matches.source.aliases)
+        return table.frame.index, fitted.predict(table, items)
+
+    def simulate(self, draws: int = 1, *, seed: int = 0, fixtures: Any = None) -> pd.DataFrame:
+        """Simulated outcomes: a column for each block, and a row for each draw of each fixture.
+
+        An outcome is missing where its block doesn't arise or its forecast is undetermined.
+        """
+        layout, (index, values) = self.model.layout, self._forecast(fixtures)
+        check_draws(draws, values.size)
+        rng, values = np.random.default_rng(seed), np.tile(values, draws)
+        rows = pd.MultiIndex.from_product([range(draws), index], names=["draw", index.name])
+        if not layout.blocks:
+            spread = np.full(len(rows), self._fitted.dispersion)
+            responses = draw_responses(self.model.distribution, values[0], spread, 1, rng)
+            return pd.DataFrame(responses, rows, ["response"])
+        labels = np.array([*(label for _, label in layout.labels), None], dtype=object)
+        drawn = labels[draw_endings(self._fitted, values, rng)]
+        return pd.DataFrame(drawn.T, rows, list(layout.slices))
+
+    def merit_points(
+        self, previous: Any, bands: Mapping[int, float] = rules.MERIT_BANDS, *, at: At = None
+    ) -> pd.Series:
+        """Points per match, plus an award for each match against a team that ranked well before.
+
+        Args:
+            previous: Each item's rank the season before. One that has none earns no award.
+            bands: The last rank of each band, and its award. The default is the Daily Mail
+                Trophy's.
+        """
+        return rules.merit_points(self._fitted, previous, bands, at)
+
+    def assess(
+        self, rule: Any = "points_per_match", minimum: float = 0, *, at: At = None
+    ) -> Assessment:
+        """Hold a ranking rule against projected points per match.
+
+        Args:
+            rule: "points_per_match", "points", or a rating for each item, higher being better.
+            minimum: The matches needed to be ranked. The other items still inform the fit.
+        """
+        name = rule if isinstance(rule, str) else getattr(rule, "name", None) or "rating"
+        return Assessment(*rules.assessment(self._fitted, rule, minimum, at), str(name))
+
+    def rank_by_prior(
+        self, weights: Sequence[float] = (0.5, 1, 2, 4, 8, 16), minimum: float = 0, *, at: At = None
+    ) -> pd.DataFrame:
+        """Each item's rank, with a column for each weight of the prior.
+
+        The prior keeps its centre. Of several priors, the first is varied.
+        """
+        return rules.rank_by_prior(self._fitted, weights, minimum, at)
+
+    def explain(self, item: Any = None, fixtures: Any = None, *, at: At = None) -> pd.DataFrame:
+        """An item's matches, played and to come, under the data's own index.
+
+        `surprise` is `points` less `expected_points`. `difficulty` is the item's projected points
+        per match less what it could expect from this fixture: positive for a hard one.
+
+        Args:
+            item: By default, every item, named in a further column.
+            fixtures: The matches to come; by default, the data's rows that have no result.
+        """
+        fitted, items = self._fitted, self._fitted.matches.items
+        name = None if item is None else items.names[items.find([item])[0]]
+        rows = schedule.match_table(fitted, league_table(fitted, at), fixtures, at)
+        return rows if item is None else rows[rows["item"] == name].drop(columns="item")
+
+    def schedules(self, fixtures: Any = None, *, at: At = None) -> pd.DataFrame:
+        """By item: the mean difficulty of its past and remaining fixtures, as in `explain`.
+
+        `expected_final` is its points so far plus those expected from the remaining fixtures,
+        with no grand slam still to be won.
+        """
+        return schedule.schedule_table(self._fitted, fixtures, at)
+
+    def what_if(
+        self, first: Any, second: Any, *, at: At = None, responses: Sequence[float] | None = None
+    ) -> pd.DataFrame:
+        """The table after each outcome of a coming match, indexed by outcome and item.
+
+        Args:
+            first: The home side.
+            second: The away side.
+            at: The match's covariates, unless the data list it as a fixture to come.
+            responses: For a model of a numeric response, the values to try.
+        """
+        return what_if.what_if(self._fitted, (first, second), at, responses)
+
+    def key_results(self, item: Any, *, others: bool = False, at: At = None) -> pd.DataFrame:
+        """What an item's rank and projection owe to each result, the weightiest first.
+
+        The model is fitted again without each row in turn. The answer is missing for a row
+        without which the item would have no match, or its group would fall apart.
+
+        Args:
+            others: Whether to try the matches between the other items of its group too.
+        """
+        return what_if.key_results(self._fitted, item, others, at)
+
+    def simulate_table(
+        self,
+        fixtures: Any = None,
+        draws: int = 10_000,
+        *,
+        uncertainty: bool = True,
+        per_match: bool = False,
+        seed: int = 0,
+        at: At = None,
+        executor: Any = None,
+    ) -> Outlook:
+        """Play out the season, for final points and the chance of each position.
+
+        Args:
+            fixtures: The matches to come; by default, the data's rows that have no result.
+            uncertainty: Whether each draw has its own parameters, from the normal approximation
+                to the estimates.
+            per_match: Whether positions go by points per match. Ties are broken by lot.
+            executor: A `concurrent.futures` executor or a Dask client. It changes no result.
+        """
+        fitted, notes = self._fitted, []
+        if fitted.is_limit:
+            notes.append(
+                "Some estimates are infinite, and what they make impossible is never drawn. "
+                "A prior keeps strengths finite."
+            )
+        simulation = simulate_rest(
+            fitted, fixtures, draws, uncertainty, per_match, seed, at, executor
+        )
+        return Outlook.of(simulation, notes)
+
+    def _count_matches(self) -> str:
+        matches = self._fitted.matches
+        counts = [f"{matches.sizes().sum():,.10g} among {len(matches.items):,} items"]
+        for block, tally in zip(matches.layout.blocks[1:], matches.tallies[1:], strict=True):
+            incomplete = matches.played.copy()
+            incomplete[matches.played] = tally.incomplete
+            if unknown := matches.count_rows(incomplete):
+                counts.append(f"{unknown:,} with {block.name} unknown, counted in the other blocks")
+        if to_come := matches.count_rows(matches.to_come):
+            counts.append(f"{to_come:,} fixture{'s' * int(to_come > 1)} to come, with no result")
+        if empty := matches.count_rows(~matches.played & ~matches.to_come):
+            counts.append(f"{empty:,} left out with a weight or count of 0")
+        return "; ".join(counts)

@@ -1,1 +1,0 @@
-"""Paired comparisons as log-linear models: outcome tables, cells, terms and priors."""

@@ -1,0 +1,197 @@
+"""The log-linear representation: matches pooled into pairings, with a count for each outcome."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+
+from loglin.contests.layout import Layout
+from loglin.contests.lineups import Lineups, pool
+from loglin.contests.matches import Matches
+from loglin.contests.settings import matching_rows
+from loglin.engine.arrays import Array, Sparse, clean_product, unit_rows
+from loglin.engine.part import Part
+from loglin.engine.problem import Problem
+from loglin.engine.slots import Slot
+from loglin.errors import LimitError, ModelError
+from loglin.formula.compiler import Compiled
+from loglin.formula.factors import Inputs
+from loglin.formula.tree import BoundSum, Sum
+
+MOST_CELLS = 500_000_000
+# A batch of this many cells stays in the processor's cache.
+BATCH_CELLS = 130_000
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """Pairings: the matches with the same two sides and the same covariates, taken together.
+
+    Attributes:
+        pairing: Each match's pairing.
+        example: One match of each pairing.
+        counts: Outcomes by pairings; or a numeric response, whose matches are never pooled.
+    """
+
+    matches: Matches
+    pairing: Array
+    example: Array
+    inputs: Inputs
+    counts: Array
+    problem_type: ClassVar[type[Problem]] = Problem
+
+    @classmethod
+    def of(cls, matches: Matches) -> "Cells":
+        inputs = matches.inputs
+        if not matches.response.pools:
+            each = np.arange(inputs.rows)
+            return cls(matches, each, each, inputs, matches.observed.values())
+        return cls._counted(matches, *pool(inputs, len(matches.items)))
+
+    @classmethod
+    def _counted(cls, matches: Matches, pairing: Array, example: Array) -> "Cells":
+        inputs, layout = matches.inputs, matches.layout
+        if layout.size * len(example) > MOST_CELLS:
+            raise LimitError(
+                f"{len(example):,} pairings of {layout.size} outcomes make over {MOST_CELLS:,} "
+                "cells. Declare fewer outcomes, or round covariates so that more matches pool."
+            )
+        whole = matches.weights is None and all(tally.is_plain for tally in matches.tallies)
+        kind = np.min_scalar_type(np.bincount(pairing).max()) if whole else np.dtype(float)
+        counts = np.zeros((layout.size, len(example)), kind)
+        for tally, block in zip(matches.tallies, layout.slices.values(), strict=True):
+            tally.add_to(counts[block], pairing, matches.weights)
+        return cls(matches, pairing, example, inputs.take(example), counts)
+
+    def recounted(self, matches: Matches) -> "Cells":
+        """The same pairings, for the same matches with other outcomes or weights."""
+        self.require_matches("Refitting")
+        if not matches.response.pools:
+            return self.of(matches)
+        return self._counted(matches, self.pairing, self.example)
+
+    def pooled_like(self, other: "Cells") -> "Cells":
+        """These matches in the pairings of a larger model of the same matches."""
+        other.require_matches("Comparing fits")
+        same = len(self.pairing) == len(other.pairing) and len(self.counts) == len(other.counts)
+        cells = self
+        if same and self.matches.response.pools:
+            same = np.array_equal(self.pairing[other.example][other.pairing], self.pairing)
+            cells = self._counted(self.matches, other.pairing, other.example)
+        priors = [[prior.weight for prior in c.matches.model.priors] for c in (self, other)]
+        if not (same and np.array_equal(cells.counts, other.counts) and priors[0] == priors[1]):
+            raise ModelError(
+                "The fits are not nested models of the same matches, outcomes and prior. "
+                "Compare their aic, or their forecasts."
+            )
+        return cells
+
+    def spans_groups(self, gradients: Sparse) -> Array:
+        """Which quantities move with the level of more than one group's strengths."""
+        spans = np.zeros(gradients.shape[0], dtype=bool)
+        if self.groups.any():
+            membership = unit_rows(self.groups, self.groups.max() + 1)
+            for each in self.matches.sets:
+                spans |= (
+                    np.diff(clean_product(gradients[:, each.parameters], membership).indptr) > 1
+                )
+        return spans
+
+    def observed(self) -> tuple[Array, Array]:
+        """The outcome and pairing of each cell of a block that was observed, pairing by pairing."""
+        self.require_matches("A result for each cell")
+        seen = np.ones(self.counts.shape, dtype=bool)
+        for block in self.matches.layout.slices.values():
+            seen[block] = self.counts[block].any(axis=0)
+        pairing, outcome = np.nonzero(seen.T)
+        return outcome, pairing
+
+    @cached_property
+    def batches(self) -> list[slice]:
+        # Each batch also pays for a pass over the parameters, so it must not be much shorter.
+        length = max(BATCH_CELLS // len(self.counts), self.matches.compiled.size // 2, 1)
+        return [slice(start, start + length) for start in range(0, self.inputs.rows, length)]
+
+    @property
+    def compiled(self) -> Compiled:
+        return self.matches.compiled
+
+    def batch_inputs(self) -> list[Inputs]:
+        return [self.inputs.take(batch) for batch in self.batches]
+
+    def first_guess(self, tree: Sum) -> Array | None:
+        layout, size = self.matches.layout, self.compiled.size
+        return from_totals(tree, self.inputs, layout, self.counts, size) if layout.blocks else None
+
+    def parts(self, tree: Sum, form: str) -> list[Part]:
+        """The data's, and then one for each prior."""
+        matches, size = self.matches, self.compiled.size
+        sets, items, model = matches.sets, matches.items, matches.model
+        priors = [prior.part(sets, items, size, model.distribution) for prior in model.priors]
+        return self.data_parts(tree, form) + priors
+
+    def data_parts(self, tree: Sum, form: str) -> list[Part]:
+        return [self.part(tree, form, batch) for batch in self.batches]
+
+    def part(self, tree: Sum, form: str, batch: slice) -> Part:
+        matches, inputs = self.matches, self.inputs.take(batch)
+        predictor = tree.bind(inputs, self.compiled.size, form, matches.layout.offsets)
+        by_match = (
+            v if v is None else v[None, batch] for v in (matches.weights, matches.observed.trials)
+        )
+        return matches.response.part(predictor, self.counts[:, batch], *by_match)
+
+    def sizes(self, chosen: Array) -> Array:
+        """How many of the chosen matches each pairing has."""
+        return np.bincount(self.pairing, self.matches.sizes() * chosen, self.inputs.rows)
+
+    def amounts(self) -> Array:
+        """The counts, or the total response, as they happened: whatever their influence."""
+        matches = self.matches
+        if not matches.response.pools:
+            return self.counts * matches.per_row(matches.copies)
+        if matches.influence is None:
+            return self.counts
+        return self._counted(replace(matches, influence=None), self.pairing, self.example).counts
+
+    def pieces(self, at: Mapping[str, Any] | None) -> Iterator[tuple[Inputs, Array, Array]]:
+        """For each data part: its pairings, their matches at these covariates, their amounts."""
+        sizes, amounts = self.sizes(matching_rows(self.matches, at)), self.amounts()
+        return ((self.inputs.take(rows), sizes[rows], amounts[:, rows]) for rows in self.batches)
+
+    def require_matches(self, what: str) -> None:
+        """Refuse if the single matches are not at hand."""
+
+    @cached_property
+    def groups(self) -> Array:
+        """Each item's connected part of the schedule, numbered from 0 with the largest first.
+
+        Where strengths come from traits alone, all items are comparable and so in one group.
+        """
+        count = len(self.matches.items)
+        if not self.matches.sets:
+            return np.zeros(count, dtype=int)
+        return Lineups.of(self.inputs).groups(count)
+
+
+def from_totals(tree: Sum, inputs: Inputs, layout: Layout, counts: Array, size: int) -> Array:
+    """Regress the outcomes' log totals on the terms that are the same in every match."""
+    bound, guess = BoundSum.of(tree, inputs.take(slice(1))), np.zeros(size)
+    constant: dict[Any, Array] = {}
+    for slot in filter(Slot.is_constant, bound.slots):
+        constant[slot.index] = constant.get(slot.index, 0) + slot.loading[:, 0]
+    if not constant or bound.offset is not None or layout.offsets is not None:
+        return guess
+    totals = counts.sum(axis=1, dtype=float)
+    totals += 0.5 * min(1.0, totals.mean())
+    columns = np.zeros((layout.size, len(constant) + len(layout.blocks)))
+    for position, loading in enumerate(constant.values()):
+        columns[:, position] = loading
+    for position, block in enumerate(layout.slices.values(), start=len(constant)):
+        columns[block, position] = 1
+    root = np.sqrt(totals)
+    fitted = np.linalg.lstsq(columns * root[:, None], np.log(totals) * root, rcond=1e-9)[0]
+    guess[list(constant)] = fitted[: len(constant)]
+    return guess

@@ -1,0 +1,236 @@
+"""Compiling the right-hand side of a paired model, against its matches and its outcome table."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from loglin.contests.items import Items
+from loglin.contests.layout import Layout
+from loglin.contests.terms import (
+    Advantage,
+    Attribute,
+    CellCovariate,
+    OutcomeLevels,
+    Strength,
+    Trait,
+)
+from loglin.data.table import Table, listing, suggest
+from loglin.engine.arrays import Array
+from loglin.errors import DataError, FormulaError, ModelError
+from loglin.formula.compiler import Compiler
+from loglin.formula.factors import Categorical, Covariate, Factor
+from loglin.formula.syntax import Atom, Call, literal
+from loglin.formula.transforms import limit_values
+from loglin.formula.variables import Variable
+
+TWO_SIDED = {"strength": 2, "difference": 2, "trait": 3}
+
+
+def find_sides(atoms: Iterable[Atom]) -> tuple[str, str]:
+    """The two columns that name the items, on which all two-sided terms must agree."""
+    found: dict[tuple[str, str], Call] = {}
+    for call in (atom.call for atom in atoms):
+        if call and call.name in TWO_SIDED:
+            if len(call.arguments) != TWO_SIDED[call.name]:
+                rest = ', "budget"' if call.name == "trait" else ""
+                raise FormulaError(f"{call} must name both sides: {call.name}(home, away{rest}).")
+            first, second = (str(literal(text)) for text in call.arguments[:2])
+            found.setdefault((first, second), call)
+    if not found:
+        raise FormulaError("A paired formula must say who met. Add strength(home, away).")
+    if len(found) > 1:
+        one, other, *_ = found.values()
+        raise FormulaError(f"{one} and {other} must name the same two columns, in the same order.")
+    return next(iter(found))
+
+
+@dataclass(frozen=True, eq=False)
+class ItemCovariate:
+    """A trait's columns, for the fitted items or for new ones."""
+
+    variable: Variable
+
+    def read(self, rows: Table) -> Array:
+        values = self.variable.read(rows)
+        if self.variable.levels is None:
+            return values[:, int(self.variable.spans_intercept) :]
+        limit_values(f"The trait {self.variable.name}", len(rows), len(self.variable.levels))
+        return Categorical(self.variable).coding(True)[1][values].toarray()
+
+    @property
+    def labels(self) -> list[str]:
+        kind = Covariate if self.variable.levels is None else Categorical
+        factor = kind(self.variable)
+        return factor.names(self.variable.levels is not None or factor.spans_intercept)
+
+
+class CellVariable(Variable):
+    """An expression that mixes outcome attributes with the match's columns."""
+
+    def __init__(self, atom: Atom, table: Table, context: Mapping[str, Any], own: pd.DataFrame):
+        self._outcomes = own
+        first = self._with_outcome(table, 0)
+        super().__init__(atom, first, context)
+        self.columns = [name for name in self.columns if name not in own]
+        self._each = [Variable(atom, first, context) for _ in own.index]
+
+    def _with_outcome(self, table: Table, position: int) -> Table:
+        own = {name: column.iloc[position] for name, column in self._outcomes.items()}
+        return replace(table, frame=table.frame.assign(**own))
+
+    def check(self, table: Table) -> None:
+        self.read(table)
+
+    def read(self, table: Table) -> Array:
+        return np.hstack([self._column(table, at) for at in range(len(self._each))])
+
+    def _column(self, table: Table, position: int) -> Array:
+        variable, rows = self._each[position], self._with_outcome(table, position)
+        if not variable.labels:
+            variable.check(rows)
+            for name in variable.learned_from.intersection(self._outcomes):
+                raise FormulaError(
+                    f"{self.name} summarises {name}, which belongs to an outcome and not to a "
+                    f"match. Transform the match's columns alone, as in {name}:center(x)."
+                )
+        values = variable.numbers(rows)
+        if values.shape[1] > 1:
+            raise FormulaError(f"{self.name} has several columns. Write attribute:f(covariate).")
+        return values
+
+
+class PairedCompiler(Compiler):
+    """An outcome's attribute, or a block's name, hides a column of the same name."""
+
+    def __init__(
+        self,
+        table: Table,
+        context: Mapping[str, Any] | None,
+        layout: Layout,
+        items: Items,
+        item_table: Any,
+        sides: tuple[str, str],
+    ) -> None:
+        super().__init__(table, context)
+        self.layout, self.items, self.item_table, self.sides = layout, items, item_table, sides
+        self.traits: dict[str, ItemCovariate] = {}
+        self.by_item: dict[str, Array] = {}
+        self.by_outcome = {"advantage": layout.points @ np.array([[0.5], [-0.5]])}
+        self._own = {*layout.slices, *(k for k, v in layout.attributes.items() if v.ndim == 1)}
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._own or name in self.table
+
+    def new_factor(self, atom: Atom) -> Factor:
+        call = atom.call
+        if call and call.name in (*TWO_SIDED, "advantage", "propensity"):
+            return getattr(self, f"_{call.name}")(call)
+        if atom.is_column and atom.text not in self and atom.text not in self.context:
+            raise DataError(self._describe_unknown(atom.text))
+        used = atom.columns(self)
+        if (call and call.name == "Param") or not self._own.intersection(used):
+            return super().new_factor(atom)
+        if self._own.issuperset(used):
+            return self._of_outcome(atom, used)
+        own = self._outcome_frame(self._own.intersection(used))
+        variable = CellVariable(atom, self.table, self.context, own)
+        if variable.key not in self.variables:
+            self.values[variable.key] = variable.read(self.table)
+            self.variables[variable.key] = variable
+        self.by_outcome["cell"] = np.eye(self.layout.size)
+        return CellCovariate(variable.name)
+
+    def _describe_unknown(self, name: str) -> str:
+        if name in self.layout.attributes:
+            return f"The attribute {name} is a pair. Write strength(a, b, score={name!r})."
+        if name in ("advantage", "propensity"):
+            return f"The term {name} needs its brackets. Write {name}()."
+        return (
+            f"{name!r} is neither an attribute of an outcome, as in Outcome(..., {name}=1), nor a "
+            f"column.{suggest(name, self._own)} {self.table.describe_absent(name)}"
+        )
+
+    def _outcome_frame(self, names: Iterable[str]) -> pd.DataFrame:
+        columns = {}
+        for name in names:
+            if name in self.layout.slices:
+                labels = [label if block == name else None for block, label in self.layout.labels]
+                columns[name] = pd.Categorical(labels, list(self.layout.block(name).outcomes))
+            else:
+                columns[name] = self.layout.attributes[name]
+        return pd.DataFrame(columns)
+
+    def _of_outcome(self, atom: Atom, used: list[str]) -> Factor:
+        if atom.is_column and atom.text in self.layout.attributes:
+            self.by_outcome[atom.code] = self.layout.attributes[atom.text][:, None]
+            return Attribute(atom.code, [atom.text])
+        frame = self._outcome_frame(used)
+        applies = frame.notna().all(axis=1).to_numpy()
+        cells = Table(frame[applies])
+        variable = Variable(atom, cells, self.context)
+        values = variable.read(cells)
+        if variable.levels is not None:
+            values = np.eye(len(variable.levels))[values]
+        self.by_outcome[atom.code] = np.zeros((len(frame), values.shape[1]))
+        self.by_outcome[atom.code][applies] = values
+        if variable.levels is None:
+            return Attribute(atom.code, variable.labels)
+        return OutcomeLevels(atom.code, Categorical(variable))
+
+    def _score(self, call: Call) -> str:
+        name = str(literal(dict(call.options).get("score", "points")))
+        pairs = {"points": self.layout.points} | self.layout.attributes
+        if name not in pairs or pairs[name].ndim != 2:
+            known = listing(key for key, values in pairs.items() if values.ndim == 2)
+            raise FormulaError(f"In {call}, score must name a pair that outcomes have: {known}.")
+        self.by_outcome[f"score {name}"] = pairs[name]
+        return f"score {name}"
+
+    def _named_strength(self, call: Call, score: str, sides: tuple[int, ...] = (0, 1)) -> Strength:
+        name = str(literal(dict(call.options).get("name", "strength")))
+        return Strength(
+            name, [f"{name}[{item}]" for item in self.items.names.tolist()], score, sides
+        )
+
+    def _strength(self, call: Call) -> Factor:
+        options = call.checked_options("score", "name", "side")
+        if "side" not in options:
+            return self._named_strength(call, self._score(call))
+        if (side := literal(options["side"])) not in self.sides:
+            raise FormulaError(
+                f"In {call}, side must be one of its columns: {listing(self.sides)}."
+            )
+        return self._named_strength(call, self._score(call), (self.sides.index(side),))
+
+    def _difference(self, call: Call) -> Factor:
+        call.checked_options("name")
+        self.by_outcome["score -"] = np.tile([1.0, -1.0], (self.layout.size, 1))
+        return self._named_strength(call, "score -")
+
+    def _trait(self, call: Call) -> Factor:
+        call.checked_options("score")
+        if self.item_table is None:
+            raise ModelError(f"{call} needs the items' covariates. Pass that table as items=.")
+        rows, text = self.items.rows_of(self.item_table), str(literal(call.arguments[2]))
+        atom = Atom(text, is_column=True) if text in rows else Atom.of(text)
+        covariate = self.traits[text] = ItemCovariate(Variable(atom, rows, self.context))
+        self.by_item[text] = covariate.read(rows)
+        return Trait(text, [f"trait[{label}]" for label in covariate.labels], self._score(call))
+
+    def _advantage(self, call: Call) -> Factor:
+        if len(call.arguments) > 1 or call.options:
+            raise FormulaError(f"{call} takes at most one covariate: advantage(at_home).")
+        if not call.arguments:
+            return Advantage(["advantage"], None)
+        covariate = self.factor(Atom.of(call.arguments[0]))
+        return Advantage([f"advantage[{name}]" for name in covariate.names(False)], covariate)
+
+    def _propensity(self, call: Call) -> Factor:
+        if call.arguments or call.options:
+            raise FormulaError(f"{call} takes no arguments. For a covariate, write propensity():x.")
+        indicators = self.layout.propensities()
+        self.by_outcome["propensity"] = np.reshape([*indicators.values()], (-1, self.layout.size)).T
+        return Attribute("propensity", [f"propensity[{name}]" for name in indicators], True)

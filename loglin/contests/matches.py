@@ -1,0 +1,254 @@
+"""Matches read against a model: who met, what happened, and the formula's values for each."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from loglin.contests.compiler import ItemCovariate, PairedCompiler
+from loglin.contests.declaration import Declaration
+from loglin.contests.items import Items, side_names
+from loglin.contests.layout import Layout
+from loglin.contests.lineups import Lineups
+from loglin.contests.observed import Observed, Tallies
+from loglin.contests.responses import Reading, Response
+from loglin.contests.tallies import Tally
+from loglin.contests.terms import NEWCOMERS, Strength, StrengthSet, strength_sets
+from loglin.data.table import Table, as_frame
+from loglin.engine.arrays import Array
+from loglin.engine.part import Predictor
+from loglin.errors import DataError
+from loglin.formula.compiler import Compiled
+from loglin.formula.factors import Inputs
+from loglin.formula.tree import Linear
+
+
+@dataclass(frozen=True, eq=False)
+class Matches:
+    """The played matches of a table, one row each.
+
+    Attributes:
+        source: Every row that the user gave.
+        played: Which of them count: they have a result and a positive weight.
+        to_come: Which of them have no result.
+        copies: How many times each row counts, if not once.
+        influence: How much say each of those has in the fit, if not the same.
+        repeats: How many of the user's rows each row of `source` stands for, if they were pooled.
+    """
+
+    model: Declaration
+    source: Table
+    items: Items
+    compiled: Compiled
+    traits: dict[str, ItemCovariate]
+    inputs: Inputs
+    observed: Observed
+    copies: Array | None
+    influence: Array | None
+    played: Array
+    to_come: Array
+    repeats: Array | None = None
+
+    @property
+    def layout(self) -> Layout:
+        return self.model.layout
+
+    @property
+    def response(self) -> Response:
+        return self.model.response
+
+    @property
+    def lineups(self) -> Lineups:
+        return Lineups.of(self.inputs)
+
+    @property
+    def tallies(self) -> list[Tally]:
+        """The outcomes of each block, of which a numeric response has none."""
+        return self.observed.blocks if isinstance(self.observed, Tallies) else []
+
+    @cached_property
+    def table(self) -> Table:
+        return self.source.take(self.played)
+
+    @cached_property
+    def sets(self) -> list[StrengthSet]:
+        return strength_sets(self.compiled.tree)
+
+    def is_strength(self) -> Array:
+        """Which parameters belong to a set of strengths."""
+        belongs = np.zeros(self.compiled.size, dtype=bool)
+        for each in self.sets:
+            belongs[each.parameters] = True
+        return belongs
+
+    @cached_property
+    def weights(self) -> Array | None:
+        """What multiplies each row's log-likelihood, if anything."""
+        if self.copies is None or self.influence is None:
+            return self.influence if self.copies is None else self.copies
+        return self.copies * self.influence
+
+    def per_row(self, values: Array | None) -> Array:
+        """The copies, influence or weights, with 1 for each row if there are none."""
+        return np.ones(self.inputs.rows) if values is None else values
+
+    def sizes(self) -> Array:
+        """How many matches each row stands for."""
+        return self.observed.sizes() * (1 if self.copies is None else self.copies)
+
+    def named(self, lineups: Lineups) -> dict[str, Any]:
+        """A column of names for each side."""
+        pairs = zip(self.model.sides, lineups, strict=True)
+        return {side: self.items.names[own] for side, own in pairs}
+
+    def count_rows(self, chosen: Array) -> int:
+        """How many of the user's rows some rows of `source` are."""
+        return int(chosen.sum() if self.repeats is None else self.repeats[chosen].sum())
+
+    def like(self, source: Table, results: "Results") -> "Matches":
+        """Other matches among the same items, with the same parameters."""
+        table = source.take(results.played)
+        observed = results.of_played(self.model, table, self.observed)
+        return replace(self, source=source, inputs=self.read(table), repeats=None, **observed)
+
+    def predictor(self, inputs: Inputs) -> Predictor:
+        return self.compiled.tree.bind(inputs, self.compiled.size, offset=self.layout.offsets)
+
+    def read(self, fixtures: Table, item_table: Any = None) -> Inputs:
+        """The formula's values for other matches. Only traits can describe a new item."""
+        coded = [side_names(fixtures, side) for side in self.model.sides]
+        items, by_item = self.items, self.inputs.by_item
+        if item_table is not None:
+            self._refuse_changed_traits(as_frame(item_table))
+        names = list(dict.fromkeys(name for _, own in coded for name in own))
+        if new := [n for n, at in zip(names, items.positions(names), strict=True) if at < 0]:
+            if not self.knows_newcomers:
+                self._refuse_unseen(fixtures, coded, new[0])
+            items, by_item = self.with_newcomers(new, item_table)
+        codes = [items.look_up(own)[which] for which, own in coded]
+        _refuse_self_matches(fixtures, items, codes)
+        inputs = replace(self.inputs, by_item=by_item)
+        return Lineups(*codes).seated(inputs, self.compiled.read(fixtures).by_row)
+
+    def _refuse_changed_traits(self, frame: pd.DataFrame) -> None:
+        known = self.items.named_in(frame)
+        # Where items are numbers, a trait's values could pass for their names.
+        if (known < 0).all() or self.items.names.inferred_type != "string":
+            return
+        rows = Table(frame[known >= 0])
+        for key, trait in self.traits.items():
+            same = np.isclose(trait.read(rows), self.inputs.by_item[key][known[known >= 0]])
+            rows.forbid(
+                np.count_nonzero(~same, axis=1) > 0,
+                f"items= changes {key} for a fitted item",
+                "It describes new items: give this one a new name.",
+            )
+
+    @property
+    def knows_newcomers(self) -> bool:
+        """Whether strength comes from traits, and at most a random effect of the item's own."""
+        terms = (term for term in self.compiled.tree.walk() if isinstance(term, Linear))
+        own = (t for t in terms if any(isinstance(factor, Strength) for factor, _ in t.factors))
+        return bool(self.traits) and all(term.components for term in own)
+
+    def with_newcomers(self, names: list[Any], item_table: Any) -> tuple[Items, dict[str, Array]]:
+        """The items with some more at the end, and all their traits."""
+        newcomers, known = Items(pd.Index(names)), self.inputs.by_item
+        rows = newcomers.rows_of(self.model.items if item_table is None else item_table)
+        traits = {
+            key: np.vstack([known[key], trait.read(rows)]) for key, trait in self.traits.items()
+        }
+        return Items(self.items.names.append(newcomers.names)), traits | {
+            NEWCOMERS: np.array(names)
+        }
+
+    def _refuse_unseen(
+        self, fixtures: Table, coded: list[tuple[Array, list[Any]]], name: Any
+    ) -> None:
+        rows = np.any([np.array([n == name for n in own])[codes] for codes, own in coded], axis=0)
+        cure = f"It played in none of the fitted matches.{self.items.nearest(name)}"
+        fixtures.refuse(rows, f"There is no strength for {name!r}", cure)
+
+
+class Results(NamedTuple):
+    """What each row of a table says happened. `Matches` describes the fields."""
+
+    reading: Reading
+    copies: Array | None
+    influence: Array | None
+
+    @classmethod
+    def of(cls, model: Declaration, source: Table) -> "Results":
+        played, to_come, tallies = model.response.read(source)
+        copies, influence = (
+            None if column is None else source.weights(column)
+            for column in (model.weights, model.influence)
+        )
+        for name, values in {"weight": copies, "influence": influence}.items():
+            if values is not None:
+                blank = played & np.isnan(values)
+                source.forbid(blank, f"The {name} is missing", "Fill it in; 0 omits.")
+                played = played & (values > 0)
+        return cls(Reading(played, to_come, tallies), copies, influence)
+
+    @property
+    def played(self) -> Array:
+        return self.reading.played
+
+    def of_played(self, model: Declaration, table: Table, like: Observed | None) -> dict[str, Any]:
+        """The fields of `Matches` that they settle; `table` has the played rows."""
+        copies, influence = (v if v is None else v[self.played] for v in self[1:])
+        observed, copies = model.response.observe(self.reading, table, like, copies)
+        masks = {"played": self.played, "to_come": self.reading.to_come}
+        return masks | {"observed": observed, "copies": copies, "influence": influence}
+
+
+def compile_matches(
+    model: Declaration, source: Table, repeats: Array | None = None, like: Observed | None = None
+) -> Matches:
+    """With `like`, a numeric response means what it meant for earlier matches."""
+    results = Results.of(model, source)
+    if not results.played.any():
+        raise DataError(f"None of the {len(source)} rows is a match with a result.")
+    if repeats is not None:
+        copies = repeats if results.copies is None else results.copies * repeats
+        results = results._replace(copies=copies)
+    table = source.take(results.played)
+    items, codes = Items.read(table, model.sides, model.case_sensitive)
+    design = compile_design(model, table, items, Lineups(*codes))
+    return Matches(
+        model, source, repeats=repeats, **design, **results.of_played(model, table, like)
+    )
+
+
+def compile_design(
+    model: Declaration, table: Table, items: Items, lineups: Lineups, teacher: Matches | None = None
+) -> dict[str, Any]:
+    """The fields of `Matches` that the formula's right side settles.
+
+    Args:
+        teacher: Earlier matches, whose factor levels and transforms such as `center` still apply.
+    """
+    _refuse_self_matches(table, items, list(lineups))
+    compiler = PairedCompiler(table, model.context, model.layout, items, model.items, model.sides)
+    if teacher is not None:
+        compiler.variables |= teacher.compiled.variables
+        compiler.values |= teacher.compiled.read(table).by_row
+    compiled, inputs = compiler.compile(model.expression, absorbed=model.response.pools)
+    for name, trait in (teacher.traits if teacher else {}).items():
+        if name in compiler.traits and compiler.traits[name].labels == trait.labels:
+            compiler.traits[name] = trait
+            compiler.by_item[name] = trait.read(items.rows_of(model.items))
+    inputs = Inputs(
+        len(table), inputs.by_row, model.layout.size, compiler.by_outcome, compiler.by_item
+    )
+    design = {"items": items, "compiled": compiled, "traits": compiler.traits}
+    return design | {"inputs": lineups.seated(inputs)}
+
+
+def _refuse_self_matches(table: Table, items: Items, codes: list[Array]) -> None:
+    if (same := codes[0] == codes[1]).any():
+        name = items.names.tolist()[codes[0][same.argmax()]]
+        table.refuse(same, f"{name!r} plays itself", "Correct the row or drop it.")

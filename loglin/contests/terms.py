@@ -1,0 +1,172 @@
+"""The factors that only paired comparisons have, and the sets of strengths that they make."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from loglin.contests.lineups import Lineups
+from loglin.engine.arrays import Array
+from loglin.engine.slots import Slot
+from loglin.formula.factors import Categorical, Factor, Inputs
+from loglin.formula.tree import Linear, Sum
+
+# In `Inputs.by_item` if some items are new, and so have random effects of 0.
+NEWCOMERS = "\0newcomers"
+
+
+class ItemFactor(Factor):
+    """A factor that says how good each item is."""
+
+    is_shared = True
+
+
+@dataclass(frozen=True, eq=False)
+class Strength(ItemFactor):
+    """A parameter for each item, loaded by what the outcome gives the item's side.
+
+    Attributes:
+        score: The key of the two-sided values in `Inputs.by_outcome`.
+        sides: 0 for the first side, 1 for the second.
+    """
+
+    name: str
+    labels: list[str]
+    score: str
+    sides: tuple[int, ...] = (0, 1)
+
+    def names(self, reduced: bool) -> list[str]:
+        return self.labels
+
+    def slots(self, inputs: Inputs, reduced: bool) -> list[Slot]:
+        scores = inputs.by_outcome[self.score]
+        slots = [Slot(Lineups.of(inputs)[side], None, scores[:, [side]]) for side in self.sides]
+        if NEWCOMERS in inputs.by_item:
+            last = len(self.labels) - 1
+            slots = [
+                Slot(np.minimum(s.index, last), np.less_equal(s.index, last) * 1.0, s.loading)
+                for s in slots
+            ]
+        return slots
+
+
+@dataclass(frozen=True, eq=False)
+class Trait(ItemFactor):
+    """Strength that is linear in a covariate of the items."""
+
+    key: str
+    labels: list[str]
+    score: str
+
+    def names(self, reduced: bool) -> list[str]:
+        return self.labels
+
+    def slots(self, inputs: Inputs, reduced: bool) -> list[Slot]:
+        scores = inputs.by_outcome[self.score]
+        return [
+            Slot(index, column[items], scores[:, [side]])
+            for index, column in enumerate(inputs.by_item[self.key].T)
+            for side, items in enumerate(Lineups.of(inputs))
+        ]
+
+
+@dataclass(frozen=True, eq=False)
+class Attribute(Factor):
+    """Columns that depend on the outcome alone."""
+
+    key: str
+    labels: list[str]
+    is_shared: bool = False
+
+    def names(self, reduced: bool) -> list[str]:
+        return self.labels
+
+    def slots(self, inputs: Inputs, reduced: bool) -> list[Slot]:
+        columns = inputs.by_outcome[self.key].T
+        return [Slot(index, None, column[:, None]) for index, column in enumerate(columns)]
+
+
+@dataclass(frozen=True, eq=False)
+class OutcomeLevels(Factor):
+    """A factor of the outcome, such as a block's own name. Other blocks' cells have no level."""
+
+    key: str
+    levels: Categorical
+    spans_intercept = True
+
+    def names(self, reduced: bool) -> list[str]:
+        return self.levels.names(reduced)
+
+    def slots(self, inputs: Inputs, reduced: bool) -> list[Slot]:
+        columns = (inputs.by_outcome[self.key] @ self.levels.coding(reduced)[1]).T
+        return [Slot(index, None, column[:, None]) for index, column in enumerate(columns)]
+
+
+@dataclass(frozen=True, eq=False)
+class Advantage(Factor):
+    """A shift in the difference in strength, perhaps times a covariate of the match."""
+
+    labels: list[str]
+    covariate: Factor | None
+    is_shared = True
+
+    def names(self, reduced: bool) -> list[str]:
+        return self.labels
+
+    def slots(self, inputs: Inputs, reduced: bool) -> list[Slot]:
+        half_lead = inputs.by_outcome["advantage"]
+        slots = self.covariate.slots(inputs, False) if self.covariate else [Slot(0)]
+        return [slot._replace(loading=slot.loading * half_lead) for slot in slots]
+
+
+@dataclass(frozen=True, eq=False)
+class CellCovariate(Factor):
+    """An expression of both the outcome and the match, held as a column for each outcome."""
+
+    key: str
+
+    def names(self, reduced: bool) -> list[str]:
+        return [self.key]
+
+    def slots(self, inputs: Inputs, reduced: bool) -> list[Slot]:
+        columns, cells = inputs.by_row[self.key].T, inputs.by_outcome["cell"].T
+        return [Slot(0, v, c[:, None]) for v, c in zip(columns, cells, strict=True) if np.any(v)]
+
+
+@dataclass(frozen=True, eq=False)
+class StrengthSet:
+    """Such as `strength[...]`, `defence[...]`, or `strength[...]:season[2024]`.
+
+    Attributes:
+        score: The key of the two-sided values that load it.
+        sides: The sides on which it acts.
+        is_main: Whether it interacts with nothing.
+        is_level: Whether it holds strengths, as opposed to slopes or changes from a baseline.
+    """
+
+    name: str
+    parameters: Array
+    sides: frozenset[int]
+    is_main: bool
+    is_level: bool
+    score: str
+
+
+def strength_sets(tree: Sum) -> list[StrengthSet]:
+    sets: dict[int, StrengthSet] = {}
+    for term in tree.walk():
+        if not isinstance(term, Linear):
+            continue
+        for axis, (factor, _) in enumerate(term.factors):
+            if not isinstance(factor, Strength):
+                continue
+            others = term.factors[:axis] + term.factors[axis + 1 :]
+            is_level = all(isinstance(other, Categorical) and not cut for other, cut in others)
+            shape = [len(other.names(reduced)) for other, reduced in term.factors]
+            grid = np.moveaxis(term.parameters().reshape(shape, order="F"), axis, -1)
+            for parameters in grid.reshape(-1, shape[axis]):
+                earlier = sets.get(parameters[0])
+                sides = frozenset(factor.sides) | (earlier.sides if earlier else frozenset())
+                sets[parameters[0]] = StrengthSet(
+                    factor.name, parameters, sides, not others, is_level, factor.score
+                )
+    return list(sets.values())

@@ -1,0 +1,1 @@
+"""Tables of matches: reading, converting and repairing them."""

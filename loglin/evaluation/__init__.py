@@ -1,0 +1,1 @@
+"""Judging models: backtests, scoring rules, seasons and checks of fit."""

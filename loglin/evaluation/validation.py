@@ -1,0 +1,238 @@
+"""Scoring models on matches that they were not fitted to."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from loglin.contests.declaration import Declaration
+from loglin.contests.matches import Matches, compile_matches
+from loglin.data.table import Table, listing
+from loglin.engine.arrays import Array
+from loglin.errors import DataError, ModelError
+from loglin.evaluation import scores
+from loglin.evaluation.backtest import backtest, chances, refuse_hindsight
+from loglin.evaluation.folds import COPIES, Folding, Pieces
+from loglin.league.endings import Endings
+from loglin.summary import Report, Summary
+
+UNKNOWN_OUTCOME = "its outcome is not fully known"
+NO_FORECAST = "a model has no forecast of it"
+
+
+class Scored(NamedTuple):
+    """Attributes:
+    table: Each mean score, and its difference from the first model's on the same matches.
+    by_row: A column for each score of each model.
+    matches: How many matches those rows stand for.
+    unscored: Why each of the other held-out rows has no score.
+    """
+
+    table: pd.DataFrame
+    by_row: pd.DataFrame
+    unscored: pd.Series
+    matches: float
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """What is forecast: the ending of a match in some of its blocks, its winner, or a number.
+
+    Attributes:
+        classes: Endings by the outcomes that are told apart.
+        leads: The first side's points less the second's in each of those, which orders them.
+    """
+
+    matches: Matches
+    endings: Endings | None
+    classes: Array
+    leads: Array
+
+    @classmethod
+    def of(cls, matches: Matches, on: str | Sequence[str] | None) -> "Target":
+        layout = matches.layout
+        if not layout.blocks:
+            if on is not None:
+                raise ModelError("A numeric response is scored by squared error. Leave on= out.")
+            return cls(matches, None, np.ones((1, 1)), np.zeros(1))
+        if on == "winner" and on not in layout.slices:
+            endings, leads = Endings.of(layout, [layout.blocks[0].name]), np.array([1, 0, -1])
+            return cls(matches, endings, (layout.winners[:, None] == leads) * 1.0, leads)
+        names = list(layout.slices) if on is None else [on] if isinstance(on, str) else list(on)
+        blocks = [block for block in layout.blocks if block.name in names]
+        if not blocks:
+            known = listing(layout.slices)
+            raise ModelError(
+                f"The model {matches.model.formula!r} has no block {listing(names)}. "
+                f"Use 'winner', or {known}."
+            )
+        if len(blocks) > 1 and any(block.is_counted for block in blocks):
+            raise ModelError("Counts don't say how blocks combined in a match. Name one in on=.")
+        endings = Endings.of(layout, names)
+        return cls(matches, endings, np.eye(len(endings)), endings.points @ [1, -1])
+
+    def chances(self, by_block: Array) -> Array:
+        """Matches by the target's outcomes, from the layout's outcomes by matches."""
+        values = by_block if self.endings is None else self.endings.probabilities(by_block)
+        return values.T @ self.classes
+
+    def observed(self) -> Array:
+        """As `chances`, of what happened; a row of NaN where that is not known."""
+        response, values = self.matches.response, self.matches.observed.values()
+        shares = self.chances(response.shares(values))
+        if self.endings is None:
+            return shares
+        return np.where(np.isclose(shares.sum(axis=1, keepdims=True), 1), shares, np.nan)
+
+    def score(self, forecast: Array, observed: Array) -> dict[str, Array]:
+        if self.endings is None:
+            return {"squared_error": ((forecast - observed) ** 2)[:, 0]}
+        level = np.unique(self.leads.round(9), return_inverse=True)[1]
+        ordered = np.eye(level.max() + 1)[level]
+        return {
+            "log_loss": scores.log_loss(forecast, observed),
+            "brier": scores.brier(forecast, observed),
+            "ranked_probability": scores.ranked_probability(forecast @ ordered, observed @ ordered),
+        }
+
+
+def validate(
+    models: Mapping[Any, Declaration],
+    source: Table,
+    folding: Folding,
+    on: str | Sequence[str] | None,
+) -> Scored:
+    table = _same_matches({name: compile_matches(model, source) for name, model in models.items()})
+    pieces, folds = folding.divide(Pieces.of(table, list(models.values())))
+    is_counted = (pieces.copies != 1).any()
+    read = {
+        name: compile_matches(replace(model, weights=COPIES if is_counted else None), pieces.table)
+        for name, model in models.items()
+    }
+    blocks = {name for matches in read.values() for name in matches.layout.slices}
+    if on is not None and not isinstance(on, str) and (unknown := set(on) - blocks):
+        raise ModelError(
+            f"No model has a block {unknown.pop()!r}. They have {listing(sorted(blocks))}."
+        )
+    targets = {name: Target.of(matches, on) for name, matches in read.items()}
+    observed = {name: target.observed() for name, target in targets.items()}
+    known = _all_known(observed)
+    _require_same_outcomes(targets, observed, known)
+
+    held_out, forecasts = np.zeros(len(known), dtype=bool), {}
+    for _, testing in folds:
+        held_out[testing] = True
+    for name, matches in read.items():
+        refuse_hindsight(matches, name)
+        found = backtest(matches.model, pieces.table, folds, chances, matches.layout.size)
+        forecasts[name] = targets[name].chances(found)
+    scored = known & _all_known(forecasts)
+    if not scored.any():
+        raise DataError(
+            "No held-out match has a known outcome and a forecast from every model. Fit more "
+            "matches in each fold, or give the models a prior."
+        )
+    columns = {
+        (rule, name): values
+        for name, target in targets.items()
+        for rule, values in target.score(forecasts[name][scored], observed[name][scored]).items()
+    }
+    by_piece = pd.DataFrame(columns).rename_axis(columns=["score", "model"])
+    sizes, row = next(iter(read.values())).sizes()[scored], pieces.row[scored]
+    totals = np.bincount(row, sizes)
+    by_row = by_piece.mul(sizes / totals[row], axis=0).groupby(row).sum()
+    left, first = np.unique(pieces.row[held_out & ~scored], return_index=True)
+    reasons = np.where(known, NO_FORECAST, UNKNOWN_OUTCOME)[held_out & ~scored][first]
+    return Scored(
+        _score_table(by_piece, sizes, pieces.copies[scored]),
+        by_row.set_axis(table.frame.index[by_row.index]),
+        pd.Series(reasons, table.frame.index[left], name="reason"),
+        float(sizes.sum()),
+    )
+
+
+def _same_matches(read: Mapping[Any, Matches]) -> Table:
+    (baseline, first), *others = read.items()
+    for name, matches in others:
+        first.source.forbid(
+            np.not_equal(matches.played, first.played),
+            f"Only one of {baseline!r} and {name!r} counts the match",
+            "Compare them on the rows that both can use.",
+        )
+        first.table.forbid(
+            ~np.isclose(matches.sizes(), first.sizes()),
+            f"For {baseline!r} and {name!r} the row is not the same number of matches",
+            "weights= counts matches, so give both the same. Decay weights go in influence=.",
+        )
+    return first.table
+
+
+def _all_known(arrays: Mapping[Any, Array]) -> Array:
+    return ~np.any([np.isnan(values).any(axis=1) for values in arrays.values()], axis=0)
+
+
+def _require_same_outcomes(
+    targets: Mapping[Any, Target], observed: Mapping[Any, Array], known: Array
+) -> None:
+    """Scores compare only if the models sort the matches into the same classes."""
+
+    def classes(name: Any) -> tuple[bool, int, list[bytes]]:
+        values = observed[name][known].round(9) + 0.0
+        columns = sorted(column.tobytes() for column in values.T)
+        return bool(targets[name].matches.tallies), values.shape[1], columns
+
+    first, *others = observed
+    for name in others:
+        if classes(name) != classes(first):
+            raise ModelError(
+                f"{first!r} and {name!r} forecast different outcomes, so their scores don't "
+                "compare. Pass on='winner', or blocks that cover the same outcomes."
+            )
+
+
+def _score_table(by_piece: pd.DataFrame, sizes: Array, copies: Array) -> pd.DataFrame:
+    rows = {}
+    for rule in by_piece.columns.unique("score"):
+        own = {name: v.to_numpy() for (kind, name), v in by_piece.items() if kind == rule}
+        baseline = next(iter(own.values()))
+        for name, values in own.items():
+            with np.errstate(invalid="ignore"):
+                both = values, values - baseline
+            rows[rule, name] = np.ravel([scores.mean_with_error(v, sizes, copies) for v in both])
+    index = pd.MultiIndex.from_tuples(rows, names=["score", "model"])
+    return pd.DataFrame(rows.values(), index, ["mean", "se", "difference", "difference_se"])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Validation(Report):
+    """Models scored on matches that they were not fitted to. Lower scores are better.
+
+    Attributes:
+        table: By score and model: the `mean` with its `se`, and its `difference` from the first
+            model's with the paired `difference_se`.
+        scores: Each score of each model, for each row scored: the mean over its matches.
+        unscored: Why each of the other held-out rows was left out, for all models alike.
+        matches: How many matches were scored.
+    """
+
+    table: pd.DataFrame
+    scores: pd.DataFrame
+    unscored: pd.Series
+    matches: float
+
+    def summary(self) -> Summary:
+        """The table, and the matches that could not be scored."""
+        counts = self.unscored.value_counts().items()
+        notes = [f"Left out where {reason}: {count:,}." for reason, count in counts]
+        if np.isinf(self.table["mean"]).any():
+            notes.append(
+                "A log loss is infinite where a model gave what happened no chance. Give it a "
+                "prior, and fix its structural parameters."
+            )
+        facts = {"Scored": f"{self.matches:,.10g} matches"}
+        facts["Baseline"] = str(self.table.index[0][1])
+        # Models often differ only in the fourth decimal.
+        tables = {"Lower is better": self.table.map("{: z.5f}".format)}
+        return Summary("Out-of-sample scores", facts, tables, notes)

@@ -1,0 +1,189 @@
+"""The best of several optima, for a likelihood that is not known to have only one."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from loglin.data.table import listing
+from loglin.engine.arrays import Array
+from loglin.engine.runaways import FADED, LEFT_OVER
+from loglin.engine.scoring import Control, improve, maximise
+from loglin.engine.solution import Solution
+from loglin.engine.steps import dispersion_of, rounding
+from loglin.errors import ConvergenceError
+from loglin.fitting.starts import Starter
+
+# Unasked starts go on until there are this many for each optimum seen, or one of the caps is met.
+STARTS_PER_OPTIMUM, MOST_STARTS = 4, 24
+# The work of an iteration, counted in cells, that is cheap; and of all the unasked starts.
+CHEAP, MOST_WORK = 4000, 2_500_000
+SLOW_ITERATIONS, MOST_RETURNS = 40, 2
+
+
+class Explorer:
+    """Runs the engine from one start after another, and keeps the best.
+
+    Args:
+        blocks: If the problem is one independent block of another, how many that has.
+
+    Attributes:
+        reached: The deviance that each start reached, or NaN if it did not converge.
+    """
+
+    def __init__(self, starter: Starter, control: Control, seed: int, blocks: int = 1) -> None:
+        self._problem, self._starter, self._control = starter.problem, starter, control
+        self._seed, self._rng, self._blocks = seed, np.random.default_rng(seed), blocks
+        self._best: Solution | None = None
+        self._failure: ConvergenceError | None = None
+        self._iterations = 0
+        self.reached: list[float] = []
+
+    def best(self, wanted: int, names: list[str]) -> Solution:
+        self._search(wanted)
+        best, failure = self._best, self._failure
+        if best and not (failure and self._is_better(failure.state.deviance, best, 100)):
+            return best
+        assert failure
+        raise explained(failure, names, len(self.reached))
+
+    def _search(self, wanted: int) -> None:
+        if self._problem.is_concave:
+            return self._attempt(self._starter.start(self._rng))
+        apart = self._attempt_by_block(wanted)
+        if self._best and not self._is_better(apart, self._best, 100):
+            return None
+        self._attempt(self._starter.start(self._rng))
+        for _ in range(wanted - 1):
+            self._attempt(self._starter.start(self._rng, at_random=True))
+        return self._explore()
+
+    def _attempt_by_block(self, wanted: int) -> float:
+        """Start from each independent block's own best fit. No joint fit can beat their total."""
+        of_cell, of_parameter = self._starter.blocks
+        count = of_parameter.max() + 1
+        is_plain = all(part.is_data for part in self._problem.parts) and (of_cell >= 0).all()
+        if count < 2 or not is_plain or count * self._work > MOST_WORK / 4:
+            return -np.inf
+        start, means, total = self._starter.start(self._rng), np.ones(len(of_cell)), 0.0
+        for block in range(count):
+            own = Explorer(self._starter.of_block(block), self._control, self._seed, count)
+            own._search(wanted)
+            if own._best is None:
+                return -np.inf
+            at, parts = own._best.before_limit, own._problem.parts
+            start[of_parameter == block] = at[of_parameter == block]
+            means[of_cell == block] = np.concatenate([p.at(at).mean.ravel() for p in parts])[
+                of_cell == block
+            ]
+            total += own._best.state.deviance
+        self._attempt(self._starter.matching(means, of_parameter < 0, start))
+        return total
+
+    def _explore(self) -> None:
+        budget, checked = self._iterations + MOST_WORK / self._work * min(1, 8 / self._blocks), None
+        while True:
+            if self._best and self._best.runaways and self._best is not checked:
+                # No limit is reported without some such check, whatever it costs.
+                for start in self._returns(checked := self._best):
+                    self._attempt(start, counted=False)
+                    if self._iterations > budget:
+                        break
+            has_second = len(self.reached) > 1 or not self._is_doubtful()
+            if (self._iterations > budget and has_second) or not self._is_worth_another():
+                return
+            self._attempt(self._starter.elsewhere(self._rng))
+
+    @property
+    def _work(self) -> int:
+        cells, size = sum(part.size for part in self._problem.parts), self._problem.size
+        return 2000 + cells + 10 * size + min(size, 500) ** 3 // 3000
+
+    def _count_optima(self) -> int:
+        reached = np.sort(self.reached)
+        return 1 + int(np.sum(~np.isclose(reached[1:], reached[:-1], 1e-4, 1e-9, equal_nan=True)))
+
+    def _is_doubtful(self) -> bool:
+        if self._best is None or self._count_optima() > 1:
+            return True
+        # Where one factor of a product is exactly 0, the other has no score to move it.
+        best, magnitude = self._best, self._best.state.information.magnitude
+        idle = best.problem.free & (magnitude <= FADED**4 * magnitude.max(initial=0))
+        if best.has_dropped_cells and not best.runaways:
+            return self._work <= 10 * CHEAP
+        return bool(best.runaways) or best.iterations > SLOW_ITERATIONS or bool(idle.any())
+
+    def _fits_badly(self) -> bool:
+        """Large residuals are what bend a likelihood into several maxima."""
+        parts, known = self._problem.parts, self._problem.parts[0].family.dispersion
+        if self._best is None or known is None or parts[0].strata:
+            return False
+        freedom = sum(part.live.sum() for part in parts) - self._best.rank
+        return bool(self._best.state.deviance > 3 * known * max(freedom, 1))
+
+    def _is_worth_another(self) -> bool:
+        is_cheap = self._work <= CHEAP * self._blocks and not self._starter.is_given
+        optima = self._count_optima() + (self._best is None or bool(self._best.runaways))
+        optima += is_cheap and self._fits_badly()
+        wanted = min(STARTS_PER_OPTIMUM * optima, MOST_STARTS)
+        return len(self.reached) < wanted and (is_cheap or self._is_doubtful())
+
+    def _returns(self, limit: Solution) -> Iterator[Array]:
+        """Starts with what diverges held at finite values, in case the limit is only local."""
+        runaways, origin = limit.runaways, limit.before_limit
+        first = self._starter.start(np.random.default_rng(0))
+        each = np.flatnonzero(runaways.held & (np.abs(limit.coefficients) > np.abs(origin)))
+        groups = [each, *each[:MOST_RETURNS, None][: len(each) * (len(each) > 1)]]
+        for group in groups:
+            held = np.isin(np.arange(len(origin)), group)
+            for values in (first, 2 * first - origin):
+                start = np.where(held, values, origin)
+                yield improve(self._problem.holding(held), start, "auto", 10, 0.1)[0].coefficients
+
+    def _attempt(self, start: Array, counted: bool = True) -> None:
+        try:
+            solution = maximise(self._problem, start, self._control)
+        except ConvergenceError as error:
+            if error.state is None:
+                raise
+            self._iterations += error.iterations
+            self.reached += [np.nan] * counted
+            if self._failure is None or error.state.deviance < _deviance(self._failure):
+                self._failure = error
+            return
+        self._iterations += solution.iterations
+        earlier, deviance = self._best, solution.state.deviance
+        if earlier is None or self._prefers(solution, earlier):
+            self._best, counted = solution, True
+        self.reached += [deviance] * counted
+
+    def _prefers(self, solution: Solution, earlier: Solution) -> bool:
+        """Of two that fit as well, a finite one is the estimate; otherwise the earlier stays."""
+        if earlier.runaways and not solution.runaways:
+            return not self._is_better(earlier.state.deviance, solution, 1e-4)
+        return self._is_better(solution.state.deviance, earlier, 1 if earlier.runaways else 1e-3)
+
+    def _is_better(self, deviance: float, than: Solution, margin: float) -> bool:
+        state, problem = than.state, self._problem
+        slack = margin * LEFT_OVER * dispersion_of(problem, state) + rounding(problem, state)
+        return deviance < state.deviance - slack
+
+
+def _deviance(failure: ConvergenceError) -> float:
+    return float(np.nan_to_num(failure.state.deviance, nan=np.inf))
+
+
+def explained(failure: ConvergenceError, names: list[str], starts: int) -> ConvergenceError:
+    """The engine's error, with the parameters by name."""
+    failure.params = pd.Series(failure.state.coefficients, names)
+    if failure.moving is None:
+        return failure
+    steps = pd.Series(failure.moving, names).sort_values(key=np.abs, ascending=False)
+    failure.moving = steps[steps.abs() >= 0.01 * steps.abs().max()]
+    tried = f", in the best of {starts} starts" * (starts > 1)
+    failure.args = (
+        f"{failure.args[0]}{tried}. Still moving: {listing(failure.moving.index, 5)}. Give "
+        "them other values in start=, fix them with constrain=, or raise max_iterations. This "
+        "error's `params` holds the last iterate.",
+    )
+    return failure

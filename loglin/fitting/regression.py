@@ -1,0 +1,283 @@
+"""A regression compiled for the engine: its response, weights, offset and eliminated factor."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+from loglin.data.table import Table, plain
+from loglin.engine.arrays import Array, ratio
+from loglin.engine.families import Family
+from loglin.engine.part import Part
+from loglin.engine.problem import Problem
+from loglin.engine.slots import Slot
+from loglin.engine.strata import FactorStrata
+from loglin.errors import DataError, FormulaError
+from loglin.formula.compiler import Compiled, Compiler
+from loglin.formula.factors import Covariate, Factor, Inputs
+from loglin.formula.inventory import complete_rows, leaves, nonlinear_terms
+from loglin.formula.patsy_terms import PatsyMatrix, response_columns
+from loglin.formula.syntax import Atom, parse_response, parse_terms, sides
+from loglin.formula.tree import Linear, Sum
+from loglin.formula.variables import Variable
+
+ELIMINATED = "(eliminated)"
+
+
+@dataclass(frozen=True, eq=False)
+class Eliminated:
+    """The strata that some columns define together."""
+
+    columns: tuple[str, ...]
+    levels: pd.Index
+    codes: Array
+
+    @classmethod
+    def of(cls, table: Table, columns: Sequence[str]) -> "Eliminated":
+        labels = joint_labels(table, columns)
+        if labels.dtype == np.int64 and labels.is_monotonic_increasing:
+            # Long data usually come in order of their strata, and then need no hashing.
+            is_new = np.r_[True, np.diff(labels.to_numpy()) != 0]
+            codes, levels = np.cumsum(is_new) - 1, labels[is_new]
+        else:
+            codes, levels = labels.factorize()
+        return cls(tuple(columns), levels.set_names(list(columns)), codes)
+
+    def find(self, table: Table) -> Array:
+        labels = joint_labels(table, self.columns)
+        codes = self.levels.get_indexer(labels)
+        if (codes < 0).any():
+            problem = f"The fit has no stratum {plain(labels[codes.argmin()])!r}, as"
+            cure = f"Only the fitted levels of {', '.join(self.columns)} can be predicted."
+            table.refuse(codes < 0, problem, cure)
+        return codes
+
+
+@dataclass(frozen=True, eq=False)
+class StratumLevels(Factor):
+    """An eliminated factor as ordinary parameters."""
+
+    labels: list[str]
+
+    def names(self, reduced: bool) -> list[str]:
+        return self.labels
+
+    def slots(self, inputs: Inputs, reduced: bool) -> list[Slot]:
+        return [Slot(inputs.by_row[ELIMINATED])]
+
+
+def _with_strata(inputs: Inputs, codes: Array) -> Inputs:
+    return replace(inputs, by_row=inputs.by_row | {ELIMINATED: codes})
+
+
+def _with_hidden_levels(compiled: Compiled, count: int) -> Compiled:
+    """Profiling a stratum is sound only where it has one maximum, inside the range of the mean."""
+    labels = [f"{ELIMINATED}[{level}]" for level in range(count)]
+    span = range(compiled.size, compiled.size + count)
+    term = Linear(ELIMINATED, ((StratumLevels(labels), False),), span)
+    tree = Sum((term, *compiled.tree.terms))
+    return replace(compiled, tree=tree, names=compiled.names + labels, hidden=count)
+
+
+def joint_labels(table: Table, columns: Sequence[str]) -> pd.Index:
+    values = [table[name] for name in columns]
+    return pd.MultiIndex.from_arrays(values) if values[1:] else pd.Index(values[0])
+
+
+@dataclass(frozen=True, eq=False)
+class NewRows:
+    """Rows to predict, of which those that are `usable` have been read."""
+
+    index: pd.Index
+    usable: Array
+    inputs: Inputs
+    offset: Array | None
+    strata: Array | None
+
+    def frame(self, columns: Mapping[str, Array]) -> pd.DataFrame:
+        values = np.full((len(columns), len(self.index)), np.nan)
+        values[:, self.usable] = np.reshape(
+            list(columns.values()), (len(columns), self.inputs.rows)
+        )
+        return pd.DataFrame(values.T, self.index, list(columns))
+
+
+@dataclass(frozen=True, eq=False)
+class Regression:
+    """The complete rows of some data, ready to fit.
+
+    Attributes:
+        used: Which rows of `table` they are.
+        trials: Each row's successes and failures together, if the response gives both.
+    """
+
+    table: Table
+    used: Array
+    compiled: Compiled
+    inputs: Inputs
+    family: Family
+    y: Array
+    weights: Array | None
+    offset: Array | None
+    eliminated: Eliminated | None
+    trials: Array | None = None
+    problem_type: ClassVar[type[Problem]] = Problem
+
+    @property
+    def index(self) -> pd.Index:
+        return self.table.frame.index[self.used]
+
+    @property
+    def profiled(self) -> Array | None:
+        """Each row's stratum, if the engine profiles them out."""
+        return self.eliminated.codes if self.eliminated and not self.compiled.hidden else None
+
+    def own_rows(self) -> NewRows:
+        every = np.ones(len(self.y), bool)
+        return NewRows(self.index, every, self.inputs, self.offset, self.profiled)
+
+    def read(self, table: Table, offset: Any) -> NewRows:
+        strata_columns = self.eliminated.columns if self.eliminated else ()
+        usable = complete_rows([Atom(name, is_column=True) for name in strata_columns], table)
+        for variable in self.compiled.variables.values():
+            if not variable.is_optional:
+                usable &= variable.complete(table)
+        rows, offsets = (
+            table.take(usable),
+            None if offset is None else read_offset(table, offset)[usable],
+        )
+        strata = self.eliminated.find(rows) if self.eliminated else None
+        inputs = self.compiled.read(rows)
+        if strata is not None and self.compiled.hidden:
+            inputs, strata = _with_strata(inputs, strata), None
+        return NewRows(table.frame.index, usable, inputs, offsets, strata)
+
+    def batch_inputs(self) -> list[Inputs]:
+        return [self.inputs]
+
+    def first_guess(self, tree: Sum) -> None:
+        return None
+
+    def parts(self, tree: Sum, form: str) -> list[Part]:
+        predictor = tree.bind(self.inputs, self.compiled.size, form, _row(self.offset))
+        strata = None if self.profiled is None else FactorStrata(self.profiled[None])
+        weights, trials = _row(self.weights), _row(self.trials)
+        return [Part(predictor, self.family, self.y[None], weights, strata, trials=trials)]
+
+
+def _row(values: Array | None) -> Array | None:
+    return None if values is None else values[None]
+
+
+def compile_regression(
+    formula: Any,
+    table: Table,
+    family: Family,
+    eliminate: Sequence[str],
+    weights: Any,
+    offset: Any,
+    context: Mapping[str, Any] | None,
+    varying: Atom | None = None,
+) -> Regression:
+    """`varying` is the one factor that varies within the eliminated strata, if there is one."""
+    weights = None if weights is None else table.weights(weights)
+    offset = None if offset is None else read_offset(table, offset)
+    used = np.ones(len(table), dtype=bool)
+    for missing in (*(table[name].isna() for name in eliminate), weights, offset):
+        if missing is not None:
+            used &= ~(np.isnan(missing) if missing.dtype == float else missing.to_numpy())
+    used, compiled, inputs, name, response = (
+        _from_matrices(formula, table, used)
+        if isinstance(formula, tuple)
+        else _from_formula(formula, table, used, bool(eliminate), context, varying)
+    )
+    rows = table.take(used)
+    weights, offset = (None if given is None else given[used] for given in (weights, offset))
+    y, weights = checked_response(name, response, weights, family, rows)
+    eliminated = Eliminated.of(rows, eliminate) if eliminate else None
+    if eliminated and (family.walls or not family.is_concave):
+        compiled = _with_hidden_levels(compiled, len(eliminated.levels))
+        inputs = _with_strata(inputs, eliminated.codes)
+    trials = trials_of(response)
+    return Regression(table, used, compiled, inputs, family, y, weights, offset, eliminated, trials)
+
+
+def read_offset(table: Table, given: Any) -> Array:
+    offset = table.vector(given, "offset")
+    table.forbid(np.isinf(offset), "The offset is infinite", "Drop rows that have no exposure.")
+    return offset
+
+
+def _from_formula(
+    formula: str, table: Table, used: Array, absorbed: bool, context: Any, varying: Atom | None
+) -> tuple[Array, Compiled, Inputs, str, Array]:
+    left, right = sides(formula)
+    response, expression = parse_response(left), parse_terms(right, True)
+    atoms = [response, *leaves(expression, nonlinear_terms(context or {}))]
+    used = _require_rows(used & complete_rows(atoms, table))
+    compiler = Compiler(table.take(used), context)
+    compiler.varying = varying
+    y = Variable(response, compiler.table, compiler.context).numbers(compiler.table)
+    return used, *compiler.compile(expression, absorbed), left, y
+
+
+def _from_matrices(
+    pair: tuple[Any, ...], table: Table, used: Array
+) -> tuple[Array, Compiled, Inputs, str, Array]:
+    if len(pair) != 2 or len(pair[0]) != len(pair[1]):
+        raise DataError("In place of a formula, pass (y, X) with as many rows in each.")
+    variable = PatsyMatrix(pair[1])
+    y, columns = response_columns(pair[0]), np.array(pair[1], dtype=float)
+    index, own = table.frame.index, getattr(pair[1], "index", None)
+    present = (
+        np.ones(len(table), dtype=bool)
+        if len(y) == len(table)
+        else index.isin([] if own is None else own)
+    )
+    if present.sum() != len(y) or (own is not None and not index[present].equals(own)):
+        raise DataError(
+            "The design's rows can't be matched to the data's. Build it from the same data with "
+            "return_type='dataframe', which keeps the row labels."
+        )
+    kept = used[present] & ~np.isnan(np.c_[y, columns]).any(axis=1)
+    used = present.copy()
+    used[present] = kept
+    rows = table.take(_require_rows(used))
+    values = variable.as_numbers(columns[kept], rows)
+    rows.forbid(np.isinf(y[kept]).any(axis=1), "The response is infinite", "Correct it.")
+    term = Linear(variable.name, ((Covariate(variable), False),), range(values.shape[1]))
+    compiled = Compiled(Sum((term,)), variable.labels, {variable.name: variable})
+    return used, compiled, Inputs(len(rows), {variable.name: values}), "The response", y[kept]
+
+
+def _require_rows(used: Array) -> Array:
+    if not used.any():
+        raise DataError("No row has a value in every column that the model uses.")
+    return used
+
+
+def trials_of(response: Array) -> Array | None:
+    return response.sum(axis=1) if response.shape[1] == 2 else None
+
+
+def checked_response(
+    name: str, response: Array, weights: Array | None, family: Family, table: Table
+) -> tuple[Array, Array | None]:
+    """The response and prior weights; successes and failures become proportions of their sum."""
+    y = response[:, 0]
+    if (trials := trials_of(response)) is not None and family.support == (0, 1):
+        table.forbid(response.min(axis=1) < 0, f"{name} has a negative count", "Correct it.")
+        y, weights = ratio(y, trials), trials if weights is None else trials * weights
+    elif response.shape[1] != 1:
+        raise FormulaError(f"{name} must be one column, or for a binomial cbind(wins, losses).")
+    if weights is not None and not weights.any():
+        raise DataError("Every row has weight 0, so there is nothing to fit.")
+    if not (admitted := family.admits(y)).all():
+        low, high = family.support
+        start = "from" if family.reaches_bounds else "above"
+        cure = f"The {family.name} family needs values {start} {low:g}"
+        cure += f" to {high:g}: for counts, write cbind(successes, failures)." if high == 1 else "."
+        table.refuse(~admitted, f"{name} is {y[admitted.argmin()]:g}", cure)
+    return y, weights

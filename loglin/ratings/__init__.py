@@ -1,0 +1,1 @@
+"""Estimators beside the likelihood: tracking, Markov's and Pugh's."""

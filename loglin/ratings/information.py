@@ -1,0 +1,39 @@
+"""How much each block of outcomes says about the difference between two strengths."""
+
+import numpy as np
+import pandas as pd
+
+from loglin.contests.matches import Matches
+from loglin.data.table import Table
+from loglin.engine.arrays import Array
+from loglin.engine.slots import Slot
+from loglin.formula.factors import Inputs
+from loglin.ratings.design import is_rating, owners, side_of
+from loglin.ratings.tracking import Run, overall_sets
+
+
+def lead_derivative(matches: Matches, inputs: Inputs, slots: list[Slot]) -> Array:
+    """Of each cell's predictor, as the first side gains half a unit and the second loses half."""
+    items, overall = owners(matches), np.concatenate(overall_sets(matches))
+    owner = np.full(matches.compiled.size, -1)
+    owner[overall] = items[overall]
+    derivative = np.zeros(inputs.shape)
+    for slot in slots:
+        if is_rating(slot, owner):
+            derivative += (0.5 - side_of(slot, inputs, owner)) * slot.entries()
+    return derivative
+
+
+def _of_run(run: Run) -> pd.DataFrame:
+    matches, eta = run.matches, run.predictor()
+    derivative = np.empty(eta.shape)
+    for rows, design in run.designs():
+        derivative[:, rows] = lead_derivative(matches, design.inputs, design.slots)
+    return _table(matches, derivative, eta, matches.response.means(eta), matches.table)
+
+
+def _table(
+    matches: Matches, derivative: Array, eta: Array, mean: Array, rows: Table
+) -> pd.DataFrame:
+    found = matches.response.information(derivative, eta, mean)
+    return pd.DataFrame(found, rows.frame.index).rename_axis(columns="block")

@@ -1,0 +1,65 @@
+"""Strengths with their standard errors, on the scales that people print them."""
+
+import numpy as np
+import pandas as pd
+
+from loglin.engine.arrays import Array, Sparse
+from loglin.inference.contrasts import about_means, comparable, comparison_df
+from loglin.inference.quasi import quasi_errors, quasi_variances, simple_errors
+from loglin.inference.wald import intervals
+from loglin.strengths.fitted import Maximised
+
+
+def strength_table(fitted: Maximised, rows: Sparse, chosen: Array, se: bool) -> pd.DataFrame:
+    """Quasi standard errors serve comparisons among the chosen items of one group."""
+    columns = {"estimate": fitted.evaluate(rows[chosen])}
+    if se:
+        errors, quasi = _errors(fitted, rows, chosen)[:2]
+        columns |= {"se": errors, "quasi_se": quasi_errors(quasi)}
+    return pd.DataFrame(
+        columns | {"group": fitted.groups[chosen] + 1}, fitted.matches.items.names[chosen]
+    )
+
+
+def _errors(fitted: Maximised, rows: Sparse, chosen: Array) -> tuple[Array, Array, Array]:
+    """Standard errors, quasi-variances, and the range of the errors of that approximation."""
+    estimates, groups = fitted.estimates, fitted.groups[chosen]
+    is_graded = estimates.solution.is_graded
+    covariance = estimates.covariance(comparable(estimates, rows[chosen], groups))
+    errors = np.sqrt(covariance.diagonal().clip(0))
+    quasi, has_error, misses = np.full(len(chosen), np.nan), ~np.isnan(errors), [0.0]
+    if is_graded or (estimates.sandwich and fitted.matches.model.priors):
+        # An uncertain level would hide how little, or how well, an item's comparisons are known.
+        about_mean = errors_about_mean(fitted, rows, chosen)
+        errors = about_mean if is_graded else errors
+        has_error &= ~np.isnan(about_mean)
+    for members in _split_by(groups, np.flatnonzero(has_error)):
+        among = covariance[np.ix_(members, members)]
+        quasi[members] = quasi_variances(among)
+        misses += simple_errors(quasi[members], among) if len(members) > 1 else ()
+    return errors, quasi, np.array([np.nanmin(misses), np.nanmax(misses)])
+
+
+def comparison_intervals(
+    fitted: Maximised, rows: Sparse, chosen: Array, alpha: float
+) -> pd.DataFrame:
+    table, (_, quasi, misses) = (
+        strength_table(fitted, rows, chosen, False),
+        _errors(fitted, rows, chosen),
+    )
+    df = comparison_df(fitted.estimates, rows[chosen], fitted.groups[chosen])
+    bounds = intervals(table["estimate"], quasi_errors(quasi), df, alpha)
+    table = table[["estimate"]].assign(**bounds, group=table["group"])
+    table.attrs["simple_errors"] = tuple(misses.tolist())
+    return table
+
+
+def errors_about_mean(fitted: Maximised, rows: Sparse, chosen: Array) -> Array:
+    """Standard errors without the uncertainty of a group's level, which no comparison has."""
+    batches = about_means(fitted.estimates, rows, fitted.groups, chosen)
+    return np.hstack([fitted.estimates.evaluate(batch)[1] for batch in batches])
+
+
+def _split_by(groups: Array, members: Array) -> list[Array]:
+    members = members[np.argsort(groups[members], kind="stable")]
+    return np.split(members, np.flatnonzero(np.diff(groups[members])) + 1)

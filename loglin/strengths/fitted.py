@@ -1,0 +1,254 @@
+"""What an estimator gives, and all that the tools of a league work from."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, cast
+
+import numpy as np
+import pandas as pd
+
+from loglin.contests.by_match import Influenced, match_sandwich
+from loglin.contests.cells import Cells
+from loglin.contests.lineups import Lineups
+from loglin.contests.matches import Matches
+from loglin.data.table import Table
+from loglin.engine.arrays import Array, Sparse
+from loglin.engine.part import LOG_OF_NOTHING
+from loglin.errors import ModelError
+from loglin.fitting.options import Options
+from loglin.fitting.task import Task
+from loglin.formula.factors import Inputs
+from loglin.inference.bootstrap import cluster_multiplicities
+from loglin.inference.estimates import Estimates, with_limits
+from loglin.inference.prediction import Forecast
+from loglin.inference.result import Result
+from loglin.inference.units import read_clusters
+from loglin.strengths.normalisation import normalised
+from loglin.strengths.overall import finite_classes, strength_rows
+
+Estimator = Callable[[Cells, Options], "Fitted"]
+
+
+class Fitted(ABC):
+    """Values of a model's parameters, with the matches and the options that gave them."""
+
+    cells: Cells
+    search: Options
+
+    @property
+    def matches(self) -> Matches:
+        return self.cells.matches
+
+    @property
+    def groups(self) -> Array:
+        """For each item, a number that those it can be compared with share; 0 for the most."""
+        return self.cells.groups
+
+    @property
+    @abstractmethod
+    def estimator(self) -> Estimator:
+        """What gave this, and so what refits it."""
+
+    @property
+    @abstractmethod
+    def values(self) -> Array:
+        """The parameters, with finite stand-ins for those that are not."""
+
+    @property
+    @abstractmethod
+    def parameters(self) -> Array:
+        """The parameters as they are reported."""
+
+    @property
+    @abstractmethod
+    def dispersion(self) -> float:
+        """That of a numeric response."""
+
+    @property
+    @abstractmethod
+    def is_limit(self) -> bool:
+        """Whether some parameters are infinite."""
+
+    @abstractmethod
+    def evaluate(self, rows: Sparse) -> Array:
+        """Linear functions of the parameters, such as strengths, which may be infinite."""
+
+    @abstractmethod
+    def classes(self, rows: Sparse, groups: Array) -> Array:
+        """Numbers that are equal for such functions of one group whose difference is finite."""
+
+    @abstractmethod
+    def outlook(self, inputs: Inputs, values: Array | None = None) -> Forecast:
+        """At the estimates, or at other `values` that have the same infinite part."""
+
+    def forecast(self, inputs: Inputs) -> Array:
+        """Outcomes by fixtures; NaN where the data don't determine it, as between groups."""
+        return within_groups(self.outlook(inputs).values, self.groups, inputs)
+
+    def predict(self, fixtures: Table, items: Any = None) -> Array:
+        """The forecast for a table of fixtures; `items` has the traits of any new ones."""
+        return self.forecast(self.matches.read(fixtures, items))
+
+    def shares(self) -> Iterator[Array]:
+        """The forecasts of the pairings that were fitted, batch by batch."""
+        return (self.outlook(inputs).possible for inputs in self.cells.batch_inputs())
+
+    def start_for(self, matches: Matches) -> Any:
+        """Values from which the estimator would soon fit these matches, if any."""
+        return None
+
+    def refit(self, matches: Matches) -> "Fitted":
+        """The same estimator and search for slightly other matches, from these estimates."""
+        is_same = matches.inputs is self.matches.inputs
+        cells = self.cells.recounted(matches) if is_same else Cells.of(matches)
+        search = replace(self.search, start=self.start_for(matches), cov="model", cluster=None)
+        return self.estimator(cells, search)
+
+    def likelihood(self, what: str, cure: str) -> "Maximised":
+        """This, if it has the standard errors that `what` needs."""
+        raise ModelError(
+            f"{what} needs standard errors, and these ratings maximise no likelihood. {cure}"
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Maximised(Fitted):
+    """The maximum of the likelihood, or of its product with the priors."""
+
+    cells: Cells
+    search: Options
+    result: Result
+    estimates: Estimates
+
+    @classmethod
+    def of(cls, cells: Cells, search: Options) -> "Maximised":
+        matches = cells.matches
+        clusterings = read_clusters(matches.source, matches.played, search.cluster)
+        result = Result.of(Task.of(cells, matches.model.constrain, search), True)
+        if matches.influence is not None and not matches.response.pools:
+            result = Influenced.of_result(result, matches)
+        estimates = normalised(result.estimates(), cells)
+        if search.is_robust:
+            estimates = match_sandwich(cells, result, clusterings).added_to(estimates)
+        return cls(cells, search, result, estimates)
+
+    @property
+    def estimator(self) -> Estimator:
+        return self.of
+
+    @property
+    def values(self) -> Array:
+        return self.estimates.values
+
+    @property
+    def parameters(self) -> Array:
+        return self.estimates.parameters
+
+    @property
+    def dispersion(self) -> float:
+        return self.estimates.dispersion
+
+    @property
+    def is_limit(self) -> bool:
+        return self.result.solution.is_limit
+
+    def evaluate(self, rows: Sparse) -> Array:
+        return with_limits(rows @ self.values, self.estimates.limits(rows))
+
+    def classes(self, rows: Sparse, groups: Array) -> Array:
+        return finite_classes(self.estimates.rates(rows), groups)
+
+    def outlook(self, inputs: Inputs, values: Array | None = None) -> Forecast:
+        return forecast(self.matches, self.estimates, inputs, values)
+
+    def shares(self) -> Iterator[Array]:
+        return (self.matches.response.shares(local.mean) for _, local in self.result.locals())
+
+    def resampled(self, kind: str, clusters: Array | None, rng: np.random.Generator) -> "Maximised":
+        """The fit to another season that might have been: the same pairings with other counts."""
+        matches, cells = self.matches, self.cells
+        observed, copies = matches.observed, matches.per_row(matches.copies)
+        if kind == "parametric":
+            means = self.outlook(cells.inputs).possible[:, cells.pairing]
+            other = replace(
+                matches, observed=observed.simulated(means, copies, self.dispersion, rng)
+            )
+        elif clusters is not None:
+            other = replace(matches, copies=copies * cluster_multiplicities(clusters, rng))
+        else:
+            drawn = observed.resampled(copies, rng)
+            other = replace(matches, observed=drawn[0], copies=drawn[1])
+        return cast(Maximised, self.refit(other))
+
+    def start_for(self, matches: Matches) -> Any:
+        if not self.result.solution.is_a_good_start:
+            return None
+        values = self.result.estimates().values
+        if matches.compiled is self.matches.compiled:
+            return values
+        earlier = dict(zip(self.estimates.names, values, strict=True))
+        return [earlier.get(name) for name in matches.compiled.names]
+
+    def likelihood(self, what: str, cure: str) -> "Maximised":
+        return self
+
+
+class Ratings(Fitted):
+    """Values that maximise no likelihood. A strength may be -inf."""
+
+    coefficients: Array
+
+    @property
+    def values(self) -> Array:
+        return self.coefficients.clip(LOG_OF_NOTHING)
+
+    @property
+    def parameters(self) -> Array:
+        return self.coefficients
+
+    @property
+    def dispersion(self) -> float:
+        return self.matches.model.distribution.dispersion or np.nan
+
+    @property
+    def is_limit(self) -> bool:
+        return bool(np.isinf(self.coefficients).any())
+
+    def evaluate(self, rows: Sparse) -> Array:
+        return rows @ self.coefficients
+
+    def classes(self, rows: Sparse, groups: Array) -> Array:
+        alone = groups.max() + 1 + np.arange(len(groups))
+        return np.where(np.isinf(self.evaluate(rows)), alone, groups)
+
+    def outlook(self, inputs: Inputs, values: Array | None = None) -> Forecast:
+        matches = self.matches
+        eta = matches.predictor(inputs).at(self.values if values is None else values)[0]
+        unknown = np.zeros(eta.shape, dtype=bool)
+        if self.is_limit:
+            massless = np.isinf(self.coefficients[matches.sets[0].parameters])
+            unknown[:, massless[Lineups.of(inputs).stacked()].all(axis=0)] = True
+        return Forecast(matches.response.means(eta), unknown)
+
+
+def forecast(
+    matches: Matches, estimates: Estimates, inputs: Inputs, values: Array | None = None
+) -> Forecast:
+    with np.errstate(all="ignore"):
+        eta, design = matches.predictor(inputs).at(estimates.values if values is None else values)
+    return matches.response.forecast(estimates, eta, design)
+
+
+def within_groups(forecasts: Array, groups: Array, inputs: Inputs) -> Array:
+    """Blank those between groups. An item with no group, or past the last, can meet anyone."""
+    if groups.any():
+        first, second = (
+            np.r_[groups, np.nan].take(side, mode="clip") for side in Lineups.of(inputs)
+        )
+        forecasts[:, np.abs(first - second) > 0] = np.nan
+    return forecasts
+
+
+def overall_strengths(fitted: Fitted) -> pd.Series:
+    return pd.Series(fitted.evaluate(strength_rows(fitted.matches)), fitted.matches.items.names)
