@@ -23,7 +23,7 @@ from loglin.engine.steps import dispersion_of, rounding
 FADED, LOOSE = 1e-6, 1e-2
 # Gains in deviance, in typical cells: one too small to chase, and the most that may be left.
 NEGLIGIBLE, CLOSE, LEFT_OVER, MOST_LEFT = 1e-11, 2e-7, 1e-5, 1e-3
-SHORTEST_STRIDE, FURTHEST, MOST_FAILURES = 0.01, 3e4, 8
+SHORTEST_STRIDE, FURTHEST, MOST_FAILURES, DEEPER = 0.01, 3e4, 8, 30
 MOST_PUSHES, MOST_STRIDES, MOST_SUSPECTS, MOST_GAUGES, LONGEST_TRAIL = 40, 60, 20, 300, 40
 
 Refit = Callable[[Problem, Array], State]
@@ -86,7 +86,7 @@ class Chase:
         self._problem, self._method, self._refit = problem, method, refit
         self._trail: list[tuple[float, Array]] = []
         self._origin: Array | None = None
-        self._pushes = 0
+        self._pushes, self._is_deepened = 0, False
         # For each coefficient: its most information; and if it is held, how far it has come, and
         # where it stood before it was pushed.
         self._peak, self._strides, self._doorsteps = np.zeros((3, problem.size))
@@ -145,6 +145,23 @@ class Chase:
         self._strides[returning], self._must_diverge[returning] = 0, False
         self._origin = self._origin if self.held.any() else None
         return trial
+
+    def deepen(self, state: State) -> State | None:
+        """A state much further out, if some coefficient can diverge only as the held ones do."""
+        if not self._must_diverge.any() or self._is_deepened:
+            return None
+        self._is_deepened, first = True, state
+        problem, trailing = self._problem.holding(self.held), self._problem.free & ~self.held
+        for _ in range(2):
+            way = self._must_diverge * (state.coefficients - self.origin)
+            trial = self._refit(problem, state.coefficients + DEEPER * way)
+            trailing &= trial.information.magnitude < state.information.magnitude / 2
+            trailing &= np.abs(trial.coefficients) > np.abs(state.coefficients) + 1
+            if not (trailing.any() and trial.is_valid and trial.deviance < first.deviance):
+                return None
+            state = trial
+        self._hold(trailing, state.coefficients - self.origin, first, True)
+        return state
 
     def _has_gained(self, state: State, pushed: State) -> bool:
         return pushed.deviance < state.deviance - LEFT_OVER * dispersion_of(self._problem, state)

@@ -157,7 +157,10 @@ class Ascent:
         if not problem.may_diverge:
             return False
         if chase and problem is self._whole:
-            if better := chase.follow(state) or (chase.recall(state) if is_over else None):
+            better = chase.follow(state)
+            if is_over:
+                better = better or chase.recall(state) or chase.deepen(state)
+            if better:
                 return self._change_course(better)
             if not is_over:
                 return False

@@ -18,6 +18,7 @@ from loglin.engine.part import Part
 from loglin.engine.problem import Problem, State
 from loglin.engine.recession import recession_bounds
 from loglin.engine.solvers import DENSE_INFERENCE_SIZE, Solver, factorise_for_inference
+from loglin.errors import ModelError
 
 # With weights as even as this, the fit's own information shows the aliases as clearly as any.
 EVEN_ENOUGH = 1e-5
@@ -156,6 +157,14 @@ class Solution:
         pairs = zip(self.problem.parts, self.walled, strict=True)
         walls = self.problem.without([part.live & ~cells for part, cells in pairs])
         return Directions.of(walls, self.coefficients, self.method, self.centring)
+
+    def require_near_origins(self, what: str) -> None:
+        """Refuse what multiplies out the columns as they stand, where that would lose them."""
+        if self.centring and self.centring.centred.any():
+            raise ModelError(
+                f"{what} can't be accurate here: a covariate varies too little beside its size, as "
+                "a timestamp does. Subtract a typical value from it, as center(x) does."
+            )
 
     def of_parts(self, parts: Iterable[Part]) -> "Solution":
         """The same coefficients, with the information of only some of the parts."""

@@ -21,10 +21,12 @@ from loglin.engine.problem import Problem
 from loglin.engine.scoring import improve
 from loglin.engine.starting import regress, regression_start
 from loglin.formula.factors import Inputs
-from loglin.formula.nonlinear import TERMS, Product
+from loglin.formula.nonlinear import TERMS, DiagonalReference, Product
 from loglin.formula.tree import BoundSum, Linear, Node, Nonlinear, Sum
 
 MOST_HALVINGS = 20
+# How many guesses to screen for each argument of a user's term, and the most cells in all.
+GUESSES, MOST_GUESSED_CELLS = 16, 2_000_000
 
 
 class Starter:
@@ -65,6 +67,8 @@ class Starter:
             elif not at_random:
                 self._check_own_terms(coefficients, rng)
             coefficients = self.fitted(linear, coefficients)
+            if self._own_terms:
+                coefficients = self._screened(linear, coefficients, rng, at_random)
             for term in self._tree.nonlinear:
                 if not is_scattered and (pair := self._saddle(term)):
                     self._leave_saddle(term, pair, coefficients, rng if at_random else None)
@@ -200,27 +204,71 @@ class Starter:
                 largest = abs(rows).max(axis=0).toarray().ravel()
                 coefficients += chosen * ratio(rng.normal(0, size, len(chosen)), largest)
 
-    def _check_own_terms(self, coefficients: Array, rng: np.random.Generator) -> None:
-        own = [
-            term
-            for term in self._tree.walk()
-            if isinstance(term, Nonlinear)
-            and term.function not in TERMS.values()
-            and not isinstance(term.function, Product)
+    @cached_property
+    def _own_terms(self) -> list[Nonlinear]:
+        """The user's, of whose shape nothing is known."""
+        terms = (term for term in self._tree.walk() if isinstance(term, Nonlinear))
+        return [
+            t
+            for t in terms
+            if t.function not in TERMS.values()
+            and not isinstance(t.function, (Product, DiagonalReference))
         ]
-        for term in own:
+
+    def _screened(
+        self, linear: Array, coefficients: Array, rng: np.random.Generator, at_random: bool
+    ) -> Array:
+        """The best of several guesses at the arguments of the user's terms, in the data's units.
+
+        Those that enter linearly are fitted. Another is often a place, a width or a rate along
+        some covariate that the term is also given.
+        """
+        guessed, linear = [], linear.copy()
+        for term in (term for term in self._own_terms if term in self._tree.terms):
+            values = [self._evaluate(argument, coefficients)[0] for argument in term.arguments]
+            given = [
+                v
+                for a, v in zip(term.arguments, values, strict=True)
+                if not len(a.parameters()) and np.ptp(v)
+            ]
+            for at, argument in enumerate(term.arguments):
+                own = self._mask(t for t in argument.linear if not t.is_shared or len(t.span) == 1)
+                if not own.any() or argument.nonlinear:
+                    continue
+                if term.function.is_linear_in([v + rng.random() for v in values], at):
+                    linear |= own
+                elif given and (at_random or np.ndim(term.function.start) == 0):
+                    guessed.append((argument, given))
+        cells = sum(part.size for part in self.problem.parts)
+        count = min(GUESSES * len(guessed), MOST_GUESSED_CELLS // cells) // (1 + 3 * at_random)
+        trials = [coefficients] + [coefficients.copy() for _ in range(count + 1)]
+        for trial in trials[2:]:
+            for argument, given in guessed:
+                x = given[rng.integers(len(given))]
+                width = np.std(x) * rng.lognormal(-0.5)
+                guesses = rng.uniform(x.min(), x.max()), width, rng.choice([-1, 1]) / width
+                if rng.random() < 0.85:
+                    self._aim(argument, rng.choice(guesses, p=[0.4, 0.35, 0.25]), trial, rng)
+        trials[1:] = [self.fitted(linear, trial, steps=2) for trial in trials[1:]]
+        deviances = [self.problem.evaluate(trial) for trial in trials]
+        return trials[int(np.argmin([s.deviance if s.is_valid else np.inf for s in deviances]))]
+
+    def _check_own_terms(self, coefficients: Array, rng: np.random.Generator) -> None:
+        for term in self._own_terms:
             nearby = coefficients.copy()
             self._scatter(np.ones(len(nearby), dtype=bool), Sum((term,)), 0.05, nearby, rng)
             arguments = [self._evaluate(a, nearby)[0][None] for a in term.arguments]
             term.function.check(arguments, term.label)
 
-    def fitted(self, chosen: Array, coefficients: Array, afresh: bool = True) -> Array:
+    def fitted(
+        self, chosen: Array, coefficients: Array, afresh: bool = True, steps: int = 6
+    ) -> Array:
         """A few scoring steps in the chosen coefficients alone."""
         problem = self.problem.holding(~chosen)
         if not problem.free.any():
             return coefficients
         start = regression_start(problem, coefficients) if afresh else coefficients
-        return improve(problem, start, "auto", 6, tolerance=0.3)[0].coefficients.copy()
+        return improve(problem, start, "auto", steps, tolerance=0.3)[0].coefficients.copy()
 
     def _leave_saddle(
         self,

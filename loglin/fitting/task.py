@@ -16,7 +16,9 @@ from loglin.engine.solution import Solution
 from loglin.errors import ModelError
 from loglin.fitting.optima import Explorer
 from loglin.fitting.options import Options
+from loglin.fitting.origins import Origins
 from loglin.fitting.parameters import given_values, read_constraints
+from loglin.fitting.regression import Regression
 from loglin.fitting.starts import Starter
 from loglin.fitting.variances import Effects, Laplace, shrinkage
 from loglin.formula.compiler import Compiled
@@ -61,8 +63,12 @@ class Task:
     @classmethod
     def of(cls, observations: Observations, constrain: Any, search: Options) -> "Task":
         compiled = observations.compiled
-        return cls(
-            observations, compiled.tree, *read_constraints(compiled.names, constrain), search
+        fixed, tied = read_constraints(compiled.names, constrain)
+        task = cls(observations, compiled.tree, fixed, tied, search)
+        if search.start is None or task.origins is None:
+            return task
+        return task.starting_at(
+            np.where(task.origins.moved, np.nan, task._given_start(search.start))
         )
 
     @property
@@ -70,8 +76,19 @@ class Task:
         return self.observations.compiled.names
 
     @cached_property
+    def origins(self) -> Origins | None:
+        """Where there are any, the problem and its starts are in their coordinates."""
+        if not isinstance(self.observations, Regression):
+            return None
+        free = np.isnan(self.fixed)
+        free[self.tied.rows.indices if self.tied else []] = False
+        return Origins.of(self.observations, self.tree, free)
+
+    @cached_property
     def problem(self) -> Problem:
-        parts = self.observations.parts(self.tree, self.search.design)
+        parts = (self.origins.regression if self.origins else self.observations).parts(
+            self.tree, self.search.design
+        )
         penalties = [each.part(len(self.fixed)) for each in self.penalties]
         problem = self.observations.problem_type((*parts, *penalties), np.isnan(self.fixed))
         problem = self.tied.restrict(problem) if self.tied else problem
@@ -121,14 +138,17 @@ class Task:
             raise ModelError("A term that a constraint ties can't be dropped. Compare two fits.")
         return replace(self, tree=tree, fixed=fixed, search=replace(self.search, start=None))
 
+    def _given_start(self, start: Any) -> Array:
+        hidden = self.observations.compiled.hidden
+        if hidden and np.shape(start) == (len(self.names) - hidden,) and not hasattr(start, "keys"):
+            start = [*start, *[np.nan] * hidden]
+        return given_values(self.names, start, "start")
+
     def _starter(self, problem: Problem) -> Starter:
         start = self.search.start
         if start is None and not (self.tree.nonlinear or self.tied) and problem.free.all():
             start = self.observations.first_guess(self.tree)
-        hidden = self.observations.compiled.hidden
-        if hidden and np.shape(start) == (len(self.names) - hidden,) and not hasattr(start, "keys"):
-            start = [*start, *[np.nan] * hidden]
-        start = given_values(self.names, start, "start")
+        start = self._given_start(start)
         given = np.where(np.isnan(self.fixed), np.where(np.isinf(start), np.nan, start), self.fixed)
         return Starter(self.tree, self.observations.batch_inputs, problem, given)
 
@@ -136,8 +156,12 @@ class Task:
         """The first start, for this task's problem or a restriction of it."""
         return self._starter(problem).start(np.random.default_rng(self.search.seed))
 
-    def solve(self) -> tuple[Solution, list[float]]:
-        """The best solution, and the deviance that each start reached (NaN if it reached none)."""
-        problem, search = self.problem, self.search
+    def solve(self, problem: Problem | None = None) -> tuple[Solution, list[float]]:
+        """The best solution, and the deviance that each start reached (NaN if it reached none).
+
+        Args:
+            problem: A restriction of this task's own, to solve in its place.
+        """
+        problem, search = problem or self.problem, self.search
         explorer = Explorer(self._starter(problem), search.control, search.seed)
         return explorer.best(search.starts, self.names), explorer.reached

@@ -4,13 +4,14 @@ import sys
 from collections.abc import Callable, Sequence
 from functools import reduce, update_wrapper
 from inspect import signature
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 from scipy.special import expit, log_expit, softmax
 
 from loglin.engine.arrays import Array
 from loglin.errors import ModelError
+from loglin.formula.derivatives import partial_derivative
 
 
 class Term:
@@ -36,11 +37,21 @@ class Term:
     def starts(self, count: int) -> list[float]:
         return list(np.broadcast_to(self.start, count))
 
+    def is_linear_in(self, arguments: Sequence[Array], at: int) -> bool:
+        """As it is in an amplitude or an asymptote, over a range as wide as any argument's."""
+        step = 1 + 2 * max(np.abs(argument).max() for argument in arguments)
+        low, middle, high = (
+            self.value(*arguments[:at], arguments[at] + k * step, *arguments[at + 1 :])
+            for k in (-1, 0, 1)
+        )
+        change = np.abs(high - low).max()
+        return bool(change > 0 and np.abs(low + high - 2 * middle).max() < 1e-10 * change)
+
     def partials(self, arguments: Sequence[Array]) -> Sequence[Any]:
         """The derivative in each argument."""
         if self.derivatives is not None:
             return self.derivatives(*arguments)
-        return [_differentiate(self.value, arguments, at) for at in range(len(arguments))]
+        return [partial_derivative(self.value, arguments, at) for at in range(len(arguments))]
 
     def check(self, arguments: Sequence[Array], label: str) -> None:
         """Refuse a value of the wrong shape, and derivatives that are not the value's."""
@@ -59,68 +70,14 @@ class Term:
         if len(given) != len(arguments):
             raise ModelError(f"{label} must give a derivative for each of its arguments.")
         for at, partial in enumerate(given):
-            expected = _differentiate(self.value, arguments, at)
+            expected = partial_derivative(self.value, arguments, at)
             wrong = np.abs(partial - expected) > 1e-5 * (np.abs(expected) + np.abs(expected).mean())
             if wrong.any():
                 raise ModelError(
                     f"The derivative of {label} in argument {at + 1} is not that of its value: "
-                    f"{np.broadcast_to(partial, wrong.shape)[wrong][0]:.6g} where differences give "
+                    f"{np.broadcast_to(partial, wrong.shape)[wrong][0]:.6g} where its value gives "
                     f"{expected[wrong][0]:.6g}. Correct it, or leave the derivatives out."
                 )
-
-
-def _differentiate(function: Callable[..., Any], arguments: Sequence[Array], at: int) -> Array:
-    size = np.abs(arguments[at])
-    return derivative(
-        lambda change: function(*arguments[:at], arguments[at] + change, *arguments[at + 1 :]),
-        2e-4 * np.maximum(size, 0.1 * size.mean() or 1.0),
-    )
-
-
-def derivative(moved: Callable[[Any], Array], step: Array) -> Array:
-    """At 0: by an exact complex step, where that agrees with differences, which always work."""
-    rough = (8 * (moved(step) - moved(-step)) - (moved(2 * step) - moved(-2 * step))) / (12 * step)
-    try:
-        exact = np.imag(_unwrapped(moved(_Complex(1e-30j)))) * 1e30
-    except Exception:  # It worked on real numbers just now, so it can't take complex ones.
-        return rough
-    slack = 1e-4 * np.abs(rough) + 1e-12 * np.abs(moved(0.0)) / step
-    return np.where(np.abs(exact - rough) > slack, rough, exact)
-
-
-class _Complex(np.lib.mixins.NDArrayOperatorsMixin):
-    """Complex values that refuse to be made real.
-
-    NumPy's own would only warn, and a warning can't be caught without changing every thread's.
-    """
-
-    def __init__(self, values: Any) -> None:
-        self._values = values
-        self.shape, self.ndim = np.shape(values), np.ndim(values)
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        if method != "__call__" or options:
-            return NotImplemented
-        return _wrapped(ufunc(*map(_unwrapped, inputs)))
-
-    def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
-        if options or function not in (np.where, np.clip, np.ones_like, np.zeros_like, np.sinc):
-            return NotImplemented
-        return _wrapped(function(*map(_unwrapped, arguments)))
-
-    def __array__(self, *arguments: Any, **options: Any) -> NoReturn:
-        raise TypeError("Only NumPy's elementwise functions carry a complex step.")
-
-    # Without this, pandas would take it for one value.
-    __iter__ = __array__
-
-
-def _wrapped(values: Any) -> Any:
-    return _Complex(values) if np.iscomplexobj(values) else values
-
-
-def _unwrapped(values: Any) -> Any:
-    return values._values if isinstance(values, _Complex) else values
 
 
 class _FunctionTerm(Term):

@@ -10,7 +10,7 @@ from scipy import sparse
 from loglin.engine.arrays import Array, Sparse, unit_rows
 from loglin.errors import LimitError, ModelError
 from loglin.fitting.parameters import positions
-from loglin.formula.nonlinear import derivative
+from loglin.formula.derivatives import difference
 from loglin.formula.quantities import Quantity, Value
 from loglin.inference.estimates import Estimates, with_limits
 
@@ -58,7 +58,7 @@ def of_function(
         value = np.ravel(returned).astype(float)
         steps = 2e-4 * np.maximum(np.abs(point), 0.01 * np.abs(point).mean() or 1.0)
         columns = [
-            derivative(lambda t, at=at: call(point + t * (np.arange(len(point)) == at)), step)  # type: ignore[misc]
+            difference(lambda t, at=at: call(point + t * (np.arange(len(point)) == at)), step)  # type: ignore[misc]
             for at, step in enumerate(steps)
         ]
         gradient = sparse.csr_array(_without_noise(np.column_stack(columns), point, value))

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from loglin.engine.arrays import (
+    ROUNDING,
     Array,
     Sparse,
     clean_product,
@@ -22,6 +23,7 @@ from loglin.engine.arrays import (
 from loglin.engine.dense_solver import DenseSolver
 from loglin.engine.directions import Directions
 from loglin.engine.graded_solver import GradedSolver
+from loglin.engine.part import Part
 from loglin.engine.solution import Solution
 from loglin.engine.solvers import Solver
 from loglin.errors import LimitError
@@ -39,6 +41,12 @@ class Chart(NamedTuple):
     values: Array
     moves: Sparse
     gauges: Sparse
+
+    @classmethod
+    def linear(cls, coefficients: Array, jacobian: Sparse) -> "Chart":
+        moves = sparse.eye_array(len(coefficients), format="csr") - jacobian
+        gauges = unit_rows(np.unique(moves.indices), len(coefficients))
+        return cls(jacobian @ coefficients, sparse.csr_array(moves @ gauges.T), gauges)
 
     def after(self, earlier: "Chart | None") -> "Chart":
         """This chart applied to the values of an earlier one."""
@@ -95,6 +103,11 @@ class Estimates:
     def values(self) -> Array:
         """Finite coefficients that give the fitted values of every cell that was not dropped."""
         return self.chart.values if self.chart else self.solution.coefficients
+
+    @property
+    def data_part(self) -> Part:
+        """A regression's rows, as a function of the reported parameters."""
+        return self.solution.problem.parts[0]
 
     def push(self, directions: Sparse) -> Sparse:
         """Columns of changes in the fitted parameters, as changes in the reported ones."""
@@ -301,6 +314,48 @@ class Estimates:
     @cached_property
     def _dense_solver(self) -> Solver | GradedSolver:
         return replace(self.solution, method="dense").solver
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Shifted(Estimates):
+    """Estimates whose chart puts covariates back at a far origin, after any other `ties`.
+
+    That is applied to each gradient first, where it cancels exactly, and never to a covariance.
+
+    Attributes:
+        written: The data's part, with its covariates as the user gave them.
+    """
+
+    origins: Sparse
+    ties: Chart | None
+    written: Part
+
+    @cached_property
+    def _near(self) -> Estimates:
+        own = self.solution, self.names, self.dispersion, self.df
+        return Estimates(*own, self.ties, self.sandwich)
+
+    def _pulled(self, gradients: Sparse) -> Sparse:
+        return clean_product(gradients, self.origins, ROUNDING)
+
+    @property
+    def data_part(self) -> Part:
+        return replace(self.written, dropped=super().data_part.dropped)
+
+    def _flat_rates(self, directions: Directions, gradients: Sparse) -> Sparse:
+        return self._near._flat_rates(directions, self._pulled(gradients))
+
+    def limits(self, gradients: Sparse, unit: float | None = None) -> Array:
+        return self._near.limits(self._pulled(gradients), unit)
+
+    def variances(self, gradients: Sparse, levels: Sparse | None = None) -> Array:
+        return self._near.variances(self._pulled(gradients), levels)
+
+    def covariances(self, gradients: Sparse) -> list[Array]:
+        return self._near.covariances(self._pulled(gradients))
+
+    def degrees_of_freedom(self, gradients: Sparse) -> Array | float:
+        return self._near.degrees_of_freedom(self._pulled(gradients))
 
 
 def _refuse_dense(size: int, request: str) -> None:

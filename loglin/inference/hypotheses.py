@@ -99,6 +99,7 @@ def model_rank(result: Result) -> int:
 
 def score_statistic(small: Result, large: Result) -> float:
     """The larger model's score at the smaller one's fit, whose cells must be the same."""
+    large.solution.require_near_origins("A score test")
     problem = large.task.problem
     is_restriction = small.task.names == large.task.names and len(small.task.tree.nonlinear) == len(
         large.task.tree.nonlinear
@@ -107,7 +108,11 @@ def score_statistic(small: Result, large: Result) -> float:
         raise ModelError(
             "A nonlinear term that the smaller model lacks has no score. Use test='lr'."
         )
-    point = small.estimates().values if is_restriction else np.zeros(problem.size)
+    point = (
+        small.estimates().values
+        if is_restriction and not problem.is_linear
+        else np.zeros(problem.size)
+    )
     information, score, parts = Information(problem.size), np.zeros(problem.size), []
     for own, other in zip(small.solution.problem.parts, problem.parts, strict=True):
         local, design = own.at(small.solution.coefficients), other.predictor.at(point)[1]

@@ -79,7 +79,7 @@ def _stratum_summaries(estimates: Estimates) -> tuple[Array, Sparse, Array]:
 
     The predictor at the mean row is uncorrelated with the other parameters.
     """
-    part = estimates.solution.problem.parts[0]
+    part = estimates.data_part
     local, strata = part.at(estimates.values), part.strata
     assert strata
     information = strata.sum(local.weight)

@@ -1,5 +1,6 @@
 """Profile likelihoods of linear functions of the parameters."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -7,7 +8,6 @@ from scipy import sparse
 
 from loglin.engine.arrays import Array, Sparse
 from loglin.engine.constraints import Constraints
-from loglin.engine.scoring import maximise
 from loglin.engine.walls import inside_range
 from loglin.errors import ConvergenceError
 from loglin.inference.estimates import Estimates
@@ -37,29 +37,32 @@ class Profile:
         if self.se > 0:
             self._direction = solution.solver.solve(self._direction)
 
-    def excess(self, value: float) -> float:
-        """The scaled rise in deviance, which is chi-squared on one degree of freedom."""
+    def excess(self, value: float, afresh: bool = False) -> float:
+        """The scaled rise in deviance, which is chi-squared on one degree of freedom.
+
+        Args:
+            afresh: Whether to search as a fit does, and not go on from the nearest value so far.
+        """
         nearest = min(self._visited, key=lambda visited: abs(visited - value))
-        held = Constraints.of(self._row, np.array([value - self._shift]))
-        problem = held.restrict(self._result.task.problem)
+        held, task = Constraints.of(self._row, np.array([value - self._shift])), self._result.task
+        problem = held.restrict(task.problem)
         along = self._direction / (self._row @ self._direction)[0]
         start = self._visited[nearest] + (value - nearest) * along
-        if not self.se > 0:
-            start = self._result.task.start(problem)
-        if problem.parts[0].family.walls and problem.is_linear:
-            if (inside := inside_range(problem, start)) is None:
+        if problem.is_linear:
+            start = start if self.se > 0 else task.start(problem)
+            if problem.parts[0].family.walls and (start := inside_range(problem, start)) is None:
                 return np.inf
-            start = inside
-        control = replace(self._result.task.search.control, tolerance=1e-6)
+        search = replace(task.search, control=replace(task.search.control, tolerance=1e-6))
         try:
-            solution = maximise(problem, start, control)
+            warm = search if afresh else replace(search, start=start, starts=1)
+            solution = replace(task, search=warm).solve(problem)[0]
         except ConvergenceError:
-            solution = maximise(problem, self._result.task.start(problem), control)
+            if afresh:
+                raise
+            return self.excess(value, afresh=True)
         self._visited[value] = held.impose(solution.before_limit)
-        return (
-            max(0.0, solution.state.deviance - self._result.solution.state.deviance)
-            / self._dispersion
-        )
+        rise = solution.state.deviance - self._result.solution.state.deviance
+        return max(0.0, rise) / self._dispersion
 
     def signed_roots(self, values: Array) -> Array:
         """NaN where the refit has no estimate."""
@@ -77,7 +80,9 @@ class Profile:
             return (self.estimate,) * 2 if self.se == 0 else (np.nan, np.nan)
         if np.isfinite(self.estimate):
             step = self.se * critical if self.se > 0 else self._unit
-            lower, upper = (self._bound(self.centre, s * step, critical) for s in (-1, 1))
+            first, lower = dict(self._visited), self._bound(self.centre, -step, critical)
+            self._visited = first
+            upper = self._bound(self.centre, step, critical)
             return lower, upper
         # The finite stand-in may be anywhere, so search from 0, whichever side of the bound it is.
         inside = np.sqrt(self.excess(0.0)) < critical
@@ -94,10 +99,26 @@ class Profile:
         while doublings < DOUBLINGS:
             try:
                 if (distance(start + step) < 0) != inside:
-                    return brentq(distance, start, start + step, xtol=1e-10 * abs(step))
-                start, step, doublings = start + step, 2 * step, doublings + 1
+                    start = brentq(distance, start, start + step, xtol=1e-10 * abs(step))
+                    if self._is_confirmed(start, critical):
+                        return start
+                    step, inside = step / (4 if inside else -4), True
+                else:
+                    start, step = start + step, 2 * step
+                doublings += 1
             except ConvergenceError:
                 step, failures = step / 4, failures + 1
                 if failures > 20:
                     raise
         return np.inf * step
+
+    def _is_confirmed(self, bound: float, critical: float) -> bool:
+        """A path from the estimate may stay on a ridge that another has since overtaken."""
+        if self._result.task.problem.is_concave:
+            return True
+        visited, self._visited = self._visited, {bound: self._result.solution.before_limit}
+        with suppress(ConvergenceError):
+            if np.sqrt(self.excess(bound, afresh=True)) < critical - 1e-3:
+                return False
+        self._visited = visited
+        return True

@@ -16,7 +16,7 @@ from loglin.engine.walls import onto_walls
 from loglin.errors import LimitError
 from loglin.fitting.task import Observations, Task
 from loglin.fitting.variances import finite_strata, observations, pearson_statistic, shrinkage
-from loglin.inference.estimates import Chart, Estimates
+from loglin.inference.estimates import Chart, Estimates, Shifted
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +41,9 @@ class Result:
     def warm_task(self, observations: Observations) -> Task:
         """This task for other counts on the same design, started from this solution."""
         task = replace(self.task, observations=observations, penalties=())
-        return task.starting_at(self.estimates().values) if self.solution.is_a_good_start else task
+        return (
+            task.starting_at(self.solution.coefficients) if self.solution.is_a_good_start else task
+        )
 
     @property
     def parts(self) -> tuple[Part, ...]:
@@ -165,4 +167,10 @@ class Result:
         if tied:
             chart = Chart(tied.impose(self.solution.coefficients), tied.selector, tied.rows)
         df = self.df_resid if self.family.dispersion is None else np.inf
-        return Estimates(self.solution, self.task.names, self.dispersion, df, chart)
+        own = self.solution, self.task.names, self.dispersion, df
+        if not (origins := self.task.origins):
+            return Estimates(*own, chart)
+        values = chart.values if chart else self.solution.coefficients
+        written = self.task.observations.parts(self.task.tree, "sparse")[0]
+        both = Chart.linear(values, origins.jacobian).after(chart)
+        return Shifted(*own, both, origins=origins.jacobian, ties=chart, written=written)

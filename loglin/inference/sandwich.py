@@ -87,6 +87,7 @@ class Sandwich:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def added_to(self, estimates: Estimates) -> Estimates:
+        self.result.solution.require_near_origins("Robust errors")
         df = min(self._counts) - 1 if self.clusterings else estimates.df
         return replace(estimates, sandwich=self, df=df)
 
