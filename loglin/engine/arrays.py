@@ -74,8 +74,10 @@ def fingerprints(matrix: Sparse) -> Array:
     mantissa, exponent = np.frexp(matrix.data)
     rounded = np.ldexp(np.round(mantissa * 2.0**30), exponent - 30).view(np.uint64)
     salt = np.random.default_rng(0).integers(2**63, size=matrix.shape[1], dtype=np.uint64)
-    mixed = (rounded ^ (rounded >> np.uint64(29)) ^ salt[matrix.indices]) * np.uint64(2**61 - 12345)
-    mixed = (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
+    mixed = rounded + salt[matrix.indices]
+    # SplitMix64's mixing. With less, a row and its negative can have the same sum.
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
+        mixed = (mixed ^ (mixed >> np.uint64(shift))) * np.uint64(factor)
     running = np.concatenate([np.zeros(1, np.uint64), np.cumsum(mixed)])
     return np.diff(running[matrix.indptr])
 

@@ -56,14 +56,16 @@ class Layers:
             rows, waiting = rows[moving], waiting[moving]
             if not len(waiting):
                 break
-            layer = rows[weights[waiting] >= LAYER * weights[waiting].max()]
+            is_lighter = weights[waiting] < LAYER * weights[waiting].max()
+            layer = rows[~is_lighter]
             used = np.intersect1d(layer.indices, left)
             even = row_problem(layer[:, used], np.ones(len(used), dtype=bool))
             state = even.evaluate(np.zeros(len(used)))
             flat = factorise_for_inference(even, state, "auto").null_space()
             pivots = used[pivots_of(flat)]
             change = with_columns(size, pivots, unit_rows(used, size).T @ flat)
-            rows, matrix = clean_product(rows, change), clean_product(matrix, change)
+            rows, matrix = clean_product(rows[is_lighter], change), clean_product(matrix, change)
+            waiting = waiting[is_lighter]
             settled = np.setdiff1d(used, pivots)
             depth[settled], left, level = level, np.setdiff1d(left, settled), level + 1
         return cls(matrix, depth, weights)

@@ -89,6 +89,9 @@ class Explorer:
                     self._attempt(start, counted=False)
                     if self._iterations > budget:
                         break
+                if self._failure and self._is_better(_deviance(self._failure), self._best, 100):
+                    # The way back from a limit can be a long valley.
+                    self._attempt(self._failure.state.coefficients, counted=False)
             has_second = len(self.reached) > 1 or not self._is_doubtful()
             if (self._iterations > budget and has_second) or not self._is_worth_another():
                 return

@@ -26,7 +26,7 @@ from loglin.formula.tree import BoundSum, Linear, Node, Nonlinear, Sum
 
 MOST_HALVINGS = 20
 # How many guesses to screen for each argument of a user's term, and the most cells in all.
-GUESSES, MOST_GUESSED_CELLS = 16, 2_000_000
+GUESSES, MOST_GUESSED_CELLS = 24, 2_000_000
 
 
 class Starter:
@@ -240,15 +240,16 @@ class Starter:
                 elif given and (at_random or np.ndim(term.function.start) == 0):
                     guessed.append((argument, given))
         cells = sum(part.size for part in self.problem.parts)
-        count = min(GUESSES * len(guessed), MOST_GUESSED_CELLS // cells) // (1 + 3 * at_random)
+        count = min(GUESSES * len(guessed), MOST_GUESSED_CELLS // cells) // (1 + 2 * at_random)
         trials = [coefficients] + [coefficients.copy() for _ in range(count + 1)]
-        for trial in trials[2:]:
-            for argument, given in guessed:
+        for turn, trial in enumerate(trials[2:]):
+            for k, (argument, given) in enumerate(guessed):
                 x = given[rng.integers(len(given))]
                 width = np.std(x) * rng.lognormal(-0.5)
                 guesses = rng.uniform(x.min(), x.max()), width, rng.choice([-1, 1]) / width
-                if rng.random() < 0.85:
-                    self._aim(argument, rng.choice(guesses, p=[0.4, 0.35, 0.25]), trial, rng)
+                # Every combination comes in turn, and the last choice leaves the argument as it is.
+                if (choice := turn // 4**k % 4 if k < 2 else rng.integers(4)) < 3:
+                    self._aim(argument, guesses[choice], trial, rng)
         trials[1:] = [self.fitted(linear, trial, steps=2) for trial in trials[1:]]
         deviances = [self.problem.evaluate(trial) for trial in trials]
         return trials[int(np.argmin([s.deviance if s.is_valid else np.inf for s in deviances]))]

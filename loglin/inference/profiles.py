@@ -85,7 +85,7 @@ class Profile:
             upper = self._bound(self.centre, step, critical)
             return lower, upper
         # The finite stand-in may be anywhere, so search from 0, whichever side of the bound it is.
-        inside = np.sqrt(self.excess(0.0)) < critical
+        inside = self._is_inside(0.0, critical)
         bound = self._bound(0.0, np.sign(self.estimate) * (-1 if inside else 1), critical, inside)
         return (bound, np.inf) if self.estimate > 0 else (-np.inf, bound)
 
@@ -95,14 +95,15 @@ class Profile:
         def distance(value: float) -> float:
             return min(np.sqrt(self.excess(value)) - critical, 10 * critical)
 
-        doublings = failures = 0
+        doublings, failures, is_concave = 0, 0, self._result.task.problem.is_concave
         while doublings < DOUBLINGS:
             try:
-                if (distance(start + step) < 0) != inside:
-                    start = brentq(distance, start, start + step, xtol=1e-10 * abs(step))
-                    if self._is_confirmed(start, critical):
-                        return start
-                    step, inside = step / (4 if inside else -4), True
+                if self._is_inside(start + step, critical) != inside:
+                    root = brentq(distance, start, start + step, xtol=1e-10 * abs(step))
+                    is_stuck = doublings and abs(root - start) < 1e-6 * abs(step)
+                    if is_concave or is_stuck or not self._is_inside(root, critical - 1e-3):
+                        return root
+                    start, step, inside = root, step / (4 if inside else -4), True
                 else:
                     start, step = start + step, 2 * step
                 doublings += 1
@@ -112,13 +113,14 @@ class Profile:
                     raise
         return np.inf * step
 
-    def _is_confirmed(self, bound: float, critical: float) -> bool:
+    def _is_inside(self, value: float, critical: float) -> bool:
         """A path from the estimate may stay on a ridge that another has since overtaken."""
-        if self._result.task.problem.is_concave:
-            return True
-        visited, self._visited = self._visited, {bound: self._result.solution.before_limit}
-        with suppress(ConvergenceError):
-            if np.sqrt(self.excess(bound, afresh=True)) < critical - 1e-3:
-                return False
-        self._visited = visited
-        return True
+        along = self.excess(value)
+        if along >= critical**2 and not self._result.task.problem.is_concave:
+            visited = dict(self._visited)
+            with suppress(ConvergenceError):
+                if (afresh := self.excess(value, afresh=True)) < along - 1e-4:
+                    self._visited = {value: self._visited[value]}
+                    return afresh < critical**2
+            self._visited = visited
+        return along < critical**2

@@ -8,6 +8,7 @@ from scipy.special import expit
 from support import close, data, games
 
 import loglin as ll
+from loglin.engine.arrays import distinct_directions, unit_rows
 
 BT = ll.models.bradley_terry()
 RC = "count ~ r + c + Mult(r, c)"
@@ -183,3 +184,25 @@ def test_an_error_takes_no_precision_from_means_at_the_edge_of_their_range():
     inside = risk[(risk > 0).all(axis=1)]
     close(fit.bse["x"], (20 / (inside * (1 - inside)).sum(axis=1)).sum() ** -0.5, 1e-6)
     close(fit.profile_intervals("x").iloc[0], [-0.023, 0.093], 5e-4)
+
+
+def test_no_ordering_of_two_items_is_taken_for_another():
+    lower, upper = np.nonzero(~np.eye(300, dtype=bool))
+    rows = unit_rows(lower, 300) - unit_rows(upper, 300)
+    assert distinct_directions(rows)[0].shape[0] == len(lower)
+
+
+def test_a_limit_that_waits_on_another_is_a_limit():
+    """With an unbeaten team, the likelihood goes on rising as the mode of draws falls."""
+    rng = np.random.default_rng(0)
+    home = rng.integers(6, size=150)
+    away, judge = (home + rng.integers(1, 6, 150)) % 6, rng.integers(6, size=150)
+    strength, keenness = rng.normal(size=6), np.exp(rng.normal(0, 0.7, 6))
+    won = rng.random(150) < expit(keenness[judge] * (strength[home] - strength[away]))
+    won = (won | (home == 0)) & (away != 0)
+    decided = (np.random.default_rng(0).random(150) >= 0.25) | (home * away == 0)
+    scores = {"home_score": won * decided * 1, "away_score": ~won * decided * 1}
+    table = pd.DataFrame({"home": home, "away": away, **scores})
+    fit = ll.models.generalised_davidson().fit(table)
+    assert fit.params["tie_mode"] == -np.inf
+    assert fit.llf >= fit.update(constrain={"tie_mode": -25}).llf - 1e-7

@@ -119,3 +119,45 @@ def test_a_regression_level_of_light_rows(family):
     fit = ll.gnm("y ~ g", table, family=family, weights="w")
     close(fit.fittedvalues, [0.3, 0.3, 0.4, 0.4, 0.7, 0.7])
     assert fit.rank == 3
+
+
+def timed(seed=1, count=120):
+    rng = np.random.default_rng(seed)
+    table = pd.DataFrame({"x": rng.integers(0, 240, count) / 4, "z": rng.normal(size=count)})
+    table = table.assign(g=rng.choice([*"abc"], count), s=rng.choice([*"pqrs"], count))
+    table["y"] = 1 * (table["x"] / 60 + rng.normal(size=count) > 0.5)
+    return table.assign(t=1.7e9 + table["x"], c=rng.choice(8, count))
+
+
+@pytest.mark.parametrize("how", [{}, {"cov": "hc0"}, {"cluster": "c"}])
+@pytest.mark.parametrize(
+    ("right", "options"),
+    [
+        ("g * {}", {}),
+        ("z * {}", {"method": "firth"}),
+        ("offset(z / 9) + {}", {}),
+        ("g * {}", {"eliminate": "s"}),
+        ("g + {}", {"constrain": "`g[T.b]` = `g[T.c]`"}),
+    ],
+)
+def test_a_minute_of_timestamps_is_as_good_as_seconds_from_its_start(right, options, how):
+    near, far = (
+        ll.gnm("y ~ " + right.format(name), timed(), family="binomial", **options, **how)
+        for name in "xt"
+    )
+    close(far.tidy().iloc[-1], near.tidy().iloc[-1], 1e-7)
+    close(far.predict(se=True), near.predict(se=True), 1e-6)
+
+
+def test_tests_and_profiles_of_a_timestamp_are_those_of_seconds():
+    near, far = (ll.gnm(f"y ~ g + {name}", timed(), family="binomial") for name in "xt")
+    close(ll.anova(far, test="score")["statistic"], ll.anova(near, test="score")["statistic"], 1e-7)
+    close(far.profile_intervals("t"), near.profile_intervals("x"), 1e-7)
+    close(far.params["Intercept"], near.params["Intercept"] - 1.7e9 * near.params["x"], 0, 1e-9)
+
+
+def test_robust_errors_are_refused_where_a_timestamp_cannot_be_moved():
+    table = timed().assign(result=lambda t: t["y"])
+    model = ll.Model("result ~ strength(g, s) + advantage() + advantage(t)", {1: (1, 0), 0: (0, 1)})
+    with pytest.raises(ll.ModelError, match="center"):
+        model.fit(table, cov="robust")

@@ -27,12 +27,6 @@ def one_way(table=COUNTS):
     return ll.gnm(f"n ~ `{TERM}`", table, family="poisson")
 
 
-@pytest.fixture(autouse=True)
-def close_figures():
-    yield
-    plt.close("all")
-
-
 def drawn_intervals(ax):
     ax.figure.draw_without_rendering()
     points, _, (bars,) = ax.containers[0]

@@ -13,12 +13,6 @@ import loglin as ll
 PLOTS = ["strengths", "outcomes", "rank_by_prior", "rule", "rank_differences", "positions"]
 
 
-@pytest.fixture(autouse=True)
-def close_figures():
-    yield
-    plt.close("all")
-
-
 @cache
 def subjects(teams):
     matches = ll.datasets.simulate_season(teams, 5 * teams)

@@ -1,0 +1,85 @@
+"""A user's own term is fitted and profiled as well as a built-in one, in any units."""
+
+import numpy as np
+import pytest
+from scipy import optimize, special
+from scipy.special import expit, xlogy
+from support import close
+
+import loglin as ll
+from loglin.formula.derivatives import RULES, difference, partial_derivative
+
+PSYCHOMETRIC = "cbind(k, f) ~ 0 + Psy(Param(a), Param(b), Param(g), Param(l), Const(x))"
+
+
+@pytest.mark.parametrize("function", [*RULES, special.erfc, np.hypot], ids=lambda f: f.__name__)
+def test_the_chain_rule_agrees_with_differences(function):
+    x, y = np.array([[0.2, 0.5, 0.9], [0.7, 1.3, 0.4]])
+    arguments = [x, y][: function.nin]
+    for at in range(function.nin):
+
+        def moved(change, at=at):
+            return function(*(a + change * (k == at) for k, a in enumerate(arguments)))
+
+        close(partial_derivative(function, arguments, at), difference(moved, 1e-4), 1e-9)
+
+
+def test_a_derivative_keeps_its_digits_in_a_tail():
+    slope = partial_derivative(lambda x: 0.5 + np.clip(expit(x), 0, 1), [np.array([-40.0])], 0)
+    close(slope, np.exp(-40), 0, 1e-12)
+
+
+def psychometric(k, logistic=expit):
+    @ll.term(start=(0, 1, -2, -2, 0))
+    def Psy(a, b, g, lapse, x):
+        return logistic(g) + (1 - logistic(g) - logistic(lapse)) * logistic(a + b * x)
+
+    table = {"x": np.linspace(-3, 3, 8), "k": k, "f": 25 - k}
+    return ll.gnm(PSYCHOMETRIC, table, family="binomial", link="identity", context={"Psy": Psy})
+
+
+def least_deviance(k, slope=None, lapse=None):
+    def deviance(t):
+        b, top = slope or t[3], 1 - (t[2] if lapse is None else lapse)
+        p = np.clip(t[1] + (top - t[1]) * expit(t[0] + b * np.linspace(-3, 3, 8)), 1e-12, 1 - 1e-12)
+        return 2 * (xlogy(k, k / 25 / p) + xlogy(25 - k, (1 - k / 25) / (1 - p))).sum()
+
+    bounds = [(-9, 9), (0, 0.4), (0, 0.4), (0, 9)]
+    return optimize.minimize(deviance, [0, 0.05, 0.05, 1], bounds=bounds, tol=1e-12).fun
+
+
+@pytest.mark.parametrize("logistic", [expit, lambda x: 1 / (1 + np.exp(-x))])
+def test_a_profile_lets_a_rate_come_back_from_its_limit(logistic):
+    k = np.array([2, 3, 4, 8, 20, 22, 24, 25])
+    fit = psychometric(k, logistic)
+    assert fit.params["l"] == -np.inf
+    close(fit.deviance, least_deviance(k), 1e-5)
+    slope, lapse = fit.profile_intervals(["b", "l"])["upper"]
+    for held in ({"slope": slope}, {"lapse": expit(lapse)}):
+        close(least_deviance(k, **held) - fit.deviance, 3.8415, 2e-3)
+
+
+def test_a_rate_that_could_be_nil_has_no_lower_bound():
+    k = np.array([1, 1, 1, 4, 14, 19, 23, 24])
+    fit = psychometric(k)
+    assert least_deviance(k, lapse=0) - fit.deviance < 3.84
+    assert np.isfinite(fit.params["l"]) and fit.profile_intervals("l")["lower"].item() == -np.inf
+
+
+CURVES = {
+    "emax": (lambda e, h, x: e * x / (h + x), [4, 2]),
+    "growth": (lambda top, m, s, x: top * expit((x - m) / s), [5, 5, 1.2]),
+    "hinge": (lambda b, c, x: b * np.maximum(x - c, 0), [1, 4]),
+}
+
+
+@pytest.mark.parametrize(("unit", "origin", "scale"), [(1, 0, 1e6), (1e3, 0, 1), (1, 2000, 1e-6)])
+@pytest.mark.parametrize("name", CURVES)
+def test_a_curve_is_found_in_any_units(name, unit, origin, scale):
+    (curve, truth), x = CURVES[name], np.repeat(np.linspace(0, 10, 10), 2)
+    y = 1 + curve(*truth, x) + np.random.default_rng(0).normal(0, 0.3, 20)
+    best = optimize.least_squares(lambda t: t[0] + curve(*t[1:], x) - y, [1, *truth], xtol=1e-14)
+    arguments = ", ".join(f"Param(p{k})" for k in range(len(truth)))
+    table = {"x": x * unit + origin * (name != "emax"), "y": y * scale}
+    fit = ll.gnm(f"y ~ F({arguments}, Const(x))", table, context={"F": ll.term(curve)})
+    close(fit.deviance / scale**2, 2 * best.cost, 1e-6)
