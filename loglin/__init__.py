@@ -2,6 +2,7 @@
 
 from importlib import import_module
 from types import ModuleType
+from typing import TYPE_CHECKING
 
 from loglin import datasets, models
 from loglin.api.anova import anova
@@ -92,8 +93,12 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> ModuleType:
-    # Loaded on first use, since matplotlib is optional and slow to import.
-    if name == "plot":
-        return import_module("loglin.plot")
-    raise AttributeError(f"module 'loglin' has no attribute {name!r}")
+if TYPE_CHECKING:  # A checker that saw `__getattr__` would accept any name.
+    from loglin import plot as plot
+else:
+
+    def __getattr__(name: str) -> ModuleType:
+        # Loaded on first use, since matplotlib is optional and slow to import.
+        if name == "plot":
+            return import_module("loglin.plot")
+        raise AttributeError(f"module 'loglin' has no attribute {name!r}")

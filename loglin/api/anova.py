@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Literal, get_args
 
 import numpy as np
 import pandas as pd
@@ -17,12 +18,16 @@ from loglin.inference.hypotheses import (
 )
 from loglin.inference.result import Result
 
-TESTS = ("lr", "f", "score")
+TestName = Literal["lr", "f", "score"]
+RName = Literal["Chisq", "LRT", "Rao", "F"]
+Kind = Literal["sequential", "drop"]
+TESTS, KINDS = get_args(TestName), get_args(Kind)
 R_NAMES = {"chisq": "lr", "lrt": "lr", "rao": "score"}
-KINDS = ("sequential", "drop")
 
 
-def anova(*fits: Fit, test: str | None = None, kind: str = "sequential") -> pd.DataFrame:
+def anova(
+    *fits: Fit, test: TestName | RName | None = None, kind: Kind = "sequential"
+) -> pd.DataFrame:
     """Test each term of one fit, or each of several nested fits against the one before.
 
     Args:
@@ -36,9 +41,9 @@ def anova(*fits: Fit, test: str | None = None, kind: str = "sequential") -> pd.D
     """
     if not fits or not all(isinstance(fit, Fit) for fit in fits):
         raise ModelError("Pass the fits one after another: ll.anova(small, large).")
-    test = (test or ("f" if fits[0].family.dispersion is None else "lr")).lower()
-    test = R_NAMES.get(test, test)
-    if test not in TESTS or kind not in KINDS:
+    chosen = (test or ("f" if fits[0].family.dispersion is None else "lr")).lower()
+    chosen = R_NAMES.get(chosen, chosen)
+    if chosen not in TESTS or kind not in KINDS:
         raise ModelError(f"test must be one of {TESTS}, and kind one of {KINDS}.")
     for fit in fits:
         fit._require_likelihood("An analysis of deviance", "Use fit.wald_test(...).")
@@ -52,7 +57,7 @@ def anova(*fits: Fit, test: str | None = None, kind: str = "sequential") -> pd.D
     labels, results = zip(*models, strict=True)
     drop = kind == "drop" and len(fits) == 1
     pairs = [(result, results[0]) for result in results[1:]] if drop else list(pairwise(results))
-    tests = [_compare(pair, test, max(results, key=_size)) for pair in pairs]
+    tests = [_compare(pair, chosen, max(results, key=_size)) for pair in pairs]
     columns = {
         "df_resid": [result.df_resid for result in results],
         "deviance": [result.deviance for result in results],

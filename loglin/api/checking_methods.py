@@ -1,12 +1,12 @@
 """The methods of `PairedFit` that say how sure it is and how well it fits."""
 
-from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from loglin.api.types import At
 from loglin.errors import ModelError
 from loglin.evaluation import checks
 from loglin.inference.bootstrap import replicate
@@ -18,7 +18,7 @@ from loglin.strengths.fitted import Maximised
 class CheckingMethods:
     _fitted: Maximised
 
-    def mean_match(self, at: Mapping[str, Any] | None = None) -> pd.DataFrame:
+    def mean_match(self, at: At = None) -> pd.DataFrame:
         """The structural parameters as chances between two mean teams: `estimate` and `se`.
 
         Each attribute of the outcomes, such as `narrow` or `draw`, has its chance on neutral
@@ -27,14 +27,12 @@ class CheckingMethods:
         """
         return mean_match(self._fitted, at)
 
-    def projected_intervals(
-        self, level: float = 0.95, *, at: Mapping[str, Any] | None = None
-    ) -> pd.DataFrame:
+    def projected_intervals(self, level: float = 0.95, *, at: At = None) -> pd.DataFrame:
         """By item, best first: `projected` points per match with `se`, `lower` and `upper`."""
         return uncertainty.projected_intervals(self._fitted, at, level)
 
     def rank_intervals(
-        self, level: float = 0.95, simultaneous: bool = True, *, at: Mapping[str, Any] | None = None
+        self, level: float = 0.95, simultaneous: bool = True, *, at: At = None
     ) -> pd.DataFrame:
         """By item, best first: the `lower` and `upper` bounds on its rank in its group.
 

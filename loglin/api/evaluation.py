@@ -1,11 +1,12 @@
 """League tools that start from data, where those of `PairedFit` start from a fit."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from loglin.api.model import Model, aliased_table
 from loglin.api.odds import Odds
 from loglin.api.track import Track
+from loglin.api.types import Columns
 from loglin.data.repairs import Repairs, repair
 from loglin.errors import ModelError
 from loglin.evaluation.comparison import Quoted, RatingComparison, compare
@@ -20,8 +21,8 @@ def fit_structure(
     data: Any,
     by: str = "season",
     *,
-    method: str = "pooled",
-    columns: Mapping[str, str] | None = None,
+    method: Literal["pooled", "mean"] = "pooled",
+    columns: Columns = None,
 ) -> Structure:
     """Estimate the parameters that belong to no item from several seasons, and fix them.
 
@@ -49,7 +50,7 @@ def cross_validate(
     burn_in: float = 0.5,
     by: str | None = None,
     on: str | Sequence[str] | None = None,
-    columns: Mapping[str, str] | None = None,
+    columns: Columns = None,
     seed: int = 0,
     dayfirst: bool | None = None,
 ) -> Validation:
@@ -81,7 +82,7 @@ def compare_ratings(
     systems: Mapping[str, Model | Track | Odds],
     data: Any,
     *,
-    columns: Mapping[str, str] | None = None,
+    columns: Columns = None,
     time: str | None = None,
     dayfirst: bool | None = None,
     test: Any = 0.5,
@@ -126,9 +127,7 @@ def _as_system(system: Model | Track | Odds) -> Model | Tracked | Quoted:
     return system._fitted if isinstance(system, Track) else system
 
 
-def repair_results(
-    data: Any, declared: str | None = None, *, columns: Mapping[str, str] | None = None
-) -> Repairs:
+def repair_results(data: Any, declared: str | None = None, *, columns: Columns = None) -> Repairs:
     """Repair self-reported rugby results as Hamilton and Firth do, and report each change.
 
     A declared win at 0-0 becomes 3-0 with no tries. A score that contradicts both the declared

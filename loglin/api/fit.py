@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Literal, Self, get_args
 
 import numpy as np
 import pandas as pd
 
 from loglin.api.inference_methods import InferenceMethods
+from loglin.api.types import Resampling, Residual
 from loglin.data.table import listing
 from loglin.engine.arrays import Array, unit_rows
 from loglin.engine.families import Family
@@ -21,7 +22,7 @@ from loglin.inference.result import Result
 from loglin.inference.wald import Estimate, wald_table
 from loglin.summary import Summary
 
-RESAMPLING = ("matches", "rows", "clusters", "parametric")
+RESAMPLING = get_args(Resampling)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -66,7 +67,9 @@ class Fit(InferenceMethods):
         df = estimates.degrees_of_freedom(unit_rows(chosen, estimates.size))
         return wald_table(values, errors, df, alpha, self._names[chosen])
 
-    def conf_int(self, alpha: float = 0.05, method: str = "wald") -> pd.DataFrame:
+    def conf_int(
+        self, alpha: float = 0.05, method: Literal["wald", "profile"] = "wald"
+    ) -> pd.DataFrame:
         """Intervals, `lower` and `upper`, by the "wald" or the "profile" method.
 
         `alpha=0.05` gives 95%. Wald intervals use t where the errors are robust or the
@@ -167,7 +170,7 @@ class Fit(InferenceMethods):
         """The fitted mean of each row of the data, or of each of a paired model's `cells`."""
         return self._by_cell(self._result.means(), "fitted")
 
-    def residuals(self, kind: str = "deviance", standardised: bool = False) -> pd.Series:
+    def residuals(self, kind: Residual = "deviance", standardised: bool = False) -> pd.Series:
         """The "deviance", "pearson", "response" or "working" residuals, labelled as `fittedvalues`.
 
         Standardising divides by the root of the dispersion times one minus the leverage.
@@ -185,9 +188,9 @@ class Fit(InferenceMethods):
     def bootstrap(
         self,
         resamples: int = 999,
-        kind: str | None = None,
+        kind: Resampling | None = None,
         *,
-        statistic: Callable[[Any], Any] | None = None,
+        statistic: Callable[[Self], Any] | None = None,
         cluster: Any = None,
         seed: int = 0,
         executor: Any = None,

@@ -1,12 +1,13 @@
 """Generalised linear and nonlinear models."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
 
 from loglin.api.regression_fit import DESIGN_MATRIX, RegressionFit
+from loglin.api.types import Constraints, Cov, FamilyName, LinkName, Method, Search
 from loglin.data.table import Table
 from loglin.engine.families import Family, find_family
 from loglin.engine.links import Link
@@ -19,19 +20,19 @@ def gnm(
     formula: str | tuple[Any, Any],
     data: Any = None,
     *,
-    family: str | Family = "gaussian",
-    link: str | Link | None = None,
+    family: FamilyName | Family = "gaussian",
+    link: LinkName | Link | None = None,
     eliminate: str | Sequence[str] | None = None,
     weights: Any = None,
     offset: Any = None,
-    constrain: Mapping[str, float] | str | Sequence[str] | None = None,
-    method: str = "ml",
-    cov: str | None = None,
+    constrain: Constraints = None,
+    method: Method = "ml",
+    cov: Cov | None = None,
     cluster: Any = None,
     start: Any = None,
     seed: int = 0,
     context: Mapping[str, Any] | None = None,
-    **search: Any,
+    **search: Unpack[Search],
 ) -> RegressionFit:
     """Fit a generalised linear or nonlinear model by maximum likelihood.
 
@@ -69,13 +70,19 @@ def gnm(
         raise ModelError("eliminate takes the name of a column, or a list of names.")
     if data is None and isinstance(formula, tuple):
         data = pd.DataFrame(index=getattr(formula[-1], "index", range(len(formula[-1]))))
-    search |= {"method": method, "cov": cov, "cluster": cluster, "seed": seed}
-    table, how = Table.of(data), Options.of(start=start, **search)
+    options: dict[str, Any] = {
+        **search,
+        "method": method,
+        "cov": cov,
+        "cluster": cluster,
+        "seed": seed,
+    }
+    table, how = Table.of(data), Options.of(start=start, **options)
     strata = [eliminate] if isinstance(eliminate, str) else list(eliminate or ())
     regression = compile_regression(
         formula, table, find_family(family, link), strata, weights, offset, context
     )
-    options = search | {"family": family, "link": link, "eliminate": eliminate}
+    options |= {"family": family, "link": link, "eliminate": eliminate}
     options |= {"weights": weights, "offset": offset, "constrain": constrain, "context": context}
     text = formula if isinstance(formula, str) else DESIGN_MATRIX
     return RegressionFit.of(text, regression, constrain, how, (gnm, table.frame, options))

@@ -1,7 +1,7 @@
 """The methods of `Fit` that estimate, compare and test."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 import pandas as pd
@@ -57,7 +57,11 @@ class InferenceMethods:
     def _require_likelihood(self, what: str, cure: str) -> None:
         """Refuse what would rest on a likelihood that this fit doesn't take at its word."""
 
-    def estimate(self, expression: str | Mapping[str, float] | Callable[[pd.Series], Any]) -> Any:
+    @overload
+    def estimate(self, expression: Callable[[pd.Series], Any]) -> Any: ...
+    @overload
+    def estimate(self, expression: str | Mapping[str, float] | pd.Series) -> Estimate: ...
+    def estimate(self, expression: Any) -> Estimate | pd.DataFrame:
         """A function of the parameters, with its standard error by the delta method.
 
         What the data don't determine is NaN, even though its parameters have values.

@@ -1,11 +1,12 @@
 """What the result of any estimator can do: forecast, and rank, explain and project a table."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeAlias, cast
 
 import numpy as np
 import pandas as pd
 
+from loglin.api.types import At, Estimator
 from loglin.data.table import Table, as_frame
 from loglin.engine.arrays import Array
 from loglin.inference.prediction import check_draws, draw_responses
@@ -17,18 +18,22 @@ from loglin.league.simulation import Outlook, simulate_rest
 from loglin.league.table import league_table
 from loglin.strengths.fitted import Fitted
 
-At = Mapping[str, Any] | None
+if TYPE_CHECKING:
+    from loglin.api.model import Model
+
+# A numeric response's forecasts are a Series, but a union would refuse ordinary uses of either.
+Forecasts: TypeAlias = pd.DataFrame | Any
 
 
-class LeagueMethods:
+class LeagueMethods(Generic[Estimator]):
     _fitted: Fitted
 
     @property
-    def model(self) -> Any:
+    def model(self) -> "Model[Estimator]":
         """The `Model` that was fitted."""
-        return self._fitted.matches.model
+        return cast("Model[Estimator]", self._fitted.matches.model)
 
-    def table(self, at: Mapping[str, Any] | None = None) -> pd.DataFrame:
+    def table(self, at: At = None) -> pd.DataFrame:
         """The league table, best first within each `group`.
 
         `projected` is the expected points per match over one home and one away match against every
@@ -38,7 +43,9 @@ class LeagueMethods:
         """
         return league_table(self._fitted, at)
 
-    def predict(self, fixtures: Any = None, block: str | None = None, *, items: Any = None) -> Any:
+    def predict(
+        self, fixtures: Any = None, block: str | None = None, *, items: Any = None
+    ) -> Forecasts:
         """A row for each fixture, with the probability of each outcome of one block.
 
         It is NaN where the data don't determine it, as between groups. A numeric response gives a
@@ -90,7 +97,13 @@ class LeagueMethods:
         return rules.merit_points(self._fitted, previous, bands, at)
 
     def assess(
-        self, rule: Any = "points_per_match", minimum: float = 0, *, at: At = None
+        self,
+        rule: Literal["points_per_match", "points"]
+        | Mapping[Any, float]
+        | pd.Series = "points_per_match",
+        minimum: float = 0,
+        *,
+        at: At = None,
     ) -> Assessment:
         """Hold a ranking rule against projected points per match.
 

@@ -1,12 +1,25 @@
 """Paired-comparison models."""
 
-from collections.abc import Mapping
 from dataclasses import fields, replace
-from typing import Any, Self, cast
+from typing import TYPE_CHECKING, Any, Generic, Never, Self, Unpack, cast, overload
 
 from loglin.api.paired_fit import PairedFit
 from loglin.api.rated import Rated, RatingFit
 from loglin.api.track import Track
+from loglin.api.types import (
+    Changes,
+    Columns,
+    E,
+    Estimator,
+    FitOptions,
+    Likelihood,
+    ModelOptions,
+    OutcomeTables,
+    PairedOptions,
+    Rule,
+    Scale,
+    Steps,
+)
 from loglin.contests.cells import Cells
 from loglin.contests.declaration import Declaration
 from loglin.contests.layout import likely_slips
@@ -22,7 +35,7 @@ from loglin.strengths.fitted import Maximised
 from loglin.summary import Report, Summary
 
 
-class Model(Declaration, Report):
+class Model(Declaration, Report, Generic[Estimator]):
     """A paired-comparison model: a formula and an outcome table.
 
     Args:
@@ -50,7 +63,30 @@ class Model(Declaration, Report):
         step: The default step of `track`, on the log scale.
     """
 
-    def fit(self, data: Any, columns: Mapping[str, str] | None = None, **search: Any) -> Any:
+    if TYPE_CHECKING:
+
+        def __init__(
+            self: "Model[E]",
+            formula: str,
+            outcomes: OutcomeTables = None,
+            **options: Unpack[ModelOptions[E]],
+        ) -> None: ...
+
+    @overload
+    def fit(
+        self: "Model[Likelihood]", data: Any, columns: Columns = None, **search: Unpack[FitOptions]
+    ) -> PairedFit: ...
+    @overload
+    def fit(
+        self: "Model[Rule]", data: Any, columns: Columns = None, **search: Unpack[FitOptions]
+    ) -> RatingFit: ...
+    @overload
+    def fit(
+        self, data: Any, columns: Columns = None, **search: Unpack[FitOptions]
+    ) -> PairedFit | RatingFit: ...
+    def fit(
+        self, data: Any, columns: Columns = None, **search: Unpack[FitOptions]
+    ) -> PairedFit | RatingFit:
         """Fit by maximum likelihood, giving a `PairedFit`. Other estimators give a `RatingFit`.
 
         Args:
@@ -74,18 +110,18 @@ class Model(Declaration, Report):
     def track(
         self,
         data: Any,
-        step: Any = None,
+        step: Steps = None,
         start: Any = None,
         params: Any = None,
         time: str | None = None,
         *,
-        columns: Mapping[str, str] | None = None,
+        columns: Columns = None,
         dayfirst: bool | None = None,
         season: str | None = None,
         shrink: float | None = None,
         newcomer: float | None = None,
         passes: int | None = None,
-        scale: str | None = None,
+        scale: Scale | None = None,
         compiled: bool | None = None,
     ) -> Track:
         """After each match, move the strengths by `step` times its log-likelihood's gradient.
@@ -134,7 +170,11 @@ class Model(Declaration, Report):
         )
         return Track(tracked)
 
-    def replace(self, **changes: Any) -> Self:
+    @overload
+    def replace(self, **changes: Unpack[Changes[Never]]) -> Self: ...
+    @overload
+    def replace(self, **changes: Unpack[Changes[E]]) -> "Model[E]": ...
+    def replace(self, **changes: Any) -> "Model":
         """The same model with another formula, outcomes or options."""
         known = [option.name for option in fields(self)]
         if unknown := changes.keys() - known:
@@ -167,7 +207,7 @@ class Model(Declaration, Report):
         )
 
 
-def read_cells(model: Model, data: Any, columns: Mapping[str, str] | None, how: Options) -> Cells:
+def read_cells(model: Model, data: Any, columns: Columns, how: Options) -> Cells:
     if is_dask_frame(data):
         from loglin.distributed.spread import dask_cells
 
@@ -175,7 +215,7 @@ def read_cells(model: Model, data: Any, columns: Mapping[str, str] | None, how: 
     return Cells.of(compile_matches(model, aliased_table(data, columns)))
 
 
-def aliased_table(data: Any, columns: Mapping[str, str] | None) -> Table:
+def aliased_table(data: Any, columns: Columns) -> Table:
     table = Table.of(data, columns)
     for name in table.aliases.values():
         if name not in table.frame.columns:
@@ -186,7 +226,20 @@ def aliased_table(data: Any, columns: Mapping[str, str] | None) -> Table:
     return table
 
 
-def paired(formula: str, data: Any, outcomes: Any = None, **options: Any) -> PairedFit:
+@overload
+def paired(
+    formula: str,
+    data: Any,
+    outcomes: OutcomeTables = None,
+    **options: Unpack[PairedOptions[Likelihood]],
+) -> PairedFit: ...
+@overload
+def paired(
+    formula: str, data: Any, outcomes: OutcomeTables = None, **options: Unpack[PairedOptions[Rule]]
+) -> RatingFit: ...
+def paired(
+    formula: str, data: Any, outcomes: OutcomeTables = None, **options: Any
+) -> PairedFit | RatingFit:
     """Declare a `Model` and fit it. The options are those of `Model` and of `Model.fit`."""
     declared = {o.name: options.pop(o.name) for o in fields(Model) if o.name in options}
     return Model(formula, outcomes, **declared).fit(data, **options)

@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
 
 from loglin.api.regression_fit import RegressionFit
+from loglin.api.types import Constraints, FitOptions
 from loglin.data.table import Table, as_frame
 from loglin.engine.arrays import Array, ratio
 from loglin.engine.families import POISSON
@@ -70,9 +71,9 @@ def multinomial(
     data: Any,
     *,
     weights: Any = None,
-    constrain: Any = None,
+    constrain: Constraints = None,
     context: Mapping[str, Any] | None = None,
-    **search: Any,
+    **search: Unpack[FitOptions],
 ) -> "MultinomialFit":
     """Fit a multinomial logit or stereotype model.
 

@@ -1,6 +1,6 @@
 """Bookmakers' odds: as forecasts, as ratings, and as a calibration of Elo with goal difference."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +11,7 @@ from loglin.api.gnm import gnm
 from loglin.api.model import Model, aliased_table
 from loglin.api.rated import best_first
 from loglin.api.regression_fit import RegressionFit
+from loglin.api.types import Columns
 from loglin.data.table import Table
 from loglin.engine.arrays import Array
 from loglin.errors import DataError, ModelError
@@ -58,9 +59,7 @@ class Odds:
     _prices: Array
     _columns: tuple[str, ...]
 
-    def __init__(
-        self, data: Any, prices: Sequence[str], columns: Mapping[str, str] | None = None
-    ) -> None:
+    def __init__(self, data: Any, prices: Sequence[str], columns: Columns = None) -> None:
         if isinstance(prices, str) or len(prices) != 3:
             raise ModelError("prices names three columns: the odds on home, draw and away.")
         table = aliased_table(data, columns)

@@ -1,8 +1,8 @@
 """The fit of a paired-comparison model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self, Unpack, overload
 
 import numpy as np
 import pandas as pd
@@ -11,6 +11,7 @@ from loglin.api.checking_methods import CheckingMethods
 from loglin.api.fit import Fit
 from loglin.api.fit_report import fit_facts, parameter_notes, parameter_table, unmeasured_notes
 from loglin.api.league_methods import LeagueMethods
+from loglin.api.types import At, Likelihood, PairedChanges, Rule, Scale
 from loglin.contests.layout import likely_slips
 from loglin.engine.arrays import Array, Sparse, clean_difference
 from loglin.errors import ModelError
@@ -27,12 +28,15 @@ from loglin.strengths.overall import overall_terms, strength_rows
 from loglin.strengths.scales import rescaled
 from loglin.summary import Summary
 
+if TYPE_CHECKING:
+    from loglin.api.rated import RatingFit
+
 MOST_ITEMS_SHOWN = 50
 BEST_ITEMS_SHOWN = 10
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class PairedFit(LeagueMethods, CheckingMethods, Fit):
+class PairedFit(LeagueMethods[Likelihood], CheckingMethods, Fit):
     """A `Fit` with strengths, a league table and forecasts.
 
     Where a method takes `at`, it gives values to the matches' covariates. Factors that it leaves
@@ -97,7 +101,20 @@ class PairedFit(LeagueMethods, CheckingMethods, Fit):
         terms = contributions(self._estimates, self._compiled.tree, self._fitted.cells.inputs)
         return pd.DataFrame({label: self._by_cell(values, label) for label, values in terms})
 
-    def update(self, formula: str | None = None, data: Any = None, **options: Any) -> Self:
+    @overload
+    def update(
+        self,
+        formula: str | None = None,
+        data: Any = None,
+        **options: Unpack[PairedChanges[Likelihood]],
+    ) -> "PairedFit": ...
+    @overload
+    def update(
+        self, formula: str | None = None, data: Any = None, **options: Unpack[PairedChanges[Rule]]
+    ) -> "RatingFit": ...
+    def update(
+        self, formula: str | None = None, data: Any = None, **options: Any
+    ) -> "PairedFit | RatingFit":
         """Fit again with changes. In `formula`, a dot is that side as it was: `". ~ . + x"`."""
         search, source = self._fitted.search, self._fitted.matches.source
         if data is None and self._fitted.matches.repeats is not None:
@@ -107,19 +124,17 @@ class PairedFit(LeagueMethods, CheckingMethods, Fit):
             formula=updated_formula(self.formula, formula or "."), **declared
         )
         # A start is for the old parameters, which the new model may not have.
-        kept = search.options() | {"start": None}
+        kept: dict[str, Any] = search.options() | {"start": None, "columns": source.aliases}
         if kept["cov"] == default_options(self.model).get("cov"):
             del kept["cov"]
-        return model.fit(
-            source.frame if data is None else data, **{"columns": source.aliases} | kept | options
-        )
+        return model.fit(source.frame if data is None else data, **kept | options)
 
     def strengths(
         self,
         name: str | None = None,
         *,
-        scale: str = "log",
-        at: Mapping[str, Any] | None = None,
+        scale: Scale = "log",
+        at: At = None,
         items: Sequence[Any] | None = None,
         se: bool = True,
     ) -> pd.DataFrame:
@@ -144,7 +159,7 @@ class PairedFit(LeagueMethods, CheckingMethods, Fit):
         name: str | None = None,
         *,
         alpha: float = 0.05,
-        at: Mapping[str, Any] | None = None,
+        at: At = None,
         items: Sequence[Any] | None = None,
     ) -> pd.DataFrame:
         """By item: its log strength `estimate`, `lower` and `upper` by its `quasi_se`, and `group`.
@@ -166,7 +181,7 @@ class PairedFit(LeagueMethods, CheckingMethods, Fit):
         first: Any,
         second: Any,
         *,
-        at: Mapping[str, Any] | None = None,
+        at: At = None,
         name: str | None = None,
     ) -> Estimate:
         """The first item's log strength minus the second's; NaN if they are in different groups."""

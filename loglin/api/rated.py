@@ -1,13 +1,13 @@
 """Results that maximise no likelihood: ratings, with forecasts and tables but no errors."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from loglin.api.league_methods import LeagueMethods
 from loglin.api.paired_fit import PairedFit
+from loglin.api.types import At, Estimator, Rule, Scale
 from loglin.ratings.rules import RuleRatings
 from loglin.strengths.fitted import Ratings
 from loglin.strengths.overall import strength_rows
@@ -17,7 +17,7 @@ from loglin.summary import Summary
 BEST_ITEMS_SHOWN = 30
 
 
-class Rated(LeagueMethods):
+class Rated(LeagueMethods[Estimator]):
     """Ratings with no standard errors."""
 
     _fitted: Ratings
@@ -29,7 +29,7 @@ class Rated(LeagueMethods):
         return pd.Series(self._fitted.coefficients, names, name="estimate", copy=True)
 
     def strengths(
-        self, name: str | None = None, *, scale: str = "log", at: Mapping[str, Any] | None = None
+        self, name: str | None = None, *, scale: Scale = "log", at: At = None
     ) -> pd.DataFrame:
         """By item: `estimate` and `group`. The arguments are those of `PairedFit.strengths`."""
         fitted = self._fitted
@@ -78,7 +78,7 @@ class Rated(LeagueMethods):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class RatingFit(Rated):
+class RatingFit(Rated[Rule]):
     """Ratings that maximise no likelihood, and so have no standard errors, deviance or AIC.
 
     A forecast is NaN between groups, and between two items whose ratings are both -inf.

@@ -4,13 +4,14 @@ from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, Literal, Self, Unpack, overload
 
 import numpy as np
 import pandas as pd
 
 from loglin.api.fit import Fit
 from loglin.api.fit_report import fit_facts, parameter_notes, parameter_table, unmeasured_notes
+from loglin.api.types import PredictionScale, RegressionOptions
 from loglin.data.table import Table, as_frame, listing
 from loglin.engine.arrays import Array
 from loglin.errors import ModelError
@@ -128,9 +129,36 @@ class RegressionFit(Fit):
         fitted, unseen = super().fittedvalues, self._result.parts[0].prior_weights()[0] == 0
         return fitted.where(~unseen, self.predict().to_numpy()) if unseen.any() else fitted
 
+    @overload
     def predict(
-        self, data: Any = None, *, scale: str = "response", se: bool = False, offset: Any = None
-    ) -> Any:
+        self,
+        data: Any = None,
+        *,
+        scale: PredictionScale = "response",
+        se: Literal[False] = False,
+        offset: Any = None,
+    ) -> pd.Series: ...
+    @overload
+    def predict(
+        self,
+        data: Any = None,
+        *,
+        scale: PredictionScale = "response",
+        se: Literal[True],
+        offset: Any = None,
+    ) -> pd.DataFrame: ...
+    @overload
+    def predict(
+        self, data: Any = None, *, scale: PredictionScale = "response", se: bool, offset: Any = None
+    ) -> pd.Series | pd.DataFrame: ...
+    def predict(
+        self,
+        data: Any = None,
+        *,
+        scale: PredictionScale = "response",
+        se: bool = False,
+        offset: Any = None,
+    ) -> pd.Series | pd.DataFrame:
         """Predict for each row of `data`, or for the rows fitted.
 
         A prediction is NaN where a value is missing, or where the data don't determine it.
@@ -187,7 +215,9 @@ class RegressionFit(Fit):
             draw_responses(self.family, means, spread, draws, rng), self._cell_index
         )
 
-    def update(self, formula: str | None = None, data: Any = None, **options: Any) -> Self:
+    def update(
+        self, formula: str | None = None, data: Any = None, **options: Unpack[RegressionOptions]
+    ) -> Self:
         """Fit again with changes. In `formula`, a dot is that side as it was: `". ~ . + x"`."""
         if self.formula == DESIGN_MATRIX:
             raise ModelError("This fit has no formula to update. Call gnm with the new matrices.")

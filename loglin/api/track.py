@@ -1,12 +1,14 @@
 """Ratings that were updated match by match."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Unpack, cast
 
 import numpy as np
 import pandas as pd
 
+from loglin.api.league_methods import Forecasts
 from loglin.api.rated import Rated, best_first
+from loglin.api.types import Scale, TrackOptions
 from loglin.contests.responses import OutcomeTable
 from loglin.contests.steps import Constant
 from loglin.data.table import listing
@@ -33,7 +35,7 @@ class Track(Rated):
     @property
     def ratings(self) -> pd.Series:
         """Each item's rating after the last match, best first."""
-        return best_first(self.strengths(scale=self._runs[-1].plan.scale)["estimate"])
+        return best_first(self.strengths(scale=cast(Scale, self._runs[-1].plan.scale))["estimate"])
 
     @property
     def history(self) -> pd.DataFrame:
@@ -52,14 +54,14 @@ class Track(Rated):
         return history.assign(**ratings)
 
     @property
-    def forecasts(self) -> Any:
+    def forecasts(self) -> Forecasts:
         """For each match played, the first block's probabilities from the ratings before it.
 
         A numeric response gives a Series of means.
         """
         return self.block_forecasts(None)
 
-    def block_forecasts(self, block: str | None) -> Any:
+    def block_forecasts(self, block: str | None) -> Forecasts:
         """The `forecasts` of another block."""
         parts = [
             r.matches.response.labelled(
@@ -100,7 +102,7 @@ class Track(Rated):
     def _size(self) -> float:
         return float(sum(run.matches.sizes().sum() for run in self._runs))
 
-    def update(self, data: Any, **options: Any) -> "Track":
+    def update(self, data: Any, **options: Unpack[TrackOptions]) -> "Track":
         """A new track that goes on through more matches, with the numbers of a single run.
 
         Its history and forecasts cover the earlier matches too. Those of

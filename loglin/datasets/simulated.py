@@ -1,6 +1,7 @@
 """Simulated seasons, for examples and benchmarks."""
 
 from numbers import Integral
+from typing import Literal, get_args
 
 import numpy as np
 import pandas as pd
@@ -9,8 +10,9 @@ from loglin.contests.steps import require_number
 from loglin.engine.arrays import Array
 from loglin.errors import LimitError, ModelError
 
-SCHEDULES = ("random", "round_robin", "ladder")
-SPORTS = ("rugby", "football", "win_loss")
+Schedule = Literal["random", "round_robin", "ladder"]
+Sport = Literal["rugby", "football", "win_loss"]
+SCHEDULES, SPORTS = get_args(Schedule), get_args(Sport)
 MOST_SCHOOLS = 2000
 MOST_TEAMS = 10_000_000
 WIDEST_LEAD = 80
@@ -21,8 +23,8 @@ def simulate_season(
     teams: int = 12,
     matches: int | None = None,
     *,
-    sport: str = "rugby",
-    schedule: str | None = None,
+    sport: Sport = "rugby",
+    schedule: Schedule | None = None,
     spread: float = 0.3,
     advantage: float = 0.2,
     seed: int = 0,

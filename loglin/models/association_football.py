@@ -1,8 +1,9 @@
 """Football's schedule-adjusted league table (David Firth, https://alt3.uk)."""
 
-from typing import Any
+from typing import Unpack
 
 from loglin.api.model import Model
+from loglin.api.types import E, OptionsButPrior, Priors
 from loglin.contests.outcomes import Outcome
 from loglin.contests.prior import Prior, as_priors
 from loglin.models.wins import AWAY_WIN, DRAW, HOME_WIN
@@ -19,7 +20,9 @@ FORMULA = (
 )
 
 
-def alt3(consistency: float = 0.5, prior: Any = 0, **options: Any) -> Model:
+def alt3(
+    consistency: float = 0.5, prior: Priors = 0, **options: Unpack[OptionsButPrior[E]]
+) -> Model[E]:
     """Three points for a win, with a home and an away strength for each team.
 
     The table's `projected` is the published rate, and `points / projected` the effective number

@@ -1,8 +1,9 @@
 """Models that are not log-linear in the strengths."""
 
-from typing import Any
+from typing import Unpack
 
 from loglin.api.model import Model
+from loglin.api.types import E, ModelOptions
 from loglin.contests.outcomes import Outcome
 from loglin.models.wins import AWAY_WIN, DRAW, HOME_WIN, WIN_OR_LOSS
 
@@ -20,8 +21,11 @@ def _lead(advantage: bool | str) -> str:
 
 
 def generalised_davidson(
-    advantage: bool | str = False, scaled: bool = True, shifted: bool = True, **options: Any
-) -> Model:
+    advantage: bool | str = False,
+    scaled: bool = True,
+    shifted: bool = True,
+    **options: Unpack[ModelOptions[E]],
+) -> Model[E]:
     """Davidson's model with free exponents in the draw, as in BradleyTerry2's `GenDavidson`.
 
     With p the chance that the first side wins a decided match, the odds of a draw are
@@ -44,7 +48,7 @@ def generalised_davidson(
     )
 
 
-def rao_kupper(advantage: bool | str = False, **options: Any) -> Model:
+def rao_kupper(advantage: bool | str = False, **options: Unpack[ModelOptions[E]]) -> Model[E]:
     """A draw is a difference in performance within a threshold (Rao and Kupper 1967).
 
     The first side wins with probability 1 / (1 + theta exp(-lead)); `draw` is log(theta^2 - 1).
@@ -57,7 +61,9 @@ def rao_kupper(advantage: bool | str = False, **options: Any) -> Model:
     return Model(formula, RESULT, **options)
 
 
-def judge_discrimination(judge: str = "judge", sd: float | None = None, **options: Any) -> Model:
+def judge_discrimination(
+    judge: str = "judge", sd: float | None = None, **options: Unpack[ModelOptions[E]]
+) -> Model[E]:
     """Bradley-Terry in which each judge multiplies the differences in strength by their own factor.
 
     The logs of the factors are random effects, so strengths are on a typical judge's scale.

@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 from math import inf, lgamma
-from typing import Any
+from typing import Any, Unpack, cast
 
 from loglin.api.model import Model
+from loglin.api.types import E, ModelOptions, OptionsButReweight, R
 from loglin.contests.outcomes import Outcome, Outcomes
 from loglin.contests.steps import require_number
 from loglin.errors import ModelError
@@ -16,7 +17,9 @@ from loglin.strengths.scales import ELO_PER_LOGIT
 WIDEST_MARGIN = 41
 
 
-def elo(k: float | None = None, advantage: bool | str = False, **options: Any) -> Model:
+def elo(
+    k: float | None = None, advantage: bool | str = False, **options: Unpack[ModelOptions[E]]
+) -> Model[E]:
     """Elo's ratings, from `track`: Bradley-Terry with a draw as half a win, and a step of 0.1.
 
     Args:
@@ -27,7 +30,8 @@ def elo(k: float | None = None, advantage: bool | str = False, **options: Any) -
         require_number("k", k)
         if "step" in options:
             raise ModelError("k is the step on the chess scale. Give k or step, not both.")
-    return krach(advantage, **{"step": ELO_STEP if k is None else k / ELO_PER_LOGIT} | options)
+    options.setdefault("step", ELO_STEP if k is None else k / ELO_PER_LOGIT)
+    return krach(advantage, **options)
 
 
 def elo_goal_difference(
@@ -36,8 +40,8 @@ def elo_goal_difference(
     a: float | None = -0.4,
     b: float | None = 0.3,
     advantage: bool | str = False,
-    **options: Any,
-) -> Model:
+    **options: Unpack[ModelOptions[E]],
+) -> Model[E]:
     """Elo with draws and the margin of victory (Powell 2023, "Elo and its variants").
 
     With D the home side's lead in strength, home win, draw and away win are in proportion to
@@ -66,12 +70,13 @@ def elo_goal_difference(
     if b is None:
         terms.append(f"Mult(Const(excess), Param(b), {lead})")
     fixed = {name: value for name, value in {"u": u, "a": a}.items() if value is not None}
-    constrain = options.pop("constrain", None) or {}
+    constrain = options.get("constrain") or {}
     if not isinstance(constrain, Mapping):
         raise ModelError("Here constrain must map names to values, to join those of u and a.")
     formula = f"result + home_margin + away_margin ~ {' + '.join(terms)}"
     options.setdefault("step", ELO_STEP)
-    return Model(formula, blocks, constrain=(fixed | dict(constrain)) or None, **options)
+    options["constrain"] = (fixed | dict(constrain)) or None
+    return Model(formula, blocks, **options)
 
 
 def _venue(column: str) -> str:
@@ -94,7 +99,9 @@ def _margin(side: str, result: str, sign: int, b: float | None) -> Outcomes:
     return Outcomes(f"{side}_margin", outcomes, given={"result": [result]}, advice=advice)
 
 
-def least_squares(cap: float | None = None, advantage: bool | str = False, **options: Any) -> Model:
+def least_squares(
+    cap: float | None = None, advantage: bool | str = False, **options: Unpack[ModelOptions[E]]
+) -> Model[E]:
     """Ratings that sum to 0, and whose differences predict the margin.
 
     `fit` gives the full solution with standard errors, and `track` the sequential form.
@@ -107,13 +114,15 @@ def least_squares(cap: float | None = None, advantage: bool | str = False, **opt
     if cap is not None:
         require_number("cap", cap, 1e-9)
         margin = f"np.clip(home_score - away_score, {-cap}, {cap})"
-    defaults: dict[str, Any] = {"family": "gaussian", "normalise": "geometric"}
-    if options.get("constrain") is not None:
-        del defaults["normalise"]
-    return Model(f"{margin} ~ {strengths(advantage)}", **defaults | options)
+    options.setdefault("family", "gaussian")
+    if options.get("constrain") is None:
+        options.setdefault("normalise", "geometric")
+    return Model(f"{margin} ~ {strengths(advantage)}", **options)
 
 
-def pugh(advantage: bool | str = False, draws: bool = False, **options: Any) -> Model:
+def pugh(
+    advantage: bool | str = False, draws: bool = False, **options: Unpack[ModelOptions[R]]
+) -> Model[R]:
     """One scoring step towards Bradley-Terry, from least squares on wins and losses.
 
     These are the ratings of Pugh's Versus Sports Simulator. They are finite for unbeaten teams,
@@ -123,7 +132,7 @@ def pugh(advantage: bool | str = False, draws: bool = False, **options: Any) -> 
         advantage: As for `bradley_terry`.
         draws: Whether to take a draw as half a win each way. Otherwise it is an error.
     """
-    options = {"estimator": "one_step"} | options
+    options.setdefault("estimator", cast(R, "one_step"))
     if draws:
         return krach(advantage, **options)
     advice = "Pugh's rating has no draws. Drop them, or halve them with pugh(draws=True)."
@@ -131,7 +140,11 @@ def pugh(advantage: bool | str = False, draws: bool = False, **options: Any) -> 
     return Model(f"result ~ {strengths(advantage)}", [result], **options)
 
 
-def markov(reweight: bool | int = False, advantage: bool | str = False, **options: Any) -> Model:
+def markov(
+    reweight: bool | int = False,
+    advantage: bool | str = False,
+    **options: Unpack[OptionsButReweight[R]],
+) -> Model[R]:
     """The log of a mass, 1 in all, that flows from loser to winner (Devlin et al. 2021).
 
     `fit` gives the global rating, at which the flows balance. `track` gives the iterative one, in
@@ -141,4 +154,5 @@ def markov(reweight: bool | int = False, advantage: bool | str = False, **option
         reweight: How many times `fit` reweights; True goes on to the Bradley-Terry estimate.
         advantage: As for `bradley_terry`, but with its value given in `constrain`.
     """
-    return krach(advantage, **{"estimator": "markov", "reweight": reweight} | options)
+    options.setdefault("estimator", cast(R, "markov"))
+    return krach(advantage, reweight=reweight, **options)

@@ -1,23 +1,29 @@
 """Rugby union with bonus points (Hamilton and Firth 2021, arXiv:2112.11262)."""
 
-from typing import Any
+from typing import Any, Literal, Unpack
 
 from loglin.api.model import Model
+from loglin.api.types import E, OptionsButPrior, Priors
 from loglin.data.table import listing
 from loglin.errors import ModelError
 from loglin.models.rugby_bonuses import FORMS, JOINT_FORMS, Form
 from loglin.models.rugby_points import SYSTEMS, RugbyPoints
 
+System = Literal["standard", "southern", "top14", "six_nations"]
+Bonus = Literal[
+    "opposed", "independent", "offence_defence", "by_result", "by_closeness", "by_winner"
+]
+
 
 def rugby(
-    system: str | RugbyPoints = "standard",
-    bonus: str | None = None,
-    advantage: str | bool | None = "common",
-    prior: Any = 0,
+    system: System | RugbyPoints = "standard",
+    bonus: Bonus | None = None,
+    advantage: Literal["common", "team"] | bool | None = "common",
+    prior: Priors = 0,
     *,
     at_home: str | None = None,
-    **options: Any,
-) -> Model:
+    **options: Unpack[OptionsButPrior[E]],
+) -> Model[E]:
     """League points for the result, for a narrow loss and for tries.
 
     It also reads `home_tries` and `away_tries`, unless the system has `try_bonus=0`.
@@ -32,9 +38,7 @@ def rugby(
         prior: The weight of a prior on the strengths, or a `Prior`.
         at_home: A column that is 1 where the home side is at home, and 0 on neutral ground.
     """
-    advantage = (
-        {True: "common", False: None}[advantage] if isinstance(advantage, bool) else advantage
-    )
+    advantage = ("common" if advantage else None) if isinstance(advantage, bool) else advantage
     points = system if isinstance(system, RugbyPoints) else _choose("system", system, SYSTEMS)
     form = _bonus_form(points, bonus)
     if advantage not in ("common", "team", None) or (at_home and not advantage):
@@ -53,7 +57,7 @@ def rugby(
         form = form.with_pair("edge", lambda _, home, away: (home / 2, -away / 2))
         terms.append(f"{_strength('edge', 'edge')}:{at_home}")
     formula = f"{' + '.join(form.blocks)} ~ {' + '.join([*terms, 'narrow', 'draw', *form.terms])}"
-    options = {"grand_slam": points.grand_slam} | options
+    options.setdefault("grand_slam", points.grand_slam)
     return Model(formula, form.outcomes(), prior=prior, **options)
 
 

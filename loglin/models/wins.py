@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Sequence
 from itertools import islice
 from numbers import Integral
-from typing import Any
+from typing import Unpack
 
 from loglin.api.model import Model
+from loglin.api.types import E, ModelOptions
 from loglin.contests.outcomes import MOST_OUTCOMES, Outcome, Outcomes
 from loglin.errors import LimitError, ModelError
 
@@ -29,7 +30,7 @@ def three_results(win: float, draw: float, loss: float = 0) -> Outcomes:
     return Outcomes("result", outcomes)
 
 
-def bradley_terry(advantage: bool | str = False, **options: Any) -> Model:
+def bradley_terry(advantage: bool | str = False, **options: Unpack[ModelOptions[E]]) -> Model[E]:
     """Wins and losses (Bradley and Terry 1952).
 
     Args:
@@ -39,18 +40,23 @@ def bradley_terry(advantage: bool | str = False, **options: Any) -> Model:
     return Model(f"result ~ {strengths(advantage)}", WIN_OR_LOSS, **options)
 
 
-def krach(advantage: bool | str = False, **options: Any) -> Model:
+def krach(advantage: bool | str = False, **options: Unpack[ModelOptions[E]]) -> Model[E]:
     """Bradley-Terry with a tie as half a win for each side; see `strengths(scale="krach")`."""
     result = Outcomes("result", WIN_OR_LOSS, split={DRAW: {"H": 0.5, "A": 0.5}})
     return Model(f"result ~ {strengths(advantage)}", [result], **options)
 
 
-def davidson(advantage: bool | str = False, **options: Any) -> Model:
+def davidson(advantage: bool | str = False, **options: Unpack[ModelOptions[E]]) -> Model[E]:
     """A draw is worth half a win (Davidson 1970; with an advantage, Davidson and Beaver 1977)."""
     return league(1, 0.5, advantage, **options)
 
 
-def league(win: float = 3, draw: float = 1, advantage: bool | str = True, **options: Any) -> Model:
+def league(
+    win: float = 3,
+    draw: float = 1,
+    advantage: bool | str = True,
+    **options: Unpack[ModelOptions[E]],
+) -> Model[E]:
     """Any points for a win and for a draw, so that strengths agree with the league's own table."""
     return Model(f"result ~ {strengths(advantage)} + draw", [three_results(win, draw)], **options)
 
@@ -59,8 +65,8 @@ def preference(
     levels: int | Sequence[float] = 7,
     advantage: bool | str = False,
     response: str | None = None,
-    **options: Any,
-) -> Model:
+    **options: Unpack[ModelOptions[E]],
+) -> Model[E]:
     """A graded preference, as an adjacent-categories model (Agresti 1992).
 
     Outcome 1 is the strongest preference for the first side. The sides' scores share out the
