@@ -21,12 +21,20 @@ from loglin.data.table import Table, listing, suggest
 from loglin.engine.arrays import Array
 from loglin.errors import DataError, FormulaError, ModelError
 from loglin.formula.compiler import Compiler
-from loglin.formula.factors import Categorical, Covariate, Factor
+from loglin.formula.factors import Categorical, Covariate, Factor, Inputs
 from loglin.formula.syntax import Atom, Call, literal
 from loglin.formula.transforms import limit_values
+from loglin.formula.tree import Fixed, Linear, Node, Nonlinear, Sum
 from loglin.formula.variables import Variable
 
 TWO_SIDED = {"strength": 2, "difference": 2, "trait": 3}
+# The key of the two-sided values that load `difference`.
+DIFFERENCE = "score -"
+WITHOUT_POINTS = {
+    Advantage: "Write Param(advantage), or Mult(Const(at_home), Param(advantage)).",
+    Trait: "Give every outcome lead=(1, -1), and write trait(..., score='lead').",
+    Strength: "Write difference in its place, with the same name=.",
+}
 
 
 def find_sides(atoms: Iterable[Atom]) -> tuple[str, str]:
@@ -45,6 +53,36 @@ def find_sides(atoms: Iterable[Atom]) -> tuple[str, str]:
         one, other, *_ = found.values()
         raise FormulaError(f"{one} and {other} must name the same two columns, in the same order.")
     return next(iter(found))
+
+
+def refuse_points_in_leads(tree: Sum, inputs: Inputs) -> None:
+    """A lead is one number for a match. With points in it, each outcome would have its own."""
+
+    def varies(factor: Factor) -> bool:
+        slots = factor.slots(inputs.take(slice(1)), False)
+        return any(np.ptp(slot.loading) > 0 for slot in slots)
+
+    def is_lead(term: Node) -> bool:
+        factors = _factors(term)
+        has_difference = any(isinstance(f, Strength) and f.score == DIFFERENCE for f in factors)
+        return has_difference and not any(map(varies, factors))
+
+    for argument in (a for t in tree.walk() if isinstance(t, Nonlinear) for a in t.arguments):
+        if lead := next(filter(is_lead, argument.terms), None):
+            for term in argument.terms:
+                for factor in _factors(term):
+                    if (cure := WITHOUT_POINTS.get(type(factor))) and varies(factor):
+                        raise FormulaError(
+                            f"{term.label} carries the outcome's points, so it can't be added to "
+                            f"{lead.label}, which is the same in every outcome. {cure}"
+                        )
+
+
+def _factors(term: Node) -> list[Factor]:
+    """Those at any depth."""
+    nodes = list(Sum((term,)).walk())
+    fixed = [node.factor for node in nodes if isinstance(node, Fixed)]
+    return fixed + [f for node in nodes if isinstance(node, Linear) for f, _ in node.factors]
 
 
 @dataclass(frozen=True, eq=False)
@@ -207,8 +245,8 @@ class PairedCompiler(Compiler):
 
     def _difference(self, call: Call) -> Factor:
         call.checked_options("name")
-        self.by_outcome["score -"] = np.tile([1.0, -1.0], (self.layout.size, 1))
-        return self._named_strength(call, "score -")
+        self.by_outcome[DIFFERENCE] = np.tile([1.0, -1.0], (self.layout.size, 1))
+        return self._named_strength(call, DIFFERENCE)
 
     def _trait(self, call: Call) -> Factor:
         call.checked_options("score")

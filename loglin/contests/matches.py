@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from loglin.contests.compiler import ItemCovariate, PairedCompiler
+from loglin.contests.compiler import ItemCovariate, PairedCompiler, refuse_points_in_leads
 from loglin.contests.declaration import Declaration
 from loglin.contests.items import Items, side_names
 from loglin.contests.layout import Layout
@@ -245,7 +245,9 @@ def compile_design(
         len(table), inputs.by_row, model.layout.size, compiler.by_outcome, compiler.by_item
     )
     design = {"items": items, "compiled": compiled, "traits": compiler.traits}
-    return design | {"inputs": lineups.seated(inputs)}
+    inputs = lineups.seated(inputs)
+    refuse_points_in_leads(compiled.tree, inputs)
+    return design | {"inputs": inputs}
 
 
 def _refuse_self_matches(table: Table, items: Items, codes: list[Array]) -> None:
