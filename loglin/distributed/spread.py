@@ -57,8 +57,9 @@ def dask_cells(
     _refuse_lost_numbers(cells.matches)
     if how.is_robust and averaged:
         raise ModelError(
-            "On a Dask frame, robust errors need covariates that pool. Round them, or call "
-            ".compute() on the frame."
+            "On a Dask frame, robust errors, which are the default with influence=, need matches "
+            f"that pool, and {listing(sorted(averaged))} kept these apart. Round any covariate, "
+            "pass cov='model', or call .compute() on the frame."
         )
     if not averaged:
         return cells

@@ -23,8 +23,9 @@ from loglin.engine.slots import Slot
 from loglin.engine.strata import BlockStrata
 from loglin.errors import DataError, ModelError
 from loglin.evaluation.backtest import backtest, leads, refuse_hindsight
-from loglin.evaluation.scores import brier, log_loss, ranked_probability
+from loglin.evaluation.scores import brier, log_loss, mean_with_error, ranked_probability
 from loglin.fitting.options import Options
+from loglin.league.table import whole_if_possible
 from loglin.ratings.estimation import estimate, limit_refits
 from loglin.ratings.opening import track
 from loglin.ratings.timeline import Timeline
@@ -45,6 +46,7 @@ class RatingComparison(Report):
     _ratings: pd.DataFrame
     _forecasts: pd.DataFrame
     _results: pd.Series
+    _copies: Array
     _left_out: pd.Series
 
     @property
@@ -90,11 +92,13 @@ class RatingComparison(Report):
             each[name] = pd.DataFrame(
                 {label: rule(chances.to_numpy(), happened * 1.0) for label, rule in RULES.items()}
             )
-        table = pd.DataFrame({name: own.mean() for name, own in each.items()}).T
+        copies = self._copies
+        table = pd.DataFrame({name: copies @ own / copies.sum() for name, own in each.items()}).T
         table = table.sort_values("log_loss", kind="stable").rename_axis("system")
         best = each[table.index[0]]["log_loss"]
-        table.insert(1, "se", [(each[name]["log_loss"] - best).sem() for name in table.index])
-        return table.assign(matches=len(self._results), missing=self._left_out)
+        gaps = ((each[name]["log_loss"] - best).to_numpy() for name in table.index)
+        table.insert(1, "se", [mean_with_error(gap, copies, copies)[1] for gap in gaps])
+        return table.assign(matches=copies.sum(), missing=self._left_out)
 
     def summary(self) -> Summary:
         """The scores, the rank correlations and the best items' ratings."""
@@ -103,7 +107,10 @@ class RatingComparison(Report):
             "Rank correlations": self.correlations(),
             "Ratings": self._ratings.head(MOST_ITEMS_SHOWN),
         }
-        facts = {"Scored on": f"{len(self._results):,} matches", "Items": f"{len(self._ratings):,}"}
+        facts = {
+            "Scored on": f"{self._copies.sum():,.10g} matches",
+            "Items": f"{len(self._ratings):,}",
+        }
         return Summary("Rating systems compared", facts, tables)
 
 
@@ -128,7 +135,7 @@ def compare(
     require_number("refits", refits, 1)
     require_number("window", 1 if window is None else window, 1)
     table, results = _played(source, margin, time, dayfirst)
-    tested = _tested(table, test)
+    tested, copies = _tested(table, test), _copies(systems, table)
 
     ratings, chances = {}, {}
     for name, system in systems.items():
@@ -142,10 +149,10 @@ def compare(
             final, lead = _tracked(system, table, name)
         refuse_hindsight(final.matches, name, final.values if isinstance(final, Tracked) else None)
         ratings[name] = overall_strengths(final).where(final.groups == 0)
-        chances[name] = _chances(name, lead, results, tested)
+        chances[name] = _chances(name, lead, results * copies, tested)
 
     missing = pd.DataFrame({name: np.isnan(chances[name][0]) for name in systems})
-    scored = ~missing.any(axis=1).to_numpy()
+    scored = ~missing.any(axis=1).to_numpy() & (copies[tested] > 0)
     if not scored.any():
         raise DataError(
             f"No test match has a forecast from every system; {missing.sum().idxmax()!r} lacks "
@@ -162,7 +169,8 @@ def compare(
         side_by_side.loc[order],
         pd.concat(forecasts, axis=1, names=["system"]),
         pd.Series(happened, index, name="result"),
-        missing.sum(),
+        copies[tested][scored],
+        copies[tested] @ missing,
     )
 
 
@@ -178,6 +186,27 @@ def _played(
     rows = np.flatnonzero(~conditions.missing)
     rows = rows[Timeline.of(table.take(rows), time, dayfirst).rows(slice(None))]
     return table.take(rows), results[:, rows]
+
+
+def _copies(systems: Mapping[str, Declaration | Tracked | Quoted], table: Table) -> Array:
+    """How many matches each row stands for, on which the systems must agree."""
+    found = pd.DataFrame(index=table.frame.index)
+    for name, system in systems.items():
+        if isinstance(system, Quoted):
+            continue
+        model = system if isinstance(system, Declaration) else system.last.matches.model
+        found[name] = 1.0
+        if model.weights is not None:
+            own = system.matches.source if isinstance(system, Tracked) else table
+            copies = pd.Series(own.weights(model.weights), own.frame.index)
+            found[name] = _aligned(copies, table, name)
+    most = found.max(axis=1)
+    table.forbid(
+        (found.min(axis=1) < most).to_numpy(),
+        "The systems don't take the row for the same number of matches",
+        "weights= counts matches, so give all the same. A match's importance goes in influence=.",
+    )
+    return whole_if_possible(most.fillna(1).to_numpy(dtype=float))
 
 
 def _tested(table: Table, test: Any) -> Array:
@@ -251,7 +280,7 @@ def _refitted(
 def _chances(name: str, lead: Array, results: Array, tested: Array) -> Array:
     """Results by test matches; NaN where the lead is not finite."""
     known = np.isfinite(lead)
-    past, chances = known & ~tested, np.zeros((3, tested.sum()))
+    past, chances = known & ~tested & results.any(axis=0), np.zeros((3, tested.sum()))
     earlier, happened = lead[past], results[:, past]
     if not results[[0, 2]].any(axis=1).all():
         # Winners are listed on one side, so the side must tell nothing.
@@ -260,9 +289,11 @@ def _chances(name: str, lead: Array, results: Array, tested: Array) -> Array:
     occurs = results.any(axis=1)
     fitted = calibrated(earlier, happened[occurs], np.where(known, lead, 0)[tested])
     if fitted is None:
+        unseen = " or ".join(RESULTS[occurs & ~happened.any(axis=1)])
+        lack = f", and none of them ended in {unseen}" * bool(unseen and past.any())
         raise DataError(
-            f"{name!r} has a finite lead in {past.sum()} matches before the test: too few to turn "
-            "leads into chances. Make test smaller, raise refits, or give the model a prior."
+            f"{name!r} has a finite lead in {past.sum()} matches before the test{lack}: too few to "
+            "turn leads into chances. Make test smaller, raise refits, or give the model a prior."
         )
     chances[occurs] = fitted
     return np.where(known[tested], chances, np.nan)
@@ -274,7 +305,7 @@ def calibrated(leads: Array, results: Array, wanted: Array) -> Array | None:
     It is None if the earlier matches leave that model without a finite estimate.
 
     Args:
-        results: Results by matches: 1 for the one that happened.
+        results: Results by rows: how many times each happened.
     """
     if not results.any(axis=1).all():
         return None

@@ -151,8 +151,10 @@ class Structure(Report):
     def summary(self) -> Summary:
         """The estimates, and which of them could not be fixed."""
         facts = {"Method": self.method, "Seasons": str(len(self.seasons))}
-        notes = []
-        if len(free := self.table.index[self.table["se"].isna()]):
-            cure = " Pooling needs fewer matches of each kind." * (self.method == "mean")
+        notes, has_errors = [], self.model.estimator == "likelihood"
+        if len(free := self.table.index[self.table["se" if has_errors else "estimate"].isna()]):
+            cure = (
+                " Pooling needs fewer matches of each kind." * has_errors * (self.method == "mean")
+            )
             notes.append(f"Left free, having no finite estimate: {listing(free)}.{cure}")
         return Summary("Structural parameters", facts, {"Estimates": self.table}, notes)

@@ -10,6 +10,7 @@ from matplotlib.colors import PowerNorm
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from loglin.api.paired_fit import PairedFit
+from loglin.api.rated import Rated
 from loglin.data.table import suggest
 from loglin.engine.arrays import Array
 from loglin.errors import ModelError
@@ -41,7 +42,7 @@ def strengths(fit: PairedFit, ax: Axes | None = None, *, alpha: float = 0.05, **
         alpha: 0.05 gives 95% intervals.
         **which: `name`, `at` or `items`, as for `fit.strengths`.
     """
-    require(fit, PairedFit, "model.fit(matches)")
+    _require_errors(fit)
     table = fit.comparison_intervals(alpha=alpha, **which)
     table = table.sort_values(["group", "estimate"], ascending=[True, False])
     ax, value = axes(ax, len(table)), table["estimate"].to_numpy()
@@ -60,7 +61,7 @@ def projected(
     fit: PairedFit, ax: Axes | None = None, *, level: float = 0.95, at: Any = None
 ) -> Axes:
     """Projected points per match with their intervals, beside the actual points per match."""
-    require(fit, PairedFit, "model.fit(matches)")
+    _require_errors(fit)
     table = fit.table(at).join(fit.projected_intervals(level, at=at)[["lower", "upper"]])
     ax = axes(ax, len(table))
     draw_intervals(ax, table[["projected", "lower", "upper"]])
@@ -77,7 +78,7 @@ def outcomes(fit: PairedFit, ax: Axes | None = None, *, block: str | None = None
     Args:
         block: One block's name; all blocks by default.
     """
-    require(fit, PairedFit, "model.fit(matches)")
+    _require_errors(fit)
     counts = fit.outcome_counts()
     if block is not None:
         counts = counts.loc[[fit.model.layout.block(block).name]]
@@ -218,3 +219,9 @@ def positions(outlook: Outlook, ax: Axes | None = None) -> Axes:
         ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
         ax.set_xlabel("Final position")
     return ax
+
+
+def _require_errors(fit: object) -> None:
+    if isinstance(fit, Rated):
+        fit._fitted.likelihood("This plot", "Plot the columns of strengths() or table().")
+    require(fit, PairedFit, "model.fit(matches)")

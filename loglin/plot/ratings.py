@@ -104,9 +104,9 @@ def _curves(source: Any, outcome: Any) -> dict[Any, tuple[Array, Array, Array]]:
     if isinstance(source, RatingComparison):
         forecasts, label = source.forecasts, outcome or "H"
         _require(label, forecasts.columns.unique("result"))
-        happened = (source.results == label).to_numpy(dtype=float)
+        happened = (source.results == label).to_numpy() * source._copies
         columns = forecasts.xs(label, axis=1, level="result").items()
-        return {name: (own.to_numpy(), happened, np.ones(len(own))) for name, own in columns}
+        return {name: (own.to_numpy(), happened, source._copies) for name, own in columns}
     if not isinstance(source, Track) or not source.model.layout.blocks:
         raise ModelError(
             "Calibration needs probabilities: a track of a model with outcomes, or the result of "
