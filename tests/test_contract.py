@@ -401,7 +401,7 @@ def cross_validate(case):
     late, sizes = data[88:], case.sizes[88:]
     forecast, lead = forecaster(case, data[:88]).predict(late), late.home_score - late.away_score
     if case.name in NUMERIC:
-        return close(found, np.mean((lead - forecast) ** 2), 1e-5)
+        return close(found, np.average((lead - forecast) ** 2, weights=sizes), 1e-5)
     points = [o.points for o in case.model.layout.blocks[0].outcomes.values()]
     winners = np.sign(np.dot(points, [1, -1]))
     if case.name == "counted":
