@@ -82,7 +82,7 @@ REFUSALS = [
     ("track", NONLINEAR - RANDOM, "strengths", "linear"),
     ("track", ALL, "what_if key_results rank_by_prior", "a path through the matches"),
     ("track", ALL, NEED_ERRORS, "maximise no likelihood"),
-    ("fit", BY_RULE, f"{NEED_ERRORS} update plot_outcomes", "maximise no likelihood"),
+    ("fit", BY_RULE, f"{NEED_ERRORS} plot_outcomes", "maximise no likelihood"),
     ("fit", BY_RULE, "pooled_structure", "maximises none"),
     ("fit", BY_RULE, "groups", "connected"),
     ("fit", NUMERIC, "plot_outcomes", "no outcomes to count"),

@@ -95,7 +95,8 @@ def compare_ratings(
     Systems forecast different things, so each is judged by its lead: the difference between the
     sides' ratings before a match. A multinomial logit, fitted to the matches before the test, turns
     that into chances of a home win, a draw and an away win; where winners are listed first, it is
-    fitted to each match both ways round. Odds stand as they are.
+    fitted to each match both ways round. Odds stand as they are. A row counts as many times as the
+    systems' `weights` say.
 
     Args:
         systems: By name: a `Track` or `Odds` of these matches, or a `Model`. A model that declares

@@ -1,6 +1,7 @@
 """What the result of any estimator can do: forecast, and rank, explain and project a table."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import fields
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeAlias, cast
 
 import numpy as np
@@ -9,6 +10,8 @@ import pandas as pd
 from loglin.api.types import At, Estimator
 from loglin.data.table import Table, as_frame
 from loglin.engine.arrays import Array
+from loglin.errors import ModelError
+from loglin.formula.syntax import updated_formula
 from loglin.inference.prediction import check_draws, draw_responses
 from loglin.league import fixtures as schedule
 from loglin.league import rules, what_if
@@ -16,6 +19,7 @@ from loglin.league.association import draw_endings
 from loglin.league.rules import Assessment
 from loglin.league.simulation import Outlook, simulate_rest
 from loglin.league.table import league_table
+from loglin.ratings.estimation import default_options
 from loglin.strengths.fitted import Fitted
 
 if TYPE_CHECKING:
@@ -200,6 +204,20 @@ class LeagueMethods(Generic[Estimator]):
             fitted, fixtures, draws, uncertainty, per_match, seed, at, executor
         )
         return Outlook.of(simulation, notes)
+
+    def _updated(self, formula: str | None, data: Any, options: dict[str, Any]) -> Any:
+        search, source = self._fitted.search, self._fitted.matches.source
+        if data is None and self._fitted.matches.repeats is not None:
+            raise ModelError("This fit keeps no copy of its Dask frame. Pass it again as data=.")
+        declared = {o.name: options.pop(o.name) for o in fields(self.model) if o.name in options}
+        model = self.model.replace(
+            formula=updated_formula(self.model.formula, formula or "."), **declared
+        )
+        # A start is for the old parameters, which the new model may not have.
+        kept: dict[str, Any] = search.options() | {"start": None, "columns": source.aliases}
+        if kept["cov"] == default_options(self.model).get("cov"):
+            del kept["cov"]
+        return model.fit(source.frame if data is None else data, **kept | options)
 
     def _count_matches(self) -> str:
         matches = self._fitted.matches

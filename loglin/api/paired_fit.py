@@ -1,7 +1,7 @@
 """The fit of a paired-comparison model."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self, Unpack, overload
 
 import numpy as np
@@ -15,12 +15,10 @@ from loglin.api.types import At, Likelihood, PairedChanges, Rule, Scale
 from loglin.contests.layout import likely_slips
 from loglin.engine.arrays import Array, Sparse, clean_difference
 from loglin.errors import ModelError
-from loglin.formula.syntax import updated_formula
 from loglin.inference.diagnostics import contributions
 from loglin.inference.result import Result
 from loglin.inference.units import read_clusters
 from loglin.inference.wald import Estimate, explained
-from loglin.ratings.estimation import default_options
 from loglin.strengths.cell_table import cell_table
 from loglin.strengths.errors import comparison_intervals, errors_about_mean, strength_table
 from loglin.strengths.fitted import Maximised
@@ -116,18 +114,7 @@ class PairedFit(LeagueMethods[Likelihood], CheckingMethods, Fit):
         self, formula: str | None = None, data: Any = None, **options: Any
     ) -> "PairedFit | RatingFit":
         """Fit again with changes. In `formula`, a dot is that side as it was: `". ~ . + x"`."""
-        search, source = self._fitted.search, self._fitted.matches.source
-        if data is None and self._fitted.matches.repeats is not None:
-            raise ModelError("This fit keeps no copy of its Dask frame. Pass it again as data=.")
-        declared = {o.name: options.pop(o.name) for o in fields(self.model) if o.name in options}
-        model = self.model.replace(
-            formula=updated_formula(self.formula, formula or "."), **declared
-        )
-        # A start is for the old parameters, which the new model may not have.
-        kept: dict[str, Any] = search.options() | {"start": None, "columns": source.aliases}
-        if kept["cov"] == default_options(self.model).get("cov"):
-            del kept["cov"]
-        return model.fit(source.frame if data is None else data, **kept | options)
+        return self._updated(formula, data, options)
 
     def strengths(
         self,

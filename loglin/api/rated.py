@@ -1,7 +1,7 @@
 """Results that maximise no likelihood: ratings, with forecasts and tables but no errors."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -85,6 +85,10 @@ class RatingFit(Rated[Rule]):
     """
 
     _fitted: RuleRatings
+
+    def update(self, formula: str | None = None, data: Any = None, **options: Any) -> Any:
+        """Fit again with changes, as `PairedFit.update` does."""
+        return self._updated(formula, data, options)
 
     def summary(self) -> Summary:
         """How the ratings were found, the best of them, and any caveats."""

@@ -8,6 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from loglin.api.fit import Fit
+from loglin.api.types import Residual
 from loglin.errors import ModelError
 from loglin.inference.wald import critical_value
 from loglin.plot.intervals import add_note, draw_intervals, shortfall
@@ -30,7 +31,11 @@ LONGEST_NAME = 70
 
 
 def residuals(
-    fit: Fit, ax: Axes | None = None, *, kind: str = "deviance", standardised: bool | None = None
+    fit: Fit,
+    ax: Axes | None = None,
+    *,
+    kind: Residual = "deviance",
+    standardised: bool | None = None,
 ) -> Axes:
     """Residuals against fitted means, naming the rows of the five largest.
 
