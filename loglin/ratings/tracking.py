@@ -119,9 +119,11 @@ class Run:
     def parts(self) -> Array:
         """The `links` after the last match."""
         count = len(self.links)
-        _, first, label = np.unique(self.links, return_index=True, return_inverse=True)
-        one, other = self.matches.lineups
-        return Lineups(np.r_[one, :count], np.r_[other, first[label]]).groups(count)
+        met = np.append(self.matches.lineups.groups(count - 1), count)
+        # Each is joined to the first of those that it was linked with, and of those that it met.
+        found = (np.unique(each, return_index=True, return_inverse=True) for each in (self.links, met))
+        firsts = np.concatenate([first[label] for _, first, label in found])
+        return Lineups(np.tile(np.arange(count), 2), firsts).groups(count)
 
     @cached_property
     def groups(self) -> Array:
