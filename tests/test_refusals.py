@@ -11,7 +11,7 @@ from support import close
 
 import loglin as ll
 from loglin.datasets import simulate_schools, simulate_season
-from loglin.formula.nonlinear import derivative
+from loglin.formula.derivatives import partial_derivative
 from loglin.ratings import kernels
 
 HUGE, ROWS = 10**10, 60_000
@@ -128,11 +128,11 @@ def test_a_numba_that_will_not_import_is_done_without(tmp_path, monkeypatch):
 def test_derivatives_leave_the_warning_filters_alone(function, tolerance):
     at, seen = np.array([0.5, 2.0]), []
 
-    def moved(change):
+    def watched(values):
         seen.append(list(warnings.filters))
-        return function(at + change)
+        return function(values)
 
-    close(derivative(moved, 2e-4 * at), np.cosh(at) ** -2, tolerance)
+    close(partial_derivative(watched, [at], 0), np.cosh(at) ** -2, tolerance)
     assert all(filters == warnings.filters for filters in seen)
 
 

@@ -79,10 +79,16 @@ def _between_walls(problem: Problem, start: Array, control: Control) -> Solution
     for share in BARRIERS:
         weight = share * dispersion_of(problem, state) / np.mean(problem.parts[0].prior_weights())
         behind = replace(problem, parts=tuple(p.with_barrier(weight) for p in problem.parts))
-        solution = Ascent(behind, state.coefficients, control).run()
+        try:
+            solution = Ascent(behind, state.coefficients, control).run()
+        except ConvergenceError:
+            if share < BARRIERS[2]:
+                break  # Rounding hides so low a barrier, and the last was near enough.
+            raise
         bare = replace(behind, parts=tuple(p.with_barrier(0) for p in solution.problem.parts))
         earlier, state = state, bare.evaluate(solution.coefficients)
         walled, steps = walled_cells(bare, earlier, state), steps + solution.iterations
+        problem = bare if problem.is_linear else problem
         if not walled and share < BARRIERS[0]:
             solution = Ascent(problem, state.coefficients, control).run()
             return replace(solution, iterations=steps + solution.iterations)

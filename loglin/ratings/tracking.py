@@ -121,7 +121,9 @@ class Run:
         count = len(self.links)
         met = np.append(self.matches.lineups.groups(count - 1), count)
         # Each is joined to the first of those that it was linked with, and of those that it met.
-        found = (np.unique(each, return_index=True, return_inverse=True) for each in (self.links, met))
+        found = (
+            np.unique(each, return_index=True, return_inverse=True) for each in (self.links, met)
+        )
         firsts = np.concatenate([first[label] for _, first, label in found])
         return Lineups(np.tile(np.arange(count), 2), firsts).groups(count)
 

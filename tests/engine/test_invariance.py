@@ -132,3 +132,10 @@ def test_forecasts_depend_on_no_accident_of_the_data(name, seed):
     if name != "judge_discrimination":
         weighted = table.assign(w=10.0 ** rng.integers(-8, 9))
         close(model.replace(weights="w").fit(weighted).predict(), chances, 1e-3)
+
+
+@pytest.mark.parametrize("seed", [114, 124])
+def test_walls_beside_vanishing_cells_and_heavy_weights(seed):
+    test_fitted_values_depend_on_no_accident_of_the_data.hypothesis.inner_test(
+        "binomial", "log", seed
+    )

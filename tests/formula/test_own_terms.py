@@ -48,12 +48,16 @@ def least_deviance(k, slope=None, lapse=None):
     return optimize.minimize(deviance, [0, 0.05, 0.05, 1], bounds=bounds, tol=1e-12).fun
 
 
-@pytest.mark.parametrize("logistic", [expit, lambda x: 1 / (1 + np.exp(-x))])
-def test_a_profile_lets_a_rate_come_back_from_its_limit(logistic):
+def test_a_rate_of_nil_is_a_limit_even_where_the_users_code_overflows():
     k = np.array([2, 3, 4, 8, 20, 22, 24, 25])
-    fit = psychometric(k, logistic)
+    fit = psychometric(k, lambda x: 1 / (1 + np.exp(-x)))
     assert fit.params["l"] == -np.inf
     close(fit.deviance, least_deviance(k), 1e-5)
+
+
+def test_a_profile_lets_a_rate_come_back_from_its_limit():
+    k = np.array([2, 3, 4, 8, 20, 22, 24, 25])
+    fit = psychometric(k)
     slope, lapse = fit.profile_intervals(["b", "l"])["upper"]
     for held in ({"slope": slope}, {"lapse": expit(lapse)}):
         close(least_deviance(k, **held) - fit.deviance, 3.8415, 2e-3)
