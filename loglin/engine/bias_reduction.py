@@ -35,7 +35,7 @@ class BiasReduced(Problem):
     may_diverge = False
 
     @classmethod
-    def of(cls, problem: Problem) -> "BiasReduced":
+    def of(cls, problem: Problem) -> Problem:
         part = problem.parts[0]
         if problem.size > MOST_PARAMETERS:
             raise LimitError(
@@ -44,7 +44,9 @@ class BiasReduced(Problem):
             )
         if not problem.is_linear or part.family.link.bend is None:
             raise ModelError("method='firth' needs a linear predictor, and a link with a `bend`.")
-        if part.strata and not part.is_multinomial and part.family.link is not LINKS["identity"]:
+        if part.family.link is LINKS["identity"]:
+            return problem  # The adjustment is 0, and the ordinary fit respects the means' range.
+        if part.strata and not part.is_multinomial:
             raise ModelError(
                 "With this family, method='firth' must adjust the eliminated factor too. "
                 "Put it in the formula instead."

@@ -16,7 +16,7 @@ from loglin.engine.solution import Solution
 from loglin.engine.solvers import METHODS, Solver
 from loglin.engine.steps import DampedStepper, GradedStepper, Stepper, dispersion_of, rounding
 from loglin.engine.threads import one_thread
-from loglin.engine.walls import BARRIERS, has_room, walled_cells
+from loglin.engine.walls import BARRIERS, has_room, touches_wall, walled_cells
 from loglin.errors import ConvergenceError, ModelError
 
 REFIT_STEPS = 12
@@ -54,7 +54,15 @@ def maximise(
     with nullcontext() if is_large_and_dense else one_thread(), np.errstate(all="ignore"):
         if problem.may_diverge and any(part.family.walls for part in problem.parts):
             return _between_walls(problem, start, control)
-        return Ascent(problem, start, control, like).run()
+        solution = Ascent(problem, start, control, like).run()
+        if any(p.family.walls for p in problem.parts) and touches_wall(
+            problem, solution.coefficients
+        ):
+            raise ModelError(
+                "Bias reduction has no solution inside the range of the means. Use method='ml', "
+                "with profile intervals."
+            )
+        return solution
 
 
 def improve(
@@ -80,7 +88,7 @@ def _between_walls(problem: Problem, start: Array, control: Control) -> Solution
         weight = share * dispersion_of(problem, state) / np.mean(problem.parts[0].prior_weights())
         behind = replace(problem, parts=tuple(p.with_barrier(weight) for p in problem.parts))
         try:
-            solution = Ascent(behind, state.coefficients, control).run()
+            solution = Ascent(behind, start, control).run()
         except ConvergenceError:
             if share < BARRIERS[2]:
                 break  # Rounding hides so low a barrier, and the last was near enough.
@@ -88,9 +96,10 @@ def _between_walls(problem: Problem, start: Array, control: Control) -> Solution
         bare = replace(behind, parts=tuple(p.with_barrier(0) for p in solution.problem.parts))
         earlier, state = state, bare.evaluate(solution.coefficients)
         walled, steps = walled_cells(bare, earlier, state), steps + solution.iterations
-        problem = bare if problem.is_linear else problem
+        # From a stand-in for infinity, the next run could not tell that anything had run off.
+        problem, start = bare if problem.is_linear else problem, solution.before_limit
         if not walled and share < BARRIERS[0]:
-            solution = Ascent(problem, state.coefficients, control).run()
+            solution = Ascent(problem, start, control).run()
             return replace(solution, iterations=steps + solution.iterations)
         if share < BARRIERS[1] and not has_room(bare, state.coefficients):
             break

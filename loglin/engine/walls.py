@@ -30,6 +30,10 @@ def has_room(problem: Problem, coefficients: Array) -> bool:
     return True
 
 
+def touches_wall(problem: Problem, coefficients: Array) -> bool:
+    return any((_gaps(p, coefficients)[p.live] < 1e-8 * p.unit).any() for p in problem.parts)
+
+
 def onto_walls(family: Family, eta: Array, is_walled: Array) -> Array:
     """The barrier leaves a predictor a hair's breadth from where it belongs."""
     walls = np.array(family.walls)

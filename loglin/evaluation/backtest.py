@@ -1,7 +1,6 @@
 """Forecasting matches from fits to others, each by the model's own estimator."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 
 import numpy as np
 
@@ -35,12 +34,15 @@ def backtest(
     Args:
         folds: The rows to fit, in order of time, and the rows to forecast.
     """
-    found, fitted = np.full((width, len(table)), np.nan), None
+    found, fitted, refusal = np.full((width, len(table)), np.nan), None, None
     for fitting, testing in progress(folds, "Refitting"):
-        # Too few matches may have been played to rate from.
-        with suppress(ScheduleError):
+        try:
             fitted = estimate(model, table.take(fitting), Options(), fitted, tracks=True)
             found[:, testing] = forecast(fitted, table.take(testing))
+        except ScheduleError as error:
+            refusal = error  # Too few matches may have been played to rate from.
+    if refusal and not fitted:
+        raise ScheduleError(f"The {model.estimator} estimator can rate no fold. {refusal}")
     return found
 
 

@@ -41,6 +41,17 @@ class Explorer:
 
     def best(self, wanted: int, names: list[str]) -> Solution:
         self._search(wanted)
+        return self._verdict(names)
+
+    def nearest(self, names: list[str], checks_limit: bool) -> Solution:
+        """The optimum that the first start leads to, or one on the way back from its limit."""
+        self._attempt(self._starter.start(self._rng))
+        if checks_limit and self._best and self._best.runaways:
+            for start in self._returns(self._best):
+                self._attempt(start, counted=False)
+        return self._verdict(names)
+
+    def _verdict(self, names: list[str]) -> Solution:
         best, failure = self._best, self._failure
         if best and not (failure and self._is_better(failure.state.deviance, best, 100)):
             return best

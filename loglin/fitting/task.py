@@ -156,12 +156,18 @@ class Task:
         """The first start, for this task's problem or a restriction of it."""
         return self._starter(problem).start(np.random.default_rng(self.search.seed))
 
-    def solve(self, problem: Problem | None = None) -> tuple[Solution, list[float]]:
-        """The best solution, and the deviance that each start reached (NaN if it reached none).
+    def solve(self) -> tuple[Solution, list[float]]:
+        """The best solution, and the deviance that each start reached (NaN if it reached none)."""
+        explorer = Explorer(self._starter(self.problem), self.search.control, self.search.seed)
+        return explorer.best(self.search.starts, self.names), explorer.reached
 
-        Args:
-            problem: A restriction of this task's own, to solve in its place.
+    def solve_nearby(self, problem: Problem, start: Array | None) -> Solution:
+        """A restriction of this task's problem, from a start or else the task's own first.
+
+        Random starts would find mirror images of the estimate too, in which names have swapped.
         """
-        problem, search = problem or self.problem, self.search
-        explorer = Explorer(self._starter(problem), search.control, search.seed)
-        return explorer.best(search.starts, self.names), explorer.reached
+        task = self if start is None else self.starting_at(start)
+        control = replace(self.search.control, tolerance=1e-6)
+        return Explorer(task._starter(problem), control, self.search.seed).nearest(
+            self.names, start is None
+        )

@@ -49,8 +49,12 @@ def level_rows(compiled: Compiled, term: str | Sequence[str]) -> tuple[Sparse, p
     if term not in sets:
         term = {name.replace(" ", ""): name for name in sets}.get(term.replace(" ", ""), term)
     if term not in sets:
-        if "[" in term and (some := [n for n in compiled.names if n.startswith(f"{term}:")]):
-            return level_rows(compiled, some)[0], pd.Index([n[len(term) + 1 :] for n in some])
+        some = [name for name in compiled.names if name.startswith((f"{term}:", f"{term}["))]
+        if "[" in term and some:
+            labels = [name[len(term) + 1 :].rpartition("[")[2].removesuffix("]") for name in some]
+            return level_rows(compiled, some)[0], pd.Index(
+                labels if len(set(labels)) == len(some) else some, name=term
+            )
         raise ModelError(
             f"There is no term {term!r}.{suggest(term, sets)} The terms are {listing(sets)}."
         )

@@ -66,8 +66,12 @@ def of_function(
         # A bounded function of an infinite estimate has a finite limit.
         diverges = np.isinf(shown)
         if diverges.any():
+            # pandas would pass over a parameter that is NaN, and answer for the others alone.
+            is_open = abs(gradient) @ np.isnan(estimates.parameters) > 0
             shown, error = (
-                np.where(diverges, call(estimates.parameters.copy()), shown),
+                np.where(
+                    diverges, np.where(is_open, np.nan, call(estimates.parameters.copy())), shown
+                ),
                 np.where(diverges, np.nan, error),
             )
     return shown, error, gradient, returned

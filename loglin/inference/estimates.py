@@ -178,16 +178,18 @@ class Estimates:
 
     @cached_property
     def _off_walls(self) -> "Estimates | None":
-        """The same without the cells on walls, if the model's variances would rest on those.
+        """The same without the cells on walls, if there are any.
 
         Their expected information is infinite, but their log-likelihood has no curvature to hold
         an estimate against a move off the wall.
         """
         solution = self.solution
-        if self.sandwich or not solution.walled:
+        if not solution.walled:
             return None
         parts = solution.problem.without(list(solution.walled)).parts
-        return replace(self, solution=replace(solution.of_parts(parts), is_graded=True))
+        return replace(
+            self, solution=replace(solution.of_parts(parts), is_graded=True), sandwich=None
+        )
 
     def lacks_error(self, gradients: Sparse) -> Array:
         """Which quantities the walls determine, or nothing else does."""

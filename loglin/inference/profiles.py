@@ -1,7 +1,6 @@
 """Profile likelihoods of linear functions of the parameters."""
 
 from contextlib import suppress
-from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
@@ -13,8 +12,8 @@ from loglin.errors import ConvergenceError
 from loglin.inference.estimates import Estimates
 from loglin.inference.result import Result
 
-# A bound that this many doublings of the step don't reach is infinite.
-DOUBLINGS = 12
+# A bound is infinite if this many doublings of the step don't reach it, or one gains this share.
+DOUBLINGS, LEVEL = 12, 1e-4
 
 
 class Profile:
@@ -28,7 +27,10 @@ class Profile:
         self._shift = self.centre - (self._row @ solution.coefficients)[0]
         value, error = estimates.evaluate(row)
         self.estimate, self.se = value[0] + constant, error[0]
-        self._visited = {self.centre: solution.before_limit}
+        self._visited = {
+            self._shift + (self._row @ solution.before_limit)[0]: solution.before_limit
+        }
+        self._rises: dict[float, float] = {}
         self._direction = self._row.toarray()[0]
         # With no standard error to go by, the first step moves the predictor by about one unit.
         part = solution.problem.parts[0]
@@ -41,8 +43,10 @@ class Profile:
         """The scaled rise in deviance, which is chi-squared on one degree of freedom.
 
         Args:
-            afresh: Whether to search as a fit does, and not go on from the nearest value so far.
+            afresh: Whether to start as a fit does, and not go on from the nearest value so far.
         """
+        if not afresh and value in self._visited and value in self._rises:
+            return self._rises[value]
         nearest = min(self._visited, key=lambda visited: abs(visited - value))
         held, task = Constraints.of(self._row, np.array([value - self._shift])), self._result.task
         problem = held.restrict(task.problem)
@@ -52,17 +56,20 @@ class Profile:
             start = start if self.se > 0 else task.start(problem)
             if problem.parts[0].family.walls and (start := inside_range(problem, start)) is None:
                 return np.inf
-        search = replace(task.search, control=replace(task.search.control, tolerance=1e-6))
         try:
-            warm = search if afresh else replace(search, start=start, starts=1)
-            solution = replace(task, search=warm).solve(problem)[0]
+            solution = task.solve_nearby(problem, None if afresh else start)
         except ConvergenceError:
             if afresh:
                 raise
             return self.excess(value, afresh=True)
-        self._visited[value] = held.impose(solution.before_limit)
-        rise = solution.state.deviance - self._result.solution.state.deviance
-        return max(0.0, rise) / self._dispersion
+        rise = max(0.0, solution.state.deviance - self._result.solution.state.deviance)
+        if (
+            rise / self._dispersion < self._rises.get(value, np.inf) - 1e-4
+            or value not in self._visited
+        ):
+            self._visited[value] = held.impose(solution.before_limit)
+            self._rises[value] = rise / self._dispersion
+        return rise / self._dispersion
 
     def signed_roots(self, values: Array) -> Array:
         """NaN where the refit has no estimate."""
@@ -84,31 +91,42 @@ class Profile:
             self._visited = first
             upper = self._bound(self.centre, step, critical)
             return lower, upper
-        # The finite stand-in may be anywhere, so search from 0, whichever side of the bound it is.
-        inside = self._is_inside(0.0, critical)
-        bound = self._bound(0.0, np.sign(self.estimate) * (-1 if inside else 1), critical, inside)
+        # The finite stand-in may be anywhere, so search from before it ran off, or else from 0.
+        start = next(iter(self._visited)) if self._result.solution.runaways else 0.0
+        inside = self._is_inside(start, critical)
+        bound = self._bound(start, np.sign(self.estimate) * (-1 if inside else 1), critical, inside)
         return (bound, np.inf) if self.estimate > 0 else (-np.inf, bound)
 
     def _bound(self, start: float, step: float, critical: float, inside: bool = True) -> float:
         from scipy.optimize import brentq
 
         def distance(value: float) -> float:
-            return min(np.sqrt(self.excess(value)) - critical, 10 * critical)
+            rise = 0.0 if value == self.centre else self.excess(value)
+            return min(np.sqrt(rise) - critical, 10 * critical)
 
-        doublings, failures, is_concave = 0, 0, self._result.task.problem.is_concave
+        is_concave, nearest_to_zero = self._result.task.problem.is_concave, 1e-3 * abs(start)
+        doublings, failures, level = 0, 0, np.nan
         while doublings < DOUBLINGS:
+            # A nonlinear term may have a pole near 0, with a good fit on its far side.
+            is_wary = not is_concave and start * (start + step) < 0 and abs(start) > nearest_to_zero
+            end = start / 6 if is_wary else start + step
             try:
-                if self._is_inside(start + step, critical) != inside:
-                    root = brentq(distance, start, start + step, xtol=1e-10 * abs(step))
-                    is_stuck = doublings and abs(root - start) < 1e-6 * abs(step)
+                if self._is_inside(end, critical) != inside:
+                    root = brentq(distance, start, end, xtol=1e-9 * abs(end - start))
+                    is_stuck = doublings and abs(root - start) < 1e-6 * abs(end - start)
                     if is_concave or is_stuck or not self._is_inside(root, critical - 1e-3):
                         return root
-                    start, step, inside = root, step / (4 if inside else -4), True
+                    start, step, inside = root, (end - start) / (4 if inside else -4), True
+                elif is_wary:
+                    start = end
+                    continue
                 else:
-                    start, step = start + step, 2 * step
+                    start, step, earlier, level = end, 2 * step, level, self.excess(end)
+                    if np.isfinite(self.estimate) and abs(level - earlier) < LEVEL * level:
+                        break
                 doublings += 1
             except ConvergenceError:
-                step, failures = step / 4, failures + 1
+                step, failures = (end - start) / 4, failures + 1
                 if failures > 20:
                     raise
         return np.inf * step
@@ -117,10 +135,8 @@ class Profile:
         """A path from the estimate may stay on a ridge that another has since overtaken."""
         along = self.excess(value)
         if along >= critical**2 and not self._result.task.problem.is_concave:
-            visited = dict(self._visited)
             with suppress(ConvergenceError):
                 if (afresh := self.excess(value, afresh=True)) < along - 1e-4:
                     self._visited = {value: self._visited[value]}
                     return afresh < critical**2
-            self._visited = visited
         return along < critical**2

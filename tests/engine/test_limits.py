@@ -206,3 +206,13 @@ def test_a_limit_that_waits_on_another_is_a_limit():
     fit = ll.models.generalised_davidson().fit(table)
     assert fit.params["tie_mode"] == -np.inf
     assert fit.llf >= fit.update(constrain={"tie_mode": -25}).llf - 1e-7
+
+
+@pytest.mark.parametrize("options", [{}, {"method": "firth"}, {"cov": "robust"}])
+def test_no_method_is_sure_of_a_difference_between_two_zeros(options):
+    counts = {"y": [0, 0, 3, 8, 4, 9], "n": [50, 50, 20, 20, 30, 30]}
+    table = pd.DataFrame({"s": [*"aabbcc"], "x": [0, 1] * 3, **counts})
+    fit = ll.gnm("cbind(y, n - y) ~ x + s", table, family="binomial", link="identity", **options)
+    assert np.isnan(fit.bse["x"])
+    if not options:
+        close(fit.profile_intervals("Intercept")["lower"], 0, 1e-8)

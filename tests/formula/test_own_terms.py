@@ -29,12 +29,12 @@ def test_a_derivative_keeps_its_digits_in_a_tail():
     close(slope, np.exp(-40), 0, 1e-12)
 
 
-def psychometric(k, logistic=expit):
+def psychometric(k, logistic=expit, trials=25):
     @ll.term(start=(0, 1, -2, -2, 0))
     def Psy(a, b, g, lapse, x):
         return logistic(g) + (1 - logistic(g) - logistic(lapse)) * logistic(a + b * x)
 
-    table = {"x": np.linspace(-3, 3, 8), "k": k, "f": 25 - k}
+    table = {"x": np.linspace(-3, 3, 8), "k": k, "f": trials - k}
     return ll.gnm(PSYCHOMETRIC, table, family="binomial", link="identity", context={"Psy": Psy})
 
 
@@ -87,3 +87,27 @@ def test_a_curve_is_found_in_any_units(name, unit, origin, scale):
     table = {"x": x * unit + origin * (name != "emax"), "y": y * scale}
     fit = ll.gnm(f"y ~ F({arguments}, Const(x))", table, context={"F": ll.term(curve)})
     close(fit.deviance / scale**2, 2 * best.cost, 1e-6)
+
+
+def test_a_profile_stays_with_the_labelling_of_the_estimate():
+    """SciPy's optimiser gives these with b > 0. The mirror image of the fit has the opposite a."""
+    fit = psychometric(np.array([2, 2, 3, 7, 19, 23, 28, 28]), trials=30)
+    close(fit.profile_intervals("a").iloc[0], [-1.25619, 0.27014], 1e-3)
+
+
+def test_a_profile_neither_jumps_a_pole_nor_ends_where_a_number_underflows():
+    x, noise = np.array([0.5, 1, 2, 3, 4, 6, 8, 10]), np.random.default_rng(2).normal(0, 0.25, 8)
+    y, context = 9 * x / (30 + x) + noise, {"F": ll.term(CURVES["emax"][0])}
+    fit = ll.gnm("y ~ 0 + F(Param(e), Param(h), Const(x))", {"x": x, "y": y}, context=context)
+    shape = x / (fit.profile_intervals("h")["lower"].item() + x)
+    close(
+        (y @ y - (shape @ y) ** 2 / (shape @ shape) - fit.deviance) / fit.dispersion, 3.8415, 1e-3
+    )
+
+    y, context = (
+        1 + 2 * np.exp(-1.8 * x) + noise,
+        {"F": ll.term(lambda a, r, x: a * np.exp(-r * x))},
+    )
+    fit = ll.gnm("y ~ F(Param(a), Param(r), Const(x))", {"x": x, "y": y}, context=context)
+    assert (7 * y[1:].var() - fit.deviance) / fit.dispersion < 3.84
+    assert fit.profile_intervals("r")["upper"].item() == np.inf

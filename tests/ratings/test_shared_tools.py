@@ -155,3 +155,8 @@ def test_isolated_tennis_matches_are_missing_from_a_comparison(tennis, refits):
         group = components(rows[:start], "weak")
         assert found.results.index.equals(late.index[late.home.map(group) == late.away.map(group)])
     assert len(rows) - 1 not in found.results.index
+
+
+def test_a_backtest_says_why_no_fold_could_be_rated():
+    with pytest.raises(ll.DataError, match=r"one_step.*disconnected"):
+        ll.cross_validate(ll.models.pugh(), games("A-B 9-8", "C-D 8-9"), folds=3)
