@@ -162,12 +162,8 @@ class Task:
         return explorer.best(self.search.starts, self.names), explorer.reached
 
     def solve_nearby(self, problem: Problem, start: Array | None) -> Solution:
-        """A restriction of this task's problem, from a start or else the task's own first.
-
-        Random starts would find mirror images of the estimate too, in which names have swapped.
-        """
+        """A restriction of this task's problem, from a start or else the task's own first."""
         task = self if start is None else self.starting_at(start)
         control = replace(self.search.control, tolerance=1e-6)
-        return Explorer(task._starter(problem), control, self.search.seed).nearest(
-            self.names, start is None
-        )
+        explorer = Explorer(task._starter(problem), control, self.search.seed)
+        return explorer.nearest(self.names, start is None)

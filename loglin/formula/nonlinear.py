@@ -35,6 +35,11 @@ class Term:
         return count > 0
 
     def starts(self, count: int) -> list[float]:
+        if np.size(self.start) not in (1, count):
+            raise ModelError(
+                f"A term of {count} arguments has {np.size(self.start)} values in start. Give one "
+                "for each argument, covariates included, or one for all."
+            )
         return list(np.broadcast_to(self.start, count))
 
     def is_linear_in(self, arguments: Sequence[Array], at: int) -> bool:

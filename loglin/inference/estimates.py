@@ -187,12 +187,15 @@ class Estimates:
         if not solution.walled:
             return None
         parts = solution.problem.without(list(solution.walled)).parts
-        return replace(
-            self, solution=replace(solution.of_parts(parts), is_graded=True), sandwich=None
-        )
+        return replace(self, solution=replace(solution.of_parts(parts), is_graded=True))
 
     def lacks_error(self, gradients: Sparse) -> Array:
-        """Which quantities the walls determine, or nothing else does."""
+        """Which quantities the walls determine, or nothing else does.
+
+        Robust errors would take means on a wall for known, so they are all lacking.
+        """
+        if self.sandwich and self.solution.walled:
+            return np.ones(gradients.shape[0], dtype=bool)
         lacking = self.rests_on_walls(gradients)
         if inner := self._off_walls:
             lacking |= has_entries(inner._flat_rates(inner.solution.directions, gradients))

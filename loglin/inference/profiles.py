@@ -7,13 +7,18 @@ from scipy import sparse
 
 from loglin.engine.arrays import Array, Sparse
 from loglin.engine.constraints import Constraints
+from loglin.engine.problem import Problem
+from loglin.engine.solution import Solution
 from loglin.engine.walls import inside_range
 from loglin.errors import ConvergenceError
+from loglin.formula.tree import Sum
 from loglin.inference.estimates import Estimates
 from loglin.inference.result import Result
 
 # A bound is infinite if this many doublings of the step don't reach it, or one gains this share.
 DOUBLINGS, LEVEL = 12, 1e-4
+# Rival ridges are sought with the parameters of nonlinear terms multiplied by these.
+RIVAL_SCALES = 0.1, 4
 
 
 class Profile:
@@ -31,6 +36,7 @@ class Profile:
             self._shift + (self._row @ solution.before_limit)[0]: solution.before_limit
         }
         self._rises: dict[float, float] = {}
+        self._threshold = np.inf
         self._direction = self._row.toarray()[0]
         # With no standard error to go by, the first step moves the predictor by about one unit.
         part = solution.problem.parts[0]
@@ -47,7 +53,9 @@ class Profile:
         """
         if not afresh and value in self._visited and value in self._rises:
             return self._rises[value]
-        nearest = min(self._visited, key=lambda visited: abs(visited - value))
+        # A value that was rejected may have been fitted on the wrong ridge.
+        accepted = [v for v in self._visited if self._rises.get(v, 0) < self._threshold]
+        nearest = min(accepted or self._visited, key=lambda visited: abs(visited - value))
         held, task = Constraints.of(self._row, np.array([value - self._shift])), self._result.task
         problem = held.restrict(task.problem)
         along = self._direction / (self._row @ self._direction)[0]
@@ -62,6 +70,8 @@ class Profile:
             if afresh:
                 raise
             return self.excess(value, afresh=True)
+        if afresh:
+            solution = self._best_rival(held, problem, solution)
         rise = max(0.0, solution.state.deviance - self._result.solution.state.deviance)
         if (
             rise / self._dispersion < self._rises.get(value, np.inf) - 1e-4
@@ -70,6 +80,24 @@ class Profile:
             self._visited[value] = held.impose(solution.before_limit)
             self._rises[value] = rise / self._dispersion
         return rise / self._dispersion
+
+    def _best_rival(self, held: Constraints, problem: Problem, solution: Solution) -> Solution:
+        """A better ridge if there is one, unless it leads to a mirror image of the estimate."""
+        task, fitted = self._result.task, self._result.solution
+        slack, linear = 1e-4 * self._dispersion, Sum(tuple(task.tree.linear)).parameters()
+        is_tried = task.tree.nonlinear and not (fitted.is_limit or problem.parts[0].family.walls)
+        for factor in RIVAL_SCALES if is_tried else ():
+            start = fitted.coefficients * factor
+            start[linear] = np.nan
+            with suppress(ConvergenceError):
+                rival = task.solve_nearby(problem, start)
+                if rival.state.deviance < solution.state.deviance - slack:
+                    top = task.solve_nearby(task.problem, held.impose(rival.before_limit))
+                    is_as_good = abs(top.state.deviance - fitted.state.deviance) < slack
+                    value = self._shift + (self._row @ top.coefficients)[0]
+                    if not is_as_good or np.isclose(value, self.centre, 1e-3):
+                        solution = rival
+        return solution
 
     def signed_roots(self, values: Array) -> Array:
         """NaN where the refit has no estimate."""
@@ -85,6 +113,7 @@ class Profile:
         """Where the root of the excess reaches `critical`. An infinite estimate has one end."""
         if self.se == 0 or np.isnan(self.estimate) or np.isnan(self._dispersion):
             return (self.estimate,) * 2 if self.se == 0 else (np.nan, np.nan)
+        self._threshold = critical**2
         if np.isfinite(self.estimate):
             step = self.se * critical if self.se > 0 else self._unit
             first, lower = dict(self._visited), self._bound(self.centre, -step, critical)
@@ -113,9 +142,15 @@ class Profile:
             try:
                 if self._is_inside(end, critical) != inside:
                     root = brentq(distance, start, end, xtol=1e-9 * abs(end - start))
-                    is_stuck = doublings and abs(root - start) < 1e-6 * abs(end - start)
-                    if is_concave or is_stuck or not self._is_inside(root, critical - 1e-3):
+                    is_at_wall = np.inf in (self.excess(start), self.excess(end))
+                    if is_concave or is_at_wall:
                         return root
+                    if self.excess(root) > critical**2:
+                        self._visited.pop(root, None)
+                    if not self._is_inside(root, critical - 1e-3):
+                        return root
+                    # That was a jump off the ridge, so go on from here alone, in shorter steps.
+                    self._visited = {root: self._visited[root]}
                     start, step, inside = root, (end - start) / (4 if inside else -4), True
                 elif is_wary:
                     start = end

@@ -111,3 +111,19 @@ def test_a_profile_neither_jumps_a_pole_nor_ends_where_a_number_underflows():
     fit = ll.gnm("y ~ F(Param(a), Param(r), Const(x))", {"x": x, "y": y}, context=context)
     assert (7 * y[1:].var() - fit.deviance) / fit.dispersion < 3.84
     assert fit.profile_intervals("r")["upper"].item() == np.inf
+
+
+def test_a_term_says_how_many_starting_values_it_needs():
+    context = {"F": ll.term(CURVES["emax"][0], start=(3, 1))}
+    with pytest.raises(ll.ModelError, match="3 arguments has 2 values"):
+        ll.gnm("y ~ F(Param(e), Param(h), Const(x))", {"x": [1, 2], "y": [2, 3]}, context=context)
+
+
+@pytest.mark.parametrize("seed", [2, 6])
+def test_an_amplitude_has_no_bound_where_a_straight_line_fits(seed):
+    x = np.array([0.5, 1, 2, 3, 4, 6, 8, 10])
+    y = 1 + 2 * np.exp(-0.08 * x) + np.random.default_rng(seed).normal(0, 0.15, 8)
+    table, context = {"x": x, "y": y}, {"F": ll.term(lambda e, h, x: e * np.exp(-h * x))}
+    fit = ll.gnm("y ~ F(Param(e), Param(h), Const(x))", table, context=context)
+    assert (ll.gnm("y ~ x", table).deviance - fit.deviance) / fit.dispersion < 3.84
+    assert fit.profile_intervals("e")["upper"].item() == np.inf
