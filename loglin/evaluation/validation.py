@@ -16,6 +16,7 @@ from loglin.evaluation import scores
 from loglin.evaluation.backtest import backtest, chances, refuse_hindsight
 from loglin.evaluation.folds import COPIES, Folding, Pieces
 from loglin.league.endings import Endings
+from loglin.ratings.estimation import limit_refits
 from loglin.summary import Report, Summary
 
 UNKNOWN_OUTCOME = "its outcome is not fully known"
@@ -106,6 +107,8 @@ def validate(
 ) -> Scored:
     table = _same_matches({name: compile_matches(model, source) for name, model in models.items()})
     pieces, folds = folding.divide(Pieces.of(table, list(models.values())))
+    largest = max((len(fitting) for fitting, _ in folds), default=0)
+    limit_refits(len(folds) * len(models), largest, "Use fewer folds.")
     is_counted = (pieces.copies != 1).any()
     read = {
         name: compile_matches(replace(model, weights=COPIES if is_counted else None), pieces.table)

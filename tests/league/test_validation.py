@@ -134,3 +134,9 @@ def test_seasons_are_fitted_apart_and_numbers_have_squared_errors():
 def test_refusals(options, message):
     with pytest.raises(ll.LoglinError, match=message):
         ll.cross_validate(rugby(), SEASON.assign(date="soon"), **options)
+
+
+def test_the_limit_on_refits_counts_every_model():
+    models = {k: ll.models.bradley_terry(prior=k) for k in range(1, 31)}
+    with pytest.raises(ll.LimitError, match="6,000 fits"):
+        ll.cross_validate(models, games("A-B 100-100"), folds=200)
