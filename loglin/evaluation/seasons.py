@@ -28,12 +28,9 @@ def structural_table(fitted: Fitted) -> pd.DataFrame:
         if isinstance(term, Linear) and term.components:
             shared[term.parameters()] = False
     chosen = np.flatnonzero(shared)
-    values, errors = fitted.values[chosen], np.full(len(chosen), np.nan)
+    values, errors = fitted.parameters[chosen], np.full(len(chosen), np.nan)
     if isinstance(fitted, Maximised):
-        values, errors = (
-            fitted.estimates.parameters[chosen],
-            fitted.estimates.standard_errors(chosen),
-        )
+        errors = fitted.estimates.standard_errors(chosen)
     index = pd.Index(compiled.names, name="parameter")[chosen]
     return pd.DataFrame({"estimate": values, "se": errors}, index)
 

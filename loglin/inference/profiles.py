@@ -72,14 +72,11 @@ class Profile:
             return self.excess(value, afresh=True)
         if afresh:
             solution = self._best_rival(held, problem, solution)
-        rise = max(0.0, solution.state.deviance - self._result.solution.state.deviance)
-        if (
-            rise / self._dispersion < self._rises.get(value, np.inf) - 1e-4
-            or value not in self._visited
-        ):
-            self._visited[value] = held.impose(solution.before_limit)
-            self._rises[value] = rise / self._dispersion
-        return rise / self._dispersion
+        gap = solution.state.deviance - self._result.solution.state.deviance
+        rise = max(0.0, gap) / self._dispersion
+        if rise < self._rises.get(value, np.inf) - 1e-4 or value not in self._visited:
+            self._visited[value], self._rises[value] = held.impose(solution.before_limit), rise
+        return rise
 
     def _best_rival(self, held: Constraints, problem: Problem, solution: Solution) -> Solution:
         """A better ridge if there is one, unless it leads to a mirror image of the estimate."""
