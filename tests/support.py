@@ -8,6 +8,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from loglin.formula.calculus import derivative
+from loglin.formula.expressions import evaluate
+from loglin.formula.nonlinear import placeholders
+from loglin.formula.tracing import traced
+
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
 
@@ -68,3 +73,12 @@ def own_reference(name):
 def examples(count):
     """How many a property test tries. LOGLIN_EXAMPLES=100 makes that a hundred times as many."""
     return count * int(os.environ.get("LOGLIN_EXAMPLES", 1))
+
+
+def partial_derivative(function, arguments, at):
+    """That of a user's function in one argument, as a fit would find it."""
+    own = placeholders(len(arguments))
+    (slope,) = evaluate(
+        [derivative(traced(function, own), own[at])], dict(zip(own, arguments, strict=True))
+    )
+    return np.broadcast_to(slope, (1, len(arguments[0])))[0]

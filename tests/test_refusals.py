@@ -7,11 +7,10 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
-from support import close
+from support import close, partial_derivative
 
 import loglin as ll
 from loglin.datasets import simulate_schools, simulate_season
-from loglin.formula.derivatives import partial_derivative
 from loglin.ratings import kernels
 
 HUGE, ROWS = 10**10, 60_000

@@ -9,7 +9,6 @@ from loglin.api.rated import Rated
 from loglin.api.track import Track
 from loglin.data.table import Table, as_frame
 from loglin.errors import ModelError
-from loglin.formula.tree import BoundSum
 from loglin.ratings.information import _of_run, _table, lead_derivative
 
 
@@ -30,7 +29,7 @@ def block_information(result: PairedFit | Rated, fixtures: Any = None) -> pd.Dat
     fitted, matches = result._fitted, result._fitted.matches
     table = matches.table if fixtures is None else Table(as_frame(fixtures), matches.source.aliases)
     inputs = matches.read(table)
-    bound = BoundSum.of(matches.compiled.tree, inputs, matches.layout.offsets)
-    eta, slots = bound.at(fitted.values, inputs.shape)
+    point = matches.compiled.tree.curve(inputs, matches.layout.offsets).at(fitted.values)
+    eta, slots = point.value(), point.slots
     derivative = lead_derivative(matches, inputs, slots)
     return _table(matches, derivative, eta, fitted.forecast(inputs), table) / fitted.dispersion

@@ -18,7 +18,7 @@ from loglin.engine.slots import Slot
 from loglin.errors import LimitError, ModelError
 from loglin.formula.compiler import Compiled
 from loglin.formula.factors import Inputs
-from loglin.formula.tree import BoundSum, Sum
+from loglin.formula.tree import Sum
 
 MOST_CELLS = 500_000_000
 # A batch of this many cells stays in the processor's cache.
@@ -178,7 +178,7 @@ class Cells:
 
 def from_totals(tree: Sum, inputs: Inputs, layout: Layout, counts: Array, size: int) -> Array:
     """Regress the outcomes' log totals on the terms that are the same in every match."""
-    bound, guess = BoundSum.of(tree, inputs.take(slice(1))), np.zeros(size)
+    bound, guess = tree.line(inputs.take(slice(1))), np.zeros(size)
     constant: dict[Any, Array] = {}
     for slot in filter(Slot.is_constant, bound.slots):
         constant[slot.index] = constant.get(slot.index, 0) + slot.loading[:, 0]

@@ -1,6 +1,5 @@
 """Which outcome of each block each match had."""
 
-import ast
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -12,6 +11,8 @@ from loglin.contests.layout import Layout
 from loglin.contests.outcomes import Outcomes
 from loglin.data.table import Table, listing, plain
 from loglin.engine.arrays import Array
+from loglin.formula.arithmetic import as_text
+from loglin.formula.expressions import Expr
 
 UNKNOWN = -1
 
@@ -172,10 +173,10 @@ def refuse_partial_results(block: Outcomes, table: Table, incomplete: Array) -> 
         )
 
 
-def _clauses(node: ast.expr) -> Iterator[str]:
-    """The parts that `and` joins, where they can be written out again."""
-    if isinstance(node, ast.BoolOp) and isinstance(node.op, ast.And):
-        for part in node.values:
+def _clauses(node: Expr) -> Iterator[str]:
+    """The parts that `and` joins."""
+    if node.op == "and":
+        for part in node.args:
             yield from _clauses(part)
-    elif all(name.id.isidentifier() for name in ast.walk(node) if isinstance(name, ast.Name)):
-        yield ast.unparse(node)
+    else:
+        yield as_text(node)

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from loglin.engine.arrays import Array, Sparse, unit_rows
-from loglin.engine.designs import Design
+from loglin.engine.designs import Design, bend
 from loglin.engine.information import Information
 from loglin.engine.part import Predictor
 from loglin.engine.problem import Problem
@@ -95,6 +95,14 @@ class MappedDesign:
     def inform(self, information: Information, weight: Array, strata: Strata | None) -> None:
         own = Information(information.size)
         self.design.inform(own, weight, strata)
+        self._add(information, own)
+
+    def bend(self, information: Information, score: Array) -> None:
+        own = Information(information.size)
+        bend(self.design, own, score)
+        self._add(information, own)
+
+    def _add(self, information: Information, own: Information) -> None:
         information.magnitude += self.matrix.power(2).T @ own.magnitude
         information.add_matrix(
             self.matrix.T @ (own.dense() if own.is_dense else own.sparse()) @ self.matrix

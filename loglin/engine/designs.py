@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from loglin.engine.arrays import Array, Sparse, ratio
+from loglin.engine.chained import ChainedDesign
 from loglin.engine.factored import FactoredDesign
 from loglin.engine.information import Information
 from loglin.engine.long_form import SparseDesign
@@ -81,13 +82,18 @@ FORMS: dict[str, type[DenseDesign | SparseDesign | FactoredDesign]] = {
 
 def build_design(slots: Sequence[Slot], shape: Shape, size: int, form: str = "auto") -> Design:
     """Hold slots in the form named, or in the one that scores them fastest."""
-    separable = all(slot.loading.shape[1] == 1 for slot in slots)
-    if form == "auto" or (form == "factored" and not separable):
+    if form == "auto":
         work = shape[0] * shape[1] * size**2
-        if separable and shape[0] > 1 and work > 1e6:
+        if shape[0] > 1 and work > 1e6:
             form = "factored"
-        elif size <= 3 * len(slots) or work < 1e7:
-            form = "dense"
         else:
-            form = "sparse"
+            form = "dense" if size <= 3 * len(slots) or work < 1e7 else "sparse"
+    if form == "factored" and any(slot.loading.shape[1] > 1 for slot in slots):
+        return ChainedDesign(slots, shape, size)
     return FORMS[form].of(slots, shape, size)
+
+
+def bend(design: Design, information: Information, score: Array) -> None:
+    """Turn the expected information into the observed one, as far as a design's own change goes."""
+    if hasattr(design, "bend"):
+        design.bend(information, score)

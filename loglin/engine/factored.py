@@ -65,7 +65,7 @@ class FactoredDesign:
     def transpose_apply(self, cells: Array) -> Array:
         total, count = np.zeros(self.size), len(self.slots) - len(self._constant)
         for slot, by_row in zip(self.slots, self._loadings[:count] @ cells, strict=False):
-            _scatter(total, slot.index, _times(by_row, slot.value))
+            scatter(total, slot.index, times(by_row, slot.value))
         if len(self._constant):
             np.add.at(total, self._constant, self._loadings[count:] @ cells.sum(axis=1))
         return total
@@ -79,29 +79,22 @@ class FactoredDesign:
         shares = [_shares(loadings[:, block], weight[block]) for block in blocks]
         for position, slot in enumerate(varying):
             moments = (loadings[position] * loadings[position:]) @ weight
-            square = _times(_times(moments[0], slot.value), slot.value)
-            _scatter(information.magnitude, slot.index, square)
+            square = times(moments[0], slot.value, slot.value)
+            scatter(information.magnitude, slot.index, square)
             for loaded, share in shares:
                 later = loaded[loaded >= position] if position in loaded else ()
                 own = len(loaded) - len(later)
                 for other, values in zip(later, share[own:], strict=True):
                     moments[other - position] -= share[own] * values
-            self._add_row(information, slot, position, _times(moments, slot.value))
+            self._add_row(information, slot, position, times(moments, slot.value))
         if len(self._constant):
             self._inform_constants(information, weight, shares)
 
     def _add_row(self, information: Information, slot: Slot, position: int, moments: Array) -> None:
         """Add the covariances of a slot with itself and with each of the later ones."""
-        own, later = slot.index, self.slots[position:]
-        _scatter(information.own_diagonal, own, _times(moments[0], slot.value))
-        for other, moment in zip(later[1:], moments[1:], strict=True):
-            values = _times(moment, other.value)
-            if isinstance(other.index, int):
-                _scatter(information.border(other.index), own, values)
-            elif isinstance(own, int):
-                _scatter(information.border(own), other.index, values)
-            else:
-                information.add_pairs(np.asarray(later[0].index), other.index, values.copy())
+        add_square(information, slot, moments[0])
+        for other, moment in zip(self.slots[position + 1 :], moments[1:], strict=True):
+            add_cross(information, slot, other, moment)
 
     def _inform_constants(
         self, information: Information, weight: Array, shares: list[tuple[Array, Array]]
@@ -131,12 +124,31 @@ def _shares(loadings: Array, weight: Array) -> tuple[Array, Array]:
     return loaded, sums
 
 
-def _scatter(total: Array, index: int | Array, values: Array) -> None:
+def add_square(information: Information, slot: Slot, moment: Array) -> None:
+    """Add a slot's information by row, which has one factor of its value already."""
+    scatter(information.own_diagonal, slot.index, times(moment, slot.value))
+
+
+def add_cross(information: Information, one: Slot, other: Slot, moment: Array) -> None:
+    """The same for two slots, with the first one's value."""
+    values = times(moment, other.value)
+    if isinstance(other.index, int):
+        scatter(information.border(other.index), one.index, values)
+    elif isinstance(one.index, int):
+        scatter(information.border(one.index), other.index, values)
+    else:
+        # A view would keep all the moments alive.
+        information.add_pairs(one.index, other.index, np.require(values, requirements="O"))
+
+
+def scatter(total: Array, index: int | Array, values: Array) -> None:
     if isinstance(index, int):
         total[index] += values.sum()
     else:
         np.add.at(total, index, values)
 
 
-def _times(values: Array, factor: Array | None) -> Array:
-    return values if factor is None else values * factor
+def times(values: Array, *factors: Array | None) -> Array:
+    for factor in factors:
+        values = values if factor is None else values * factor
+    return values

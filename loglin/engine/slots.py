@@ -27,6 +27,27 @@ class Slot(NamedTuple):
         is_one = self.loading.size == 1 and self.loading[0, 0] == 1
         return np.atleast_2d(self.value) if is_one else self.loading * self.value
 
+    def lean(self, rows: int) -> "Slot":
+        """With `EVERY_OUTCOME` for a loading that is the same in all, and a native index."""
+        slot = self._replace(index=self.index if np.isscalar(self.index) else np.intp(self.index))
+        if np.ptp(slot.loading):
+            return slot
+        return slot._replace(loading=EVERY_OUTCOME).times(self.loading[:1, :1], rows)
+
+    def times(self, factor: Array, rows: int) -> "Slot":
+        """Slots that load every outcome alike come to share the factor, as their loading."""
+        factor = np.atleast_2d(factor)
+        if len(factor) > 1:
+            is_plain = self.loading is EVERY_OUTCOME
+            return self._replace(loading=factor if is_plain else self.loading * factor)
+        if factor.size == 1 and factor.item() == 1:
+            return self
+        value = factor[0] if self.value is None else self.value * factor[0]
+        return self._replace(value=np.broadcast_to(value, rows))
+
+    def is_plain(self) -> bool:
+        return self.value is None and self.loading is EVERY_OUTCOME
+
     def is_remote(self) -> bool:
         """Whether its values, other than 0, differ by under a thousandth, judged on a sample."""
         if self.value is None:

@@ -16,13 +16,12 @@ from scipy.sparse import csgraph
 from scipy.sparse.linalg import eigsh, lsmr, svds
 
 from loglin.engine.arrays import Array, Sparse, has_entries, ratio, scale_rows
-from loglin.engine.long_form import SparseDesign
 from loglin.engine.problem import Problem
 from loglin.engine.scoring import improve
 from loglin.engine.starting import regress, regression_start
 from loglin.formula.factors import Inputs
 from loglin.formula.nonlinear import TERMS, DiagonalReference, Product
-from loglin.formula.tree import BoundSum, Linear, Node, Nonlinear, Sum
+from loglin.formula.tree import Linear, Node, Nonlinear, Sum
 
 MOST_HALVINGS = 20
 # How many guesses to screen for each argument of a user's term, and the most cells in all.
@@ -140,9 +139,9 @@ class Starter:
         """A sum's value and Jacobian, with the cells of all batches in one run."""
         values, rows = [], []
         for inputs in self._batches:
-            value, slots = BoundSum.of(tree, inputs).at(coefficients, inputs.shape)
+            value, design = tree.bind(inputs, len(coefficients), "sparse").at(coefficients)
             values.append(value.ravel())
-            rows.append(SparseDesign.of(slots, inputs.shape, len(coefficients)).matrix)
+            rows.append(design.rows())
         return np.concatenate(values), sparse.vstack(rows, format="csr") if rows[1:] else rows[0]
 
     def _vanishing_argument(self, term: Nonlinear) -> Sum | None:

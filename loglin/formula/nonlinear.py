@@ -7,11 +7,14 @@ from inspect import signature
 from typing import Any
 
 import numpy as np
-from scipy.special import expit, log_expit, softmax
+from scipy.special import expit
 
 from loglin.engine.arrays import Array
 from loglin.errors import ModelError
-from loglin.formula.derivatives import partial_derivative
+from loglin.formula.calculus import derivative, opaque
+from loglin.formula.curves import slope_at
+from loglin.formula.expressions import Expr, symbol
+from loglin.formula.tracing import Cellwise, traced
 
 
 class Term:
@@ -52,11 +55,11 @@ class Term:
         change = np.abs(high - low).max()
         return bool(change > 0 and np.abs(low + high - 2 * middle).max() < 1e-10 * change)
 
-    def partials(self, arguments: Sequence[Array]) -> Sequence[Any]:
-        """The derivative in each argument."""
-        if self.derivatives is not None:
-            return self.derivatives(*arguments)
-        return [partial_derivative(self.value, arguments, at) for at in range(len(arguments))]
+    def expression(self, arguments: Sequence[Expr]) -> Expr:
+        """Its value as arithmetic, of which any derivative can be taken."""
+        if self.derivatives is None:
+            return traced(self.value, arguments)
+        return opaque(Cellwise(self.value, self.derivatives), *arguments)
 
     def check(self, arguments: Sequence[Array], label: str) -> None:
         """Refuse a value of the wrong shape, and derivatives that are not the value's."""
@@ -74,8 +77,11 @@ class Term:
         given = list(self.derivatives(*arguments))
         if len(given) != len(arguments):
             raise ModelError(f"{label} must give a derivative for each of its arguments.")
+        own = placeholders(len(given))
+        known = dict(zip(own, arguments, strict=True))
         for at, partial in enumerate(given):
-            expected = partial_derivative(self.value, arguments, at)
+            slope = derivative(traced(self.value, own), own[at])
+            expected = np.broadcast_to(slope_at(slope, dict(known), known), shape)
             wrong = np.abs(partial - expected) > 1e-5 * (np.abs(expected) + np.abs(expected).mean())
             if wrong.any():
                 raise ModelError(
@@ -83,6 +89,10 @@ class Term:
                     f"{np.broadcast_to(partial, wrong.shape)[wrong][0]:.6g} where its value gives "
                     f"{expected[wrong][0]:.6g}. Correct it, or leave the derivatives out."
                 )
+
+
+def placeholders(count: int) -> list[Expr]:
+    return [symbol(("argument", at)) for at in range(count)]
 
 
 class _FunctionTerm(Term):
@@ -126,9 +136,6 @@ class Product(Term):
     def value(self, *arguments: Array) -> Array:
         return reduce(np.multiply, arguments)
 
-    def derivatives(self, *arguments: Array) -> list[Array]:
-        return [self.value(*arguments[:k], *arguments[k + 1 :]) for k in range(len(arguments))]
-
 
 class DiagonalReference(Term):
     """A weighted mean. The first half of the arguments are log weights, up to a constant."""
@@ -136,40 +143,31 @@ class DiagonalReference(Term):
     start = 0.0
 
     def value(self, *arguments: Array) -> Array:
-        log_weights, effects = np.split(np.array(np.broadcast_arrays(*arguments)), 2)
-        return (softmax(log_weights, axis=0) * effects).sum(axis=0)
-
-    def derivatives(self, *arguments: Array) -> list[Array]:
-        log_weights, effects = np.split(np.array(np.broadcast_arrays(*arguments)), 2)
-        weights = softmax(log_weights, axis=0)
-        # Differences first, so that the derivative is exactly 0 where the effects are equal.
-        gaps = np.array([(weights * (effect - effects)).sum(axis=0) for effect in effects])
-        return [*(weights * gaps), *weights]
+        logs, effects = arguments[: len(arguments) // 2], arguments[len(arguments) // 2 :]
+        whole = reduce(np.logaddexp, logs)
+        # Differences first, so that a weight's derivative is exactly 0 where the effects are equal.
+        pairs = zip(logs, effects, strict=True)
+        return sum((np.exp(log - whole) * (own - effects[0]) for log, own in pairs), effects[0])
 
 
-@term(derivatives=lambda x: [np.exp(x)], start=0)
+@term(start=0)
 def Exp(x: Array) -> Array:
     return np.exp(x)
 
 
-@term(derivatives=lambda x: [-1 / x**2])
+@term
 def Inv(x: Array) -> Array:
     return 1 / x
 
 
-@term(derivatives=lambda x: [1 / x])
+@term
 def Log(x: Array) -> Array:
     return np.log(x)
 
 
-@term(derivatives=lambda x: [expit(x) * expit(-x)], start=0)
+@term(start=0)
 def Expit(x: Array) -> Array:
     return expit(x)
-
-
-@term(derivatives=lambda x: [expit(-x)])
-def LogExpit(x: Array) -> Array:
-    return log_expit(x)
 
 
 TERMS: dict[str, Term] = {"Mult": Product(), "Exp": Exp, "Inv": Inv, "Log": Log, "Expit": Expit}

@@ -1,130 +1,96 @@
 """Arithmetic on parameters, written as text: `exp(strength[Bath] - strength[Sale])`."""
 
-import ast
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse, special
+from scipy import sparse
 
 from loglin.data.table import listing, suggest
 from loglin.engine.arrays import Array, Sparse
 from loglin.errors import FormulaError
-from loglin.formula.snippets import parse_python
+from loglin.formula.arithmetic import call, parse_arithmetic
+from loglin.formula.calculus import affine_nodes, derivative
+from loglin.formula.curves import slope_at
+from loglin.formula.expressions import Expr, Known, evaluate, nodes_of, number, symbol
+from loglin.formula.functions import OPERATORS, arity
 from loglin.formula.text import split
 
-# Each function, and its derivative.
-FUNCTIONS: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {
-    "exp": (np.exp, np.exp),
-    "log": (np.log, np.reciprocal),
-    "sqrt": (np.sqrt, lambda x: 0.5 / np.sqrt(x)),
-    "abs": (np.abs, np.sign),
-    "expit": (special.expit, lambda x: special.expit(x) * special.expit(-x)),
-    "logit": (special.logit, lambda x: 1 / (x * (1 - x))),
-}
 STAND_IN = re.compile(r"_parameter(\d+)_")
 
 
+class Names(list[str]):
+    """The parameters' names.
+
+    Attributes:
+        derived: What else equations name, such as `tau` beside `log(tau)`. Symbols are positions.
+    """
+
+    def __init__(self, names: Sequence[str] = (), derived: dict[str, Expr] | None = None) -> None:
+        super().__init__(names)
+        self.derived = derived or {}
+
+
+def derived_from(names: Sequence[str]) -> dict[str, Expr]:
+    return names.derived if isinstance(names, Names) else {}
+
+
 class Value(NamedTuple):
-    """A value, its gradient in the parameters that the text names, and its polynomial degree."""
+    """A value, and its gradient in the parameters that the text names."""
 
     value: Any
     gradient: Array
-    degree: float
 
 
 @dataclass(frozen=True, eq=False)
 class Quantity:
-    """A function of the parameters at the positions `used`, out of `size`."""
+    """A function of `size` parameters, whose positions are its symbols."""
 
     text: str
-    tree: ast.expr
-    used: list[int]
+    tree: Expr
     size: int
 
+    @property
+    def used(self) -> list[int]:
+        return sorted(self.tree.leaves)
+
     def row(self, gradient: Array) -> Sparse:
-        row = sparse.csr_array((gradient, self.used, [0, len(self.used)]), shape=(1, self.size))
-        row = row.copy()
+        used = self.used
+        row = sparse.csr_array((gradient, used, [0, len(used)]), shape=(1, self.size)).copy()
         row.eliminate_zeros()
         return row
 
-    def at(self, values: Array, settle: Callable[[Value], Any] | None = None) -> Value:
-        """`settle` replaces each linear part's value, as by its limit, before anything bends it."""
+    def at(self, values: Array) -> Value:
+        return self._of(self.tree, values)
+
+    def _of(self, node: Expr, values: Array) -> Value:
+        known: Known = {symbol(at): values[at] for at in self.used}
         with np.errstate(all="ignore"):
-            found = _Evaluator(self, values, settle).visit(self.tree)
-            return found._replace(value=settle(found)) if settle and found.degree == 1 else found
+            (value,) = evaluate([node], known)
+            slopes = [
+                slope_at(derivative(node, symbol(at)), dict(known), known) for at in self.used
+            ]
+        return Value(np.float64(value), np.array(slopes, dtype=float))
+
+    def in_the_limit(self, values: Array, limit: Callable[[Value], Any]) -> Any:
+        """Its value with each linear part at its limit, before anything bends it."""
+        affine = affine_nodes(self.tree, self.tree.leaves)
+        bent = [arg for node in nodes_of(self.tree) if node not in affine for arg in node.args]
+        parts = [node for node in [self.tree, *bent] if node in affine and node.leaves]
+        known: Known = {symbol(at): values[at] for at in self.used}
+        known |= {part: limit(self._of(part, values)) for part in parts}
+        with np.errstate(all="ignore"):
+            return evaluate([self.tree], known)[0]
 
     def linear(self) -> tuple[Sparse, float]:
         """The row c and the constant d of c'b + d."""
         found = self.at(np.zeros(self.size))
-        if found.degree != 1 or not found.gradient.any() or not np.isfinite(found.gradient).all():
+        is_linear = self.tree in affine_nodes(self.tree, self.tree.leaves)
+        if not (is_linear and found.gradient.any() and np.isfinite(found.gradient).all()):
             raise FormulaError(f"{self.text!r} must be linear in the parameters, as is 'a - 2*b'.")
         return self.row(found.gradient), float(found.value)
-
-
-class _Evaluator:
-    def __init__(self, quantity: Quantity, values: Array, settle: Any) -> None:
-        self._quantity, self._values, self._settle = quantity, values, settle
-
-    def visit(self, node: ast.expr) -> Value:
-        used = self._quantity.used
-        match node:
-            case ast.Constant(value=int() | float() as number) if abs(number) < 1e300:
-                return Value(np.float64(number), np.zeros(len(used)), 0)
-            case ast.Name(id=name) if found := STAND_IN.fullmatch(name):
-                position = int(found[1])
-                return Value(self._values[position], np.equal(used, position) * 1.0, 1)
-            case ast.UnaryOp(ast.USub() | ast.UAdd() as op, operand):
-                return self.visit(
-                    ast.BinOp(
-                        ast.Constant(0),
-                        ast.Add() if isinstance(op, ast.UAdd) else ast.Sub(),
-                        operand,
-                    )
-                )
-            case ast.BinOp(
-                left, ast.Add() | ast.Sub() | ast.Mult() | ast.Div() | ast.Pow() as op, right
-            ):
-                return self._combine(op, self.visit(left), self.visit(right))
-            case ast.Call(ast.Name(id=name), [argument], []) if name in FUNCTIONS:
-                inner, (function, slope) = self.visit(argument), FUNCTIONS[name]
-                x = self._bent(inner)
-                return Value(
-                    function(x),
-                    slope(x) * inner.gradient if inner.degree else inner.gradient,
-                    inner.degree and np.inf,
-                )
-        raise FormulaError(
-            f"Can't evaluate {self._quantity.text!r}. Use parameter names, numbers, + - * / ** "
-            f"and {', '.join(FUNCTIONS)}."
-        )
-
-    def _bent(self, operand: Value) -> Any:
-        return self._settle(operand) if self._settle and operand.degree == 1 else operand.value
-
-    def _combine(self, op: ast.operator, left: Value, right: Value) -> Value:
-        if isinstance(op, ast.Add | ast.Sub):
-            degree = max(left.degree, right.degree)
-        elif isinstance(op, ast.Mult):
-            degree = left.degree + right.degree
-        else:
-            is_scaling = isinstance(op, ast.Div) or not left.degree
-            degree = left.degree if is_scaling and not right.degree else np.inf
-        a, b = (self._bent(side) if degree > 1 else side.value for side in (left, right))
-        da, db = left.gradient, right.gradient
-        match op:
-            case ast.Add():
-                return Value(a + b, da + db, degree)
-            case ast.Sub():
-                return Value(a - b, da - db, degree)
-            case ast.Mult():
-                return Value(a * b, b * da + a * db, degree)
-            case ast.Div():
-                return Value(a / b, (da - a / b * db) / b, degree)
-        by_base = b * a ** (b - 1) * da if left.degree else da
-        return Value(a**b, by_base + (a**b * np.log(a) * db if right.degree else db), degree)
 
 
 def parse_quantity(text: str, names: Sequence[str]) -> Quantity:
@@ -148,7 +114,8 @@ def _with_stand_ins(text: str, names: Sequence[str]) -> str:
     """Names hold brackets, spaces and users' values, so they are matched whole, never parsed."""
     if not isinstance(text, str) or STAND_IN.search(text):
         raise FormulaError(f"{text!r} is not an expression. Write it as text, such as 'a - b'.")
-    present = {name: position for position, name in enumerate(names) if name in text}
+    known = [*names, *derived_from(names)]
+    present = {name: position for position, name in enumerate(known) if name in text}
     if not present:
         return text
     choices = "|".join(map(re.escape, sorted(present, key=len, reverse=True)))
@@ -159,14 +126,29 @@ def _with_stand_ins(text: str, names: Sequence[str]) -> str:
 def _parse(text: str, code: str, names: Sequence[str]) -> Quantity:
     for found in re.finditer(r"(?<![\w.])[^\W\d][\w.]*(\[[^\]]*\])?", code):
         word = found.group()
-        if word not in FUNCTIONS and not STAND_IN.fullmatch(word):
+        if not (arity(word) or word == "pi" or STAND_IN.fullmatch(word)):
             raise FormulaError(
                 f"{word!r}, in {text!r}, is not a parameter.{suggest(word, names)} "
                 f"The parameters are {listing(names, 12)}."
             )
+    derived = list(derived_from(names).values())
+
+    def settled(node: Expr) -> Expr:
+        if node.op == "name" and (found := STAND_IN.fullmatch(node.value)):
+            at = int(found[1])
+            return symbol(at) if at < len(names) else derived[at - len(names)]
+        if node.op == "number" or (node.op, node.value) == ("name", "pi"):
+            return node if node.op == "number" else number(np.pi)
+        name, options = node.value if node.op == "call" else (node.op, ())
+        if name in OPERATORS or (arity(name) == len(node.args) and not options):
+            return call(name, *map(settled, node.args))
+        raise FormulaError(
+            f"Can't evaluate {text!r}. Use parameter names, numbers, + - * / ^ and functions such "
+            "as exp, log, sqrt and expit."
+        )
+
     try:
-        tree = parse_python(code.replace("^", "**"))[0].body
+        tree = parse_arithmetic(code)
     except FormulaError:
         raise FormulaError(f"{text!r} is malformed. Write it as in 'exp(a - 2*b)'.") from None
-    used = sorted({int(position) for position in STAND_IN.findall(code)})
-    return Quantity(text, tree, used, len(names))
+    return Quantity(text, settled(tree), len(names))

@@ -1,18 +1,19 @@
 """A compiled predictor: a sum of linear terms, fixed terms and nonlinear terms of further sums."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from loglin.engine.arrays import Array
-from loglin.engine.designs import Design, build_design
+from loglin.engine.designs import build_design
 from loglin.engine.part import LinearPredictor, Predictor
 from loglin.engine.penalties import RandomEffects
-from loglin.engine.slots import Slot
+from loglin.formula.curves import Curve, Line
+from loglin.formula.expressions import ZERO, Expr, substitute, symbol, total
 from loglin.formula.factors import Coded, Factor, Inputs, product_slots
-from loglin.formula.nonlinear import Expit, Log, LogExpit, Term
+from loglin.formula.nonlinear import Term, placeholders
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +52,14 @@ class Nonlinear:
     arguments: tuple["Sum", ...]
     instance: int = 1
 
+    @cached_property
+    def _expression(self) -> Expr:
+        return self.function.expression(placeholders(len(self.arguments)))
+
+    def of(self, arguments: list[Expr]) -> Expr:
+        own = placeholders(len(arguments))
+        return substitute(self._expression, dict(zip(own, arguments, strict=True)))
+
     def parameters(self) -> Array:
         return np.unique(np.concatenate([argument.parameters() for argument in self.arguments]))
 
@@ -85,82 +94,43 @@ class Sum:
             for argument in term.arguments if isinstance(term, Nonlinear) else ():
                 yield from argument.walk()
 
+    def line(self, inputs: Inputs, offset: Array | None = None) -> Line:
+        """Its linear and fixed terms, read off particular rows."""
+        line = Line(offset=offset)
+        for term in self.terms:
+            if isinstance(term, Linear):
+                line.slots += product_slots(term.factors, inputs, term.span.start)
+            elif isinstance(term, Fixed):
+                fixed = [slot.entries() for slot in term.factor.slots(inputs, False)]
+                line.offset = sum(fixed, np.zeros((1, 1)) if line.offset is None else line.offset)
+        return line
+
+    @cached_property
+    def _flattened(self) -> tuple[Expr, list["Sum"]]:
+        """One expression, whose symbols stand for the lines of the sums at every depth."""
+        sums: list[Sum] = []
+
+        def flatten(tree: Sum) -> Expr:
+            sums.append(tree)
+            own = symbol(len(sums) - 1) if len(tree.terms) > len(tree.nonlinear) else ZERO
+            inner = (t.of([flatten(argument) for argument in t.arguments]) for t in tree.nonlinear)
+            return total([own, *inner])
+
+        return flatten(self), sums
+
+    def curve(self, inputs: Inputs, offset: Array | None = None) -> Curve:
+        root, sums = self._flattened
+        lines = {key: sums[key].line(inputs) for key in root.leaves}
+        if offset is not None:
+            root, lines[-1] = root + symbol(-1), Line([], offset)
+        return Curve.of(root, lines, inputs.shape)
+
     def bind(
         self, inputs: Inputs, size: int, form: str = "auto", offset: Array | None = None
     ) -> Predictor:
         """The predictor on some rows, as a function of `size` coefficients."""
-        bound = BoundSum.of(self, inputs, offset)
-        if bound.nonlinear:
-            return NonlinearPredictor(bound, inputs.shape, size, form)
-        design = build_design(bound.slots, inputs.shape, size, form)
-        return LinearPredictor(design, bound.offset, bound.has_remote_covariate)
-
-
-@dataclass(eq=False)
-class BoundSum:
-    """A sum with its factors read off particular rows."""
-
-    slots: list[Slot] = field(default_factory=list)
-    offset: Array | None = None
-    nonlinear: list[tuple[Term, list["BoundSum"]]] = field(default_factory=list)
-
-    @classmethod
-    def of(cls, tree: Sum, inputs: Inputs, offset: Array | None = None) -> "BoundSum":
-        bound = cls(offset=offset)
-        for term in tree.terms:
-            if isinstance(term, Linear):
-                bound.slots += product_slots(term.factors, inputs, term.span.start)
-            elif isinstance(term, Fixed):
-                fixed = [slot.entries() for slot in term.factor.slots(inputs, False)]
-                bound.offset = sum(
-                    fixed, np.zeros((1, 1)) if bound.offset is None else bound.offset
-                )
-            elif inner := _expit_within_log(term):
-                bound.nonlinear.append((LogExpit, [cls.of(inner, inputs)]))
-            else:
-                bound.nonlinear.append((term.function, [cls.of(a, inputs) for a in term.arguments]))
-        return bound
-
-    @cached_property
-    def has_remote_covariate(self) -> bool:
-        inner = (argument for _, arguments in self.nonlinear for argument in arguments)
-        return any(map(Slot.is_remote, self.slots)) or any(a.has_remote_covariate for a in inner)
-
-    def at(self, coefficients: Array, shape: tuple[int, int]) -> tuple[Array, list[Slot]]:
-        """The value, and the Jacobian by the chain rule."""
-        value = np.zeros(shape) + (0 if self.offset is None else self.offset)
-        for slot in self.slots:
-            value += coefficients[slot.index] * slot.entries()
-        jacobian = list(self.slots)
-        for function, arguments in self.nonlinear:
-            values, inner = zip(*(a.at(coefficients, shape) for a in arguments), strict=True)
-            value += function.value(*values)
-            for partial, slots in zip(function.partials(values), inner, strict=True):
-                for slot in slots:
-                    jacobian.append(slot._replace(loading=slot.loading * partial))
-        return value, jacobian
-
-
-def _expit_within_log(term: Nonlinear) -> Sum | None:
-    """The x of `Log(Expit(x))`, which would underflow if it were taken in two steps."""
-    inner = term.arguments[0].terms
-    if term.function is Log and len(inner) == 1 and isinstance(inner[0], Nonlinear):
-        return inner[0].arguments[0] if inner[0].function is Expit else None
-    return None
-
-
-@dataclass(frozen=True, eq=False)
-class NonlinearPredictor:
-    bound: BoundSum
-    shape: tuple[int, int]
-    size: int
-    form: str
-    is_linear = False
-
-    @property
-    def has_remote_covariate(self) -> bool:
-        return self.bound.has_remote_covariate
-
-    def at(self, coefficients: Array) -> tuple[Array, Design]:
-        value, slots = self.bound.at(coefficients, self.shape)
-        return value, build_design(slots, self.shape, self.size, self.form)
+        if self.nonlinear:
+            return self.curve(inputs, offset).predictor(size, form)
+        line = self.line(inputs, offset)
+        design = build_design(line.slots, inputs.shape, size, form)
+        return LinearPredictor(design, line.offset, line.has_remote_covariate)

@@ -10,7 +10,7 @@ from scipy import sparse
 from loglin.engine.arrays import Array, Sparse, unit_rows
 from loglin.errors import LimitError, ModelError
 from loglin.fitting.parameters import positions
-from loglin.formula.derivatives import difference
+from loglin.formula.calculus import difference
 from loglin.formula.quantities import Quantity, Value
 from loglin.inference.estimates import Estimates, with_limits
 
@@ -33,7 +33,7 @@ def of_quantity(estimates: Estimates, quantity: Quantity) -> tuple[Array, Array,
     gradient = quantity.row(_without_noise(local.gradient, estimates.values[quantity.used]))
     value, error = estimates.evaluate(gradient, np.array([local.value]))
     if not np.isfinite(value[0]):
-        value = np.array([quantity.at(estimates.values, limit).value])
+        value = np.array([quantity.in_the_limit(estimates.values, limit)])
     return value, error, gradient
 
 

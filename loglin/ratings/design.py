@@ -10,8 +10,9 @@ from loglin.contests.matches import Matches
 from loglin.engine.arrays import Array
 from loglin.engine.slots import Slot
 from loglin.errors import ModelError
+from loglin.formula.curves import Curve
 from loglin.formula.factors import Inputs
-from loglin.formula.tree import BoundSum, Linear
+from loglin.formula.tree import Linear
 
 
 def owners(matches: Matches) -> Array:
@@ -42,9 +43,10 @@ class RatingDesign:
     def of(
         cls, matches: Matches, inputs: Inputs, coefficients: Array, owner: Array
     ) -> "RatingDesign":
-        bound = BoundSum.of(matches.compiled.tree, inputs, matches.layout.offsets)
-        if bound.nonlinear:
-            return cls._linearised(bound, inputs, coefficients, owner)
+        tree, offsets = matches.compiled.tree, matches.layout.offsets
+        if tree.nonlinear:
+            return cls._linearised(tree.curve(inputs, offsets), inputs, coefficients, owner)
+        bound = tree.line(inputs, offsets)
         offset = np.zeros((inputs.outcomes, 1)) + (0 if bound.offset is None else bound.offset)
         for slot in bound.slots:
             if not is_rating(slot, owner):
@@ -53,14 +55,15 @@ class RatingDesign:
 
     @classmethod
     def _linearised(
-        cls, bound: BoundSum, inputs: Inputs, coefficients: Array, owner: Array
+        cls, bound: Curve, inputs: Inputs, coefficients: Array, owner: Array
     ) -> "RatingDesign":
         """A product such as Mult(Param(b), strength(...)) is linear once b is held."""
         probe = np.where(owner < 0, coefficients, np.random.default_rng(0).normal(size=len(owner)))
         with np.errstate(all="ignore"):
-            offset, slots = bound.at(np.where(owner < 0, coefficients, 0), inputs.shape)
+            origin = bound.at(np.where(owner < 0, coefficients, 0))
+            offset, slots = origin.value(), origin.slots
             design = cls(inputs, [slot for slot in slots if is_rating(slot, owner)], offset)
-            wanted = bound.at(probe, inputs.shape)[0]
+            wanted = bound.at(probe).value()
             if not np.allclose(design.at(probe[design.index]), wanted, 1e-9, 1e-9):
                 raise ModelError(
                     "track needs a model that is linear in its strengths once the other "

@@ -15,7 +15,7 @@ from loglin.data.table import listing
 from loglin.engine.arrays import CANCELLATION, Array, Sparse, unit_rows
 from loglin.engine.long_form import SparseDesign
 from loglin.errors import LimitError, ModelError
-from loglin.formula.tree import BoundSum, Linear, Sum
+from loglin.formula.tree import Linear, Sum
 
 MOST_AVERAGED = 20_000_000
 
@@ -83,7 +83,7 @@ def point_rows(
     }
     alone = Lineups(np.arange(count), np.arange(count))
     cell = alone.seated(replace(inputs, outcomes=1, by_outcome=by_outcome), covariates)
-    slots = BoundSum.of(Sum(tuple(terms)), cell).slots
+    slots = Sum(tuple(terms)).line(cell).slots
     return SparseDesign.of(slots, cell.shape, matches.compiled.size).matrix
 
 

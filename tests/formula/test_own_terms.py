@@ -4,15 +4,19 @@ import numpy as np
 import pytest
 from scipy import optimize, special
 from scipy.special import expit, xlogy
-from support import close
+from support import close, partial_derivative
 
 import loglin as ll
-from loglin.formula.derivatives import RULES, difference, partial_derivative
+from loglin.formula.calculus import difference
+from loglin.formula.tracing import UFUNCS
 
 PSYCHOMETRIC = "cbind(k, f) ~ 0 + Psy(Param(a), Param(b), Param(g), Param(l), Const(x))"
 
 
-@pytest.mark.parametrize("function", [*RULES, special.erfc, np.hypot], ids=lambda f: f.__name__)
+SMOOTH = [f for f in UFUNCS if isinstance(f, np.ufunc) and "dd->d"[2 - f.nin :] in f.types]
+
+
+@pytest.mark.parametrize("function", [*SMOOTH, special.erfc, np.hypot], ids=lambda f: f.__name__)
 def test_the_chain_rule_agrees_with_differences(function):
     x, y = np.array([[0.2, 0.5, 0.9], [0.7, 1.3, 0.4]])
     arguments = [x, y][: function.nin]

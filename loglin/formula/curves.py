@@ -1,0 +1,243 @@
+"""A predictor on particular rows: linear, or an expression of a few that are."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
+from itertools import combinations_with_replacement
+from typing import Any
+
+import numpy as np
+
+from loglin.engine.arrays import Array, Sparse
+from loglin.engine.chained import add_products, by_loading
+from loglin.engine.designs import Design, build_design
+from loglin.engine.information import Information
+from loglin.engine.part import LinearPredictor, Predictor
+from loglin.engine.slots import EVERY_OUTCOME, Shape, Slot
+from loglin.engine.strata import Strata
+from loglin.formula.calculus import affine_nodes, derivative
+from loglin.formula.expressions import ZERO, Expr, Known, evaluate, nodes_of, substitute, symbol
+
+
+@dataclass(eq=False)
+class Line:
+    """An offset, plus each slot times its coefficient."""
+
+    slots: list[Slot] = field(default_factory=list)
+    offset: Array | None = None
+
+    def at(self, coefficients: Array) -> Array:
+        """With an axis of length 1 where it is the same for every outcome, or in every row."""
+        terms = [
+            coefficients[slot.index]
+            if slot.is_plain()
+            else coefficients[slot.index] * slot.entries()
+            for slot in self.slots
+        ]
+        first, *others = terms + [self.offset] * (self.offset is not None) or [0.0]
+        return np.atleast_2d(sum(others, first))
+
+    @property
+    def has_remote_covariate(self) -> bool:
+        return any(map(Slot.is_remote, self.slots))
+
+
+@lru_cache(maxsize=1024)
+def linear_parts(
+    root: Expr, unknowns: frozenset[Any], by_outcome: frozenset[Any]
+) -> tuple[Expr, dict[Expr, Expr]]:
+    """The root in as few symbols as may be, each of which is linear in the unknown ones.
+
+    A part gets a symbol if nothing else uses what is in it, and no datum in it varies by outcome.
+    """
+    affine, users = affine_nodes(root, unknowns), defaultdict(set)
+    for node in nodes_of(root):
+        for arg in node.args:
+            users[arg].add(node)
+    parts: dict[Expr, Expr] = {}
+    waiting, seen = [root], set()
+    while waiting:
+        if (node := waiting.pop()) in seen or not node.leaves & unknowns:
+            continue
+        seen.add(node)
+        inside = set(nodes_of(node)) if node in affine else set()
+        is_sealed = all(users[n] <= inside for n in inside - {node} if n.leaves & unknowns)
+        is_flat = not {n.op for n in inside} & {"stack", "counter"}
+        if inside and is_sealed and is_flat and not node.leaves & by_outcome:
+            parts[node] = symbol(("part", len(parts)))
+        else:
+            waiting += reversed(node.args)
+    return substitute(root, parts), {own: node for node, own in parts.items()}
+
+
+@lru_cache(maxsize=1024)
+def _constant_parts(root: Expr, unknowns: frozenset[Any]) -> tuple[Expr, ...]:
+    moving = [node for node in nodes_of(root) if node.leaves & unknowns]
+    parts = [arg for node in moving for arg in node.args] or [root]
+    return tuple(dict.fromkeys(part for part in parts if not part.leaves & unknowns))
+
+
+@lru_cache(maxsize=1024)
+def _is_affine(root: Expr, unknowns: frozenset[Any]) -> bool:
+    return root in affine_nodes(root, unknowns)
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """An expression of linear predictors.
+
+    Attributes:
+        constants: The data, and the values of the parts that depend on nothing else.
+    """
+
+    root: Expr
+    lines: dict[Expr, Line]
+    constants: Known
+    shape: Shape
+
+    @classmethod
+    def of(cls, root: Expr, lines: Mapping[Any, Line], shape: Shape) -> "Curve":
+        """From what each symbol stands for, by key."""
+        unknowns = frozenset(key for key, line in lines.items() if line.slots)
+        data = {symbol(k): line.at(np.zeros(0)) for k, line in lines.items() if not line.slots}
+        by_outcome = frozenset(key.value for key, values in data.items() if len(values) > 1)
+        root, parts = linear_parts(root, unknowns, by_outcome)
+        offsets = {symbol(k): Line([], lines[k].offset).at(np.zeros(0)) for k in unknowns}
+        merged: dict[Expr, Line] = {}
+        with np.errstate(all="ignore"):
+            for own, part in parts.items():
+                keys = [n for n in nodes_of(part) if n.op == "symbol" and n.value in unknowns]
+                offset, *slopes = evaluate(
+                    [part, *(derivative(part, key) for key in keys)], data | offsets
+                )
+                slots = [
+                    slot.lean(shape[1]).times(slope, shape[1])
+                    for key, slope in zip(keys, slopes, strict=True)
+                    for slot in lines[key.value].slots
+                ]
+                merged[own] = Line(slots, offset if np.any(offset) else None)
+            fixed = _constant_parts(root, frozenset(own.value for own in parts))
+            constants = dict(zip(fixed, evaluate(fixed, dict(data)), strict=True))
+        return cls(root, merged, data | constants, shape)
+
+    @property
+    def is_linear(self) -> bool:
+        return _is_affine(self.root, frozenset(own.value for own in self.lines))
+
+    @cached_property
+    def has_remote_covariate(self) -> bool:
+        return any(line.has_remote_covariate for line in self.lines.values())
+
+    def at(self, coefficients: Array) -> "Point":
+        predictors = {own: line.at(coefficients) for own, line in self.lines.items()}
+        return Point(self, self.constants | predictors)
+
+    def predictor(self, size: int, form: str = "auto") -> Predictor:
+        if not self.is_linear:
+            return CurvedPredictor(self, size, form)
+        with np.errstate(all="ignore"):
+            origin = self.at(np.zeros(size))
+            design = build_design(origin.slots, self.shape, size, form)
+            return LinearPredictor(design, origin.value(), self.has_remote_covariate)
+
+    def reindexed(self, indices: Mapping[int, Array]) -> "Curve":
+        """With other parameters for some slots, which are numbered through all the lines."""
+        lines, at = {}, iter(range(sum(len(line.slots) for line in self.lines.values())))
+        for own, line in self.lines.items():
+            slots = [slot._replace(index=indices.get(next(at), slot.index)) for slot in line.slots]
+            lines[own] = replace(line, slots=slots)
+        return replace(self, lines=lines)
+
+
+class Point:
+    """A curve at some coefficients. Its derivatives are found when they are asked for."""
+
+    def __init__(self, curve: Curve, known: Known) -> None:
+        self._curve, self._known = curve, known
+        evaluate([curve.root], known)
+        self._values = dict(known)
+
+    def value(self) -> Array:
+        """As a new array of outcomes by rows."""
+        return np.array(np.broadcast_to(self._known[self._curve.root], self._curve.shape), float)
+
+    def _slope(self, slope: Expr) -> Array:
+        with np.errstate(all="ignore"):
+            return np.atleast_2d(slope_at(slope, self._known, self._values))
+
+    @cached_property
+    def slots(self) -> list[Slot]:
+        """The Jacobian."""
+        curve, found = self._curve, list[Slot]()
+        for own, line in curve.lines.items():
+            slope = self._slope(derivative(curve.root, own))
+            found += [slot.times(slope, curve.shape[1]) for slot in line.slots]
+        return found
+
+    def bend(self, information: Information, score: Array) -> None:
+        """Take from the information the second derivatives, summed with the cells' scores."""
+        curve = self._curve
+        groups = [(own, *g) for own, line in curve.lines.items() for g in by_loading(line.slots)]
+        for (t, one, left), (u, other, right) in combinations_with_replacement(groups, 2):
+            if (second := derivative(derivative(curve.root, t), u)) is not ZERO:
+                slope = self._slope(second)
+                slope = slope if one is other is EVERY_OUTCOME else slope * one * other
+                moment = np.einsum("kr,kr->r", np.broadcast_to(slope, score.shape), score)
+                add_products(information, left, right, -moment)
+
+
+def slope_at(slope: Expr, known: Known, values: Known) -> Array:
+    """A derivative's value. Where 0 meets infinity, as for x^b at x = 0, the 0 is what counts.
+
+    Args:
+        values: What was known before any derivative was.
+    """
+    (found,) = evaluate([slope], known)
+    if np.isnan(np.sum(found)):
+        (found,) = evaluate([slope], dict(values), zero_wins=True)
+    return np.asarray(found, dtype=float)
+
+
+@dataclass(frozen=True, eq=False)
+class CurvedPredictor:
+    curve: Curve
+    size: int
+    form: str
+    is_linear = False
+
+    @property
+    def has_remote_covariate(self) -> bool:
+        return self.curve.has_remote_covariate
+
+    def at(self, coefficients: Array) -> tuple[Array, Design]:
+        point = self.curve.at(coefficients)
+        return point.value(), CurvedDesign(point, self)
+
+
+@dataclass(frozen=True, eq=False)
+class CurvedDesign:
+    """Built on first use, since forecasts and rejected steps have none."""
+
+    point: Point
+    predictor: CurvedPredictor
+
+    @cached_property
+    def _design(self) -> Design:
+        own = self.predictor
+        return build_design(self.point.slots, own.curve.shape, own.size, own.form)
+
+    def apply(self, coefficients: Array) -> Array:
+        return self._design.apply(coefficients)
+
+    def transpose_apply(self, cells: Array) -> Array:
+        return self._design.transpose_apply(cells)
+
+    def inform(self, information: Information, weight: Array, strata: Strata | None) -> None:
+        self._design.inform(information, weight, strata)
+
+    def rows(self, cells: Array | None = None) -> Sparse:
+        return self._design.rows(cells)
+
+    def bend(self, information: Information, score: Array) -> None:
+        self.point.bend(information, score)
