@@ -17,6 +17,7 @@ from loglin.api.paired_fit import PairedFit
 from loglin.api.rated import RatingFit
 from loglin.api.regression_fit import RegressionFit
 from loglin.api.track import Track
+from loglin.contests.measures import Counts, Number
 from loglin.contests.outcomes import Outcome, Outcomes
 from loglin.contests.prior import Prior
 from loglin.contests.steps import Step
@@ -46,6 +47,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Bootstrap",
     "ConvergenceError",
+    "Counts",
     "DataError",
     "Estimate",
     "Family",
@@ -57,6 +59,7 @@ __all__ = [
     "Model",
     "ModelError",
     "MultinomialFit",
+    "Number",
     "Odds",
     "Outcome",
     "Outcomes",

@@ -14,6 +14,8 @@ from loglin.engine.links import Link
 from loglin.errors import DataError, ModelError
 from loglin.fitting.options import Options
 from loglin.fitting.regression import compile_regression
+from loglin.formula.statements import lone_formula
+from loglin.formula.written import refuse_link
 
 
 def gnm(
@@ -79,6 +81,8 @@ def gnm(
     }
     table, how = Table.of(data), Options.of(start=start, **options)
     strata = [eliminate] if isinstance(eliminate, str) else list(eliminate or ())
+    if isinstance(formula, str) and lone_formula(formula) is None:
+        refuse_link(link)
     regression = compile_regression(
         formula, table, find_family(family, link), strata, weights, offset, context
     )

@@ -9,7 +9,9 @@ from scipy import sparse
 
 from loglin.engine.arrays import Array, Sparse, unit_rows
 from loglin.errors import LimitError, ModelError
+from loglin.fitting.parameters import scale_of
 from loglin.formula.compiler import Compiled
+from loglin.formula.functions import INVERSES, NAMED
 from loglin.formula.quantities import parse_equations, parse_quantity
 from loglin.inference import delta
 from loglin.inference.contrasts import (
@@ -179,7 +181,11 @@ class InferenceMethods:
         given = self._names if expressions is None else expressions
         index = pd.Index([given] if isinstance(given, str) else given, name="parameter")
         critical = critical_value(alpha, np.inf)
-        bounds = [self._profile(expression).interval(critical) for expression in index]
+        bounds, names = [], self._estimates.names
+        for expression in index:
+            scaled = scale_of(names, expression)
+            ends = self._profile(names[scaled[0]] if scaled else expression).interval(critical)
+            bounds.append(NAMED[INVERSES[scaled[1]]].evaluate(ends) if scaled else ends)
         return pd.DataFrame(bounds, index, ["lower", "upper"])
 
     def profile(self, expression: str, values: Sequence[float] | None = None) -> pd.DataFrame:

@@ -7,12 +7,17 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from loglin.contests.assembly import CompiledSystem, likelihoods_of
+from loglin.contests.checked import Checked
 from loglin.contests.layout import Layout
 from loglin.contests.lineups import Lineups, pool
 from loglin.contests.matches import Matches
+from loglin.contests.measured import scored_parts
+from loglin.contests.measures import Counts
+from loglin.contests.observed import Tallies
 from loglin.contests.settings import matching_rows
 from loglin.engine.arrays import Array, Sparse, clean_product, unit_rows
-from loglin.engine.part import Part
+from loglin.engine.part import LOG_OF_NOTHING, Part
 from loglin.engine.problem import Problem
 from loglin.engine.slots import Slot
 from loglin.errors import LimitError, ModelError
@@ -133,15 +138,67 @@ class Cells:
         return self.data_parts(tree, form) + priors
 
     def data_parts(self, tree: Sum, form: str) -> list[Part]:
-        return [self.part(tree, form, batch) for batch in self.batches]
+        matches = self.matches
+        if not likelihoods_of(matches.compiled):
+            return [self.part(tree, form, batch) for batch in self.batches]
+        assert isinstance(matches.compiled, CompiledSystem) and isinstance(
+            matches.observed, Tallies
+        )
+        # The result of some counts has a likelihood of its own only where they are not known.
+        direct, alone = self.counts.astype(float), np.zeros(self.counts.shape)
+        for measure in (own.density.measure for own in matches.compiled.likelihoods):
+            if isinstance(measure, Counts):
+                rows = matches.layout.slices[measure.result.name]
+                unknown = np.isnan(matches.observed.measured[measure.name][0])
+                others = replace(matches, influence=matches.per_row(matches.influence) * unknown)
+                direct[rows], alone[rows] = 0, self.recounted(others).counts[rows]
+        parts: list[Part] = [part for part, _ in scored_parts(matches, form)]
+        for counts, own in ((direct, matches.compiled.direct), (alone, tree)):
+            used, step = np.flatnonzero(counts.any(axis=0)), self.batches[0].stop
+            cells = replace(self, counts=counts)
+            parts += [
+                cells.part(own, form, used[at : at + step]) for at in range(0, len(used), step)
+            ]
+        return parts
 
-    def part(self, tree: Sum, form: str, batch: slice) -> Part:
+    def part(self, tree: Sum, form: str, batch: slice | Array) -> Part:
         matches, inputs = self.matches, self.inputs.take(batch)
         predictor = tree.bind(inputs, self.compiled.size, form, matches.layout.offsets)
-        by_match = (
-            v if v is None else v[None, batch] for v in (matches.weights, matches.observed.trials)
-        )
-        return matches.response.part(predictor, self.counts[:, batch], *by_match)
+        given = (matches.weights, matches.observed.trials) * (not matches.response.pools)
+        weights, trials = [v if v is None else v[None, batch] for v in given] or (None, None)
+        part = matches.response.part(predictor, self.counts[:, batch], weights, trials)
+        return self._without_impossible(part, batch) if matches.model.has_gaps else part
+
+    def _without_impossible(self, part: Part, batch: slice | Array) -> Part:
+        with np.errstate(all="ignore"):
+            eta = part.predictor.at(np.zeros(self.compiled.size))[0]
+        impossible = np.isfinite(eta) & (eta < LOG_OF_NOTHING / 2)
+        if (happened := impossible & (part.y > 0)).any():
+            outcome, own = np.argwhere(happened)[0]
+            matches, pairing = self.matches, np.arange(self.inputs.rows)[batch][own]
+            block, label = matches.layout.labels[outcome]
+            matches.table.refuse(
+                (self.pairing == pairing) & (matches.observed.values()[outcome] > 0),
+                f"The outcome {label!r} of {block} is impossible by the model, but happened",
+                "Correct the row, or that outcome's only_if or equation.",
+            )
+        return replace(part, weights=1.0 - impossible) if impossible.any() else part
+
+    def check(self, coefficients: Array, is_start: bool) -> None:
+        """At a start a few pairings show a slip. At the estimate, counts have checked themselves."""
+        system = self.matches.model.system
+        lines = (system and system.lines) or {}
+        listed = [line for line, needs_sum in lines.values() if needs_sum]
+        if is_start and lines:
+            some = np.unique(np.linspace(0, self.inputs.rows - 1, 20).astype(int))
+            predictor = self.matches.predictor(self.inputs.take(some))
+            assert isinstance(predictor, Checked)
+            replace(predictor, when="at the starting values").at(coefficients)
+        elif len(listed) > sum(
+            own.density.grid is not None for own in likelihoods_of(self.compiled)
+        ):
+            for batch in self.batches:
+                self.matches.predictor(self.inputs.take(batch)).at(coefficients)
 
     def sizes(self, chosen: Array) -> Array:
         """How many of the chosen matches each pairing has."""

@@ -12,24 +12,36 @@ from loglin.contests.layout import Layout
 from loglin.contests.terms import (
     Advantage,
     Attribute,
+    Barred,
     CellCovariate,
     OutcomeLevels,
     Strength,
     Trait,
 )
-from loglin.data.table import Table, listing, suggest
+from loglin.data.table import Table, as_frame, listing, suggest
 from loglin.engine.arrays import Array
 from loglin.errors import DataError, FormulaError, ModelError
-from loglin.formula.compiler import Compiler
+from loglin.formula.compiler import Compiler, Index
+from loglin.formula.conditions import Condition
 from loglin.formula.factors import Categorical, Covariate, Factor, Inputs
-from loglin.formula.syntax import Atom, Call, literal
+from loglin.formula.nonlinear import Product
+from loglin.formula.syntax import Atom, Call, Expression, literal
 from loglin.formula.transforms import limit_values
 from loglin.formula.tree import Fixed, Linear, Node, Nonlinear, Sum
-from loglin.formula.variables import Variable
+from loglin.formula.variables import Number, Variable
+from loglin.formula.written import Written
 
 TWO_SIDED = {"strength": 2, "difference": 2, "trait": 3}
 # The key of the two-sided values that load `difference`.
 DIFFERENCE = "score -"
+# That of the values that load an indexed parameter, whichever side has it.
+EITHER = "score 1"
+IN_EQUATIONS = {
+    "strength": "Write strength[home] - strength[away] in an equation.",
+    "advantage": "Declare advantage ~ 1, and add it in an equation.",
+    "trait": "Declare strength[item] ~ budget, with the column of items=.",
+    "propensity": "Give those outcomes an attribute, and multiply it by a parameter.",
+}
 WITHOUT_POINTS = {
     Advantage: "Write Param(advantage), or Mult(Const(at_home), Param(advantage)).",
     Trait: "Give every outcome lead=(1, -1), and write trait(..., score='lead').",
@@ -67,15 +79,19 @@ def refuse_points_in_leads(tree: Sum, inputs: Inputs) -> None:
         has_difference = any(isinstance(f, Strength) and f.score == DIFFERENCE for f in factors)
         return has_difference and not any(map(varies, factors))
 
-    for argument in (a for t in tree.walk() if isinstance(t, Nonlinear) for a in t.arguments):
-        if lead := next(filter(is_lead, argument.terms), None):
-            for term in argument.terms:
-                for factor in _factors(term):
-                    if (cure := WITHOUT_POINTS.get(type(factor))) and varies(factor):
-                        raise FormulaError(
-                            f"{term.label} carries the outcome's points, so it can't be added to "
-                            f"{lead.label}, which is the same in every outcome. {cure}"
-                        )
+    for own in (t for t in tree.walk() if isinstance(t, Nonlinear)):
+        # Mult multiplies a lead by points on purpose, and equations refuse points themselves.
+        is_known = isinstance(own.function, Product | Written)
+        together = [term for argument in own.arguments for term in argument.terms]
+        for terms in [argument.terms for argument in own.arguments] if is_known else [together]:
+            if lead := next(filter(is_lead, terms), None):
+                for term in terms:
+                    for factor in _factors(term):
+                        if (cure := WITHOUT_POINTS.get(type(factor))) and varies(factor):
+                            raise FormulaError(
+                                f"{term.label} carries the outcome's points, so it can't go with "
+                                f"{lead.label}, which is the same in every outcome. {cure}"
+                            )
 
 
 def _factors(term: Node) -> list[Factor]:
@@ -150,10 +166,12 @@ class PairedCompiler(Compiler):
         layout: Layout,
         items: Items,
         item_table: Any,
-        sides: tuple[str, str],
+        sides: tuple[str, ...],
     ) -> None:
         super().__init__(table, context)
         self.layout, self.items, self.item_table, self.sides = layout, items, item_table, sides
+        self.signs: dict[str, float] = {}
+        self._blocks = layout.blocks
         self.traits: dict[str, ItemCovariate] = {}
         self.by_item: dict[str, Array] = {}
         self.by_outcome = {"advantage": layout.points @ np.array([[0.5], [-0.5]])}
@@ -162,8 +180,65 @@ class PairedCompiler(Compiler):
     def __contains__(self, name: object) -> bool:
         return name in self._own or name in self.table
 
+    def other_names(self) -> list[str]:
+        return [*self.layout.attributes, *super().other_names()]
+
+    def of_blocks(self, expression: Expression, names: tuple[str, ...]) -> Sum:
+        """A formula for some of the blocks of outcomes, or with none for a number."""
+        self._blocks = tuple(map(self.layout.block, names))
+        return self.formula(expression, absorbed=bool(names))
+
+    def barred(self, names: Iterable[str]) -> list[Node]:
+        """The terms that apply these blocks' `only_if`."""
+        rows = (at for name in names for at in range(self.layout.size)[self.layout.slices[name]])
+        texts = {at: text for at in rows if (text := self.layout.outcomes[at].only_if)}
+        terms: list[Node] = []
+        for text in dict.fromkeys(texts.values()):
+            outcomes = np.array([[texts.get(at) == text] for at in range(self.layout.size)], float)
+            terms.append(
+                Fixed("only_if", Barred(self.variable(Atom(text), Condition).key, outcomes))
+            )
+        return terms
+
+    def levels(self, index: Index, is_random: bool) -> Factor:
+        if index.column not in self.sides:
+            return super().levels(index, is_random)
+        self.by_outcome[EITHER] = np.ones((1, 2))
+        labels = [f"{index.shown}[{item}]" for item in self.items.names.tolist()]
+        side, sign = self.sides.index(index.column), self.signs.get(index.name, 1.0)
+        return Strength(index.name, labels, EITHER, (side,), sign)
+
+    def item_value(self, name: str, column: str) -> Factor:
+        return self._of_items(Atom(name, is_column=True), column, "", Number)
+
+    def _of_items(self, atom: Atom, column: str, prefix: str, kind: type[Variable]) -> Factor:
+        self.by_outcome[EITHER] = np.ones((1, 2))
+        rows = self.items.rows_of(self.item_table)
+        covariate = ItemCovariate(kind(atom, rows, self.context))
+        key = covariate.variable.key
+        self.traits[key], self.by_item[key] = covariate, covariate.read(rows)
+        labels = [prefix + label for label in covariate.labels]
+        return Trait(key, labels, EITHER, (self.sides.index(column),))
+
+    def _in_declaration(self, atom: Atom) -> Factor | None:
+        """In a line `name ~ terms`, which has one value for a whole match."""
+        call, index = atom.call, self.index
+        if call and call.name in IN_EQUATIONS:
+            raise FormulaError(f"{call} carries the outcome's points. {IN_EQUATIONS[call.name]}")
+        if call and call.name in ("difference", "Param"):
+            return None
+        if index and index.column in self.sides and self.item_table is not None:
+            known = as_frame(self.item_table).columns
+            if any(name in known for name in atom.columns(known)):
+                return self._of_items(atom, index.column, f"{index.shown}.", Variable)
+        for name in self._own.intersection(atom.columns(self)):
+            raise FormulaError(f"{name} belongs to the outcome. Use it in an equation, with =.")
+        return None
+
     def new_factor(self, atom: Atom) -> Factor:
         call = atom.call
+        if self._owner and (factor := self._in_declaration(atom)):
+            return factor
         if call and call.name in (*TWO_SIDED, "advantage", "propensity"):
             return getattr(self, f"_{call.name}")(call)
         if atom.is_column and atom.text not in self and atom.text not in self.context:
@@ -175,9 +250,7 @@ class PairedCompiler(Compiler):
             return self._of_outcome(atom, used)
         own = self._outcome_frame(self._own.intersection(used))
         variable = CellVariable(atom, self.table, self.context, own)
-        if variable.key not in self.variables:
-            self.values[variable.key] = variable.read(self.table)
-            self.variables[variable.key] = variable
+        self.learned(variable)
         self.by_outcome["cell"] = np.eye(self.layout.size)
         return CellCovariate(variable.name)
 
@@ -269,6 +342,7 @@ class PairedCompiler(Compiler):
     def _propensity(self, call: Call) -> Factor:
         if call.arguments or call.options:
             raise FormulaError(f"{call} takes no arguments. For a covariate, write propensity():x.")
-        indicators = self.layout.propensities()
-        self.by_outcome["propensity"] = np.reshape([*indicators.values()], (-1, self.layout.size)).T
-        return Attribute("propensity", [f"propensity[{name}]" for name in indicators], True)
+        indicators = self.layout.propensities(self._blocks)
+        key = f"propensity of {[block.name for block in self._blocks]}"
+        self.by_outcome[key] = np.reshape([*indicators.values()], (-1, self.layout.size)).T
+        return Attribute(key, [f"propensity[{name}]" for name in indicators], True)

@@ -9,19 +9,29 @@ from typing import Any
 
 from loglin.contests.compiler import find_sides
 from loglin.contests.layout import Layout
+from loglin.contests.measures import Counts, Number
 from loglin.contests.outcomes import Outcomes
 from loglin.contests.prior import Prior, as_priors
 from loglin.contests.responses import NumericResponse, OutcomeTable, Response
 from loglin.contests.steps import as_step
-from loglin.data.table import listing
+from loglin.contests.system import System
+from loglin.data.table import as_frame, listing
 from loglin.engine.families import Family, find_family
 from loglin.errors import FormulaError, ModelError
+from loglin.formula.arithmetic import parse_arithmetic
+from loglin.formula.expressions import nodes_of
 from loglin.formula.inventory import leaves, nonlinear_terms
-from loglin.formula.syntax import Expression, parse_response, parse_terms, sides
+from loglin.formula.statements import CHANCES, lone_formula, parse_statements
+from loglin.formula.syntax import Atom, Expression, parse_response, parse_terms, sides
 from loglin.formula.text import split
+from loglin.formula.written import Mean, refuse_link
 
 NORMALISATIONS = ("auto", "logistic", "arithmetic", "geometric")
 ESTIMATORS = ("likelihood", "one_step", "markov")
+
+
+class Implied(tuple[str, ...]):
+    """Sides that were read off the formula, and so don't bind a model made from this one."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -36,6 +46,7 @@ class Declaration:
     weights: str | None = None
     influence: str | None = None
     items: Any = None
+    sides: tuple[str, ...] = Implied()
     normalise: str = "auto"
     family: str | Family | None = None
     link: Any = None
@@ -52,7 +63,11 @@ class Declaration:
             raise ModelError(f"normalise is {self.normalise!r}. Use {listing(NORMALISATIONS)}.")
         if not isinstance(self.grand_slam, Real) or not 0 <= self.grand_slam < inf:
             raise ModelError(f"grand_slam is {self.grand_slam!r}, but must be points, from 0 up.")
-        _ = self.layout, self.sides
+        object.__setattr__(self, "sides", self._find_sides())
+        if self.estimator != "likelihood" and (self.system or self.has_gaps):
+            raise ModelError(
+                f"The {self.estimator} estimator needs a formula, with no equations and no only_if."
+            )
         for prior in self.priors:
             prior.check(self.distribution)
 
@@ -79,32 +94,112 @@ class Declaration:
     def distribution(self) -> Family:
         return self.response.family
 
-    @cached_property
+    @property
     def response(self) -> Response:
-        left = sides(self.formula)[0]
-        if self.outcomes is None:
-            number = parse_response(left)
-            if self.family is None:
-                raise ModelError(
-                    f"Say what {left} can be: outcomes={{'H': (1, 0), 'A': (0, 1)}} gives each "
-                    "label's points, and family='gaussian' reads it as a number such as a margin."
-                )
-            return NumericResponse(number, find_family(self.family, self.link), self.context or {})
+        return self._read[0]
+
+    @property
+    def system(self) -> System | None:
+        """The equations, unless the model is one formula."""
+        return self._read[1]
+
+    @property
+    def has_gaps(self) -> bool:
+        """Whether some outcome may be impossible in some match."""
+        has_conditions = any(outcome.only_if for outcome in self.layout.outcomes)
+        return has_conditions or bool(self.system and self.system.has_gaps)
+
+    @cached_property
+    def _read(self) -> tuple[Response, System | None]:
+        lone = lone_formula(self.formula)
+        is_lone = lone is not None or not isinstance(self.formula, str)
+        names = (
+            [parse_response(own).text for own in split(sides(lone)[0], "+")]
+            if is_lone and self.outcomes is not None
+            else []
+        )
+        blocks = self._blocks(names or self._written_blocks())
+        if len(blocks) < 2 and all(isinstance(block, Number) for block in blocks):
+            return self._numeric(lone if is_lone else None, *blocks)
         if self.family is not None or self.link is not None:
             raise ModelError("family and link are for a numeric response. Drop them, or outcomes.")
-        names = [parse_response(piece).text for piece in split(left, "+")]
-        blocks = self._blocks(names)
-        if sorted(names) != sorted(block.name for block in blocks):
-            wanted = " + ".join(block.name for block in blocks)
-            raise FormulaError(f"The left side must list each block once. Write '{wanted} ~ ...'.")
-        return OutcomeTable(Layout(tuple(sorted(blocks, key=lambda b: names.index(b.name)))))
+        measures = tuple(block for block in blocks if not isinstance(block, Outcomes))
+        if is_lone and not measures:
+            if sorted(names) != sorted(block.name for block in blocks):
+                wanted = " + ".join(block.name for block in blocks)
+                raise FormulaError(
+                    f"The left side must list each block once. Write '{wanted} ~ ...'."
+                )
+            blocks.sort(key=lambda block: names.index(block.name))
+            return OutcomeTable(Layout(tuple(blocks))), None
+        tables = [own.block if isinstance(own, Counts) else own for own in blocks]
+        layout = Layout(tuple(table for table in tables if isinstance(table, Outcomes)))
+        names = [own.name for own in (*layout.blocks, *measures)]
+        if not layout.blocks or len(set(names)) < len(names):
+            raise ModelError(
+                f"The blocks are {listing(names)}. Each needs a name of its own, and one must be "
+                "outcomes or counts, to say who won. Name a result by result=Outcomes(name, ...)."
+            )
+        statements, context = parse_statements(self.formula), self.context or {}
+        system = System.of_blocks(statements, layout, measures, context, self._traits)
+        return OutcomeTable(layout, measures), system
 
-    def _blocks(self, names: list[str]) -> list[Outcomes]:
+    def _numeric(self, lone: str | None, block: Any = None) -> tuple[Response, System | None]:
+        context = self.context or {}
+        if block and (block.given or self.family is not None):
+            raise ModelError(f"{block.name} has its own family, and no other block to be given.")
+        mean = (
+            None
+            if lone
+            else Mean(parse_statements(self.formula), context, self._traits, block and block.name)
+        )
+        number = mean.response if mean else parse_response(sides(lone)[0])
+        if block is None and self.family is None:
+            raise ModelError(
+                f"Say what {number.text} can be: outcomes={{'H': (1, 0), 'A': (0, 1)}} gives each "
+                "label's points, and family='gaussian' reads it as a number such as a margin."
+            )
+        if block and number.text != block.name and (block.value or not mean):
+            raise FormulaError(f"The left side must be {block.name}, the name of the block.")
+        number = Atom.of(block.value.replace("^", "**")) if block and block.value else number
+        family = find_family(block.family if block else self.family, self.link)
+        if mean is None:
+            return NumericResponse(number, family, context), None
+        refuse_link(self.link)
+        names = [
+            node.value for node in nodes_of(parse_arithmetic(number.code)) if node.op == "name"
+        ]
+        family, root = mean.predictor(family, False, names)
+        response = NumericResponse(number, family, context)
+        return response, System(mean.equations, response.layout, root, root)
+
+    @property
+    def _traits(self) -> list[Any]:
+        return [] if self.items is None else list(as_frame(self.items).columns)
+
+    def _written_blocks(self) -> list[str]:
+        if not isinstance(self.outcomes, Mapping):
+            return []
+        lines = parse_statements(self.formula)
+        names = [str(line.name) for line in lines if line.scale in CHANCES]
+        if not names:
+            raise FormulaError(
+                "No line says how likely the outcomes are. Write P(result = label) = ... for each, "
+                "or keep just the formula, result ~ terms."
+            )
+        return names
+
+    def _blocks(self, names: list[str]) -> list[Any]:
         if isinstance(self.outcomes, Mapping):
             return [Outcomes(names[0], self.outcomes)]
+        if self.outcomes is None:
+            return []
         blocks = self.outcomes if isinstance(self.outcomes, list | tuple) else [self.outcomes]
-        if not blocks or not all(isinstance(block, Outcomes) for block in blocks):
-            raise ModelError("outcomes must map labels to points, or be a list of Outcomes blocks.")
+        if not blocks or not all(isinstance(own, Outcomes | Counts | Number) for own in blocks):
+            raise ModelError(
+                "outcomes must map labels to points, or be a list of blocks: Outcomes, Counts or "
+                "Number."
+            )
         return list(blocks)
 
     @property
@@ -118,8 +213,19 @@ class Declaration:
 
     @property
     def expression(self) -> Expression:
-        return parse_terms(sides(self.formula)[1], False)
+        return parse_terms(sides(lone_formula(self.formula))[1], False)
 
-    @cached_property
-    def sides(self) -> tuple[str, str]:
-        return find_sides(leaves(self.expression, nonlinear_terms(self.context or {})))
+    def _find_sides(self) -> tuple[str, ...]:
+        given: Any = None if isinstance(self.sides, Implied) else self.sides
+        if given is not None:
+            is_pair = isinstance(given, list | tuple) and all(isinstance(x, str) for x in given)
+            if not is_pair or not len(given) == len(set(given)) == 2:
+                raise ModelError("sides names the two columns of items: sides=('a', 'b').")
+            given = tuple(given)
+        if self.system:
+            found = self.system.sides(given)
+        else:
+            found = find_sides(leaves(self.expression, nonlinear_terms(self.context or {})))
+            if given and given != found:
+                raise ModelError(f"The formula's sides are {listing(found)}. Leave out sides=.")
+        return given or Implied(found)

@@ -4,15 +4,15 @@ import unicodedata
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import repeat
-from typing import Any
+from itertools import chain, repeat
+from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
 
 from loglin.data.table import Table, as_frame, plain, suggest
 from loglin.engine.arrays import Array
-from loglin.errors import DataError
+from loglin.errors import DataError, ModelError
 
 
 def canonical(name: Any) -> Any:
@@ -34,11 +34,11 @@ class Items:
 
     @classmethod
     def read(
-        cls, table: Table, sides: Sequence[str], case_sensitive: bool
+        cls, table: Table, sides: Sequence[str], case_sensitive: bool, known: Iterable[Any] = ()
     ) -> tuple["Items", list[Array]]:
-        """The items that occur, and each side's item in each row."""
+        """The items that occur or are known, and each side's item in each row."""
         coded = [side_names(table, side) for side in sides]
-        items = cls.of((name for _, names in coded for name in names), case_sensitive)
+        items = cls.of(chain(*(names for _, names in coded), map(canonical, known)), case_sensitive)
         return items, [items.look_up(names).take(codes) for codes, names in coded]
 
     @classmethod
@@ -97,6 +97,23 @@ class Items:
             )
         rows = np.flatnonzero(positions >= 0)
         return Table(frame.iloc[rows[np.argsort(positions[rows])]].set_axis(self.names))
+
+
+class NoItems(Items):
+    """Those of a model with no sides, whose matches all have the same line-up."""
+
+    def __init__(self) -> None:
+        pass
+
+    def __len__(self) -> int:
+        return 1
+
+    @property
+    def names(self) -> NoReturn:  # type: ignore[override]
+        raise ModelError(
+            "This model has no sides, and so no items to rate. Index strength by two columns, as "
+            "in strength[home] - strength[away], or name the columns in sides=."
+        )
 
 
 def side_names(table: Table, side: str) -> tuple[Array, list[Any]]:

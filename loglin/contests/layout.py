@@ -107,10 +107,10 @@ class Layout:
                 probabilities[own] = np.where(reached == 0, 0, probabilities[own] * reached)
         return probabilities
 
-    def propensities(self) -> dict[str, Array]:
+    def propensities(self, blocks: Sequence[Outcomes]) -> dict[str, Array]:
         """An indicator for each mirrored pair of outcomes but the most decisive of its block."""
         found = []
-        for block in self.blocks:
+        for block in blocks:
             pairs = _mirrored_pairs(block)
             gaps = [abs(np.subtract(*block.outcomes[pair[0]].points)) for pair in pairs]
             pairs.pop(int(np.argmax(gaps)))

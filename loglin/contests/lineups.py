@@ -26,6 +26,10 @@ class Lineups:
     def of(cls, inputs: Inputs) -> "Lineups":
         return cls(*(inputs.by_row[key] for key in SEATS))
 
+    @classmethod
+    def none(cls, rows: int) -> "Lineups":
+        return cls(*np.zeros((2, rows), dtype=np.int32))
+
     def __iter__(self) -> Iterator[Array]:
         return iter((self.first, self.second))
 

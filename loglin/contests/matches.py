@@ -1,5 +1,6 @@
 """Matches read against a model: who met, what happened, and the formula's values for each."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -7,9 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from loglin.contests.assembly import compile_system
+from loglin.contests.checked import Checked
 from loglin.contests.compiler import ItemCovariate, PairedCompiler, refuse_points_in_leads
 from loglin.contests.declaration import Declaration
-from loglin.contests.items import Items, side_names
+from loglin.contests.items import Items, NoItems, side_names
 from loglin.contests.layout import Layout
 from loglin.contests.lineups import Lineups
 from loglin.contests.observed import Observed, Tallies
@@ -22,7 +25,7 @@ from loglin.engine.part import Predictor
 from loglin.errors import DataError
 from loglin.formula.compiler import Compiled
 from loglin.formula.factors import Inputs
-from loglin.formula.tree import Linear
+from loglin.formula.tree import Sum
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,7 +103,7 @@ class Matches:
 
     def named(self, lineups: Lineups) -> dict[str, Any]:
         """A column of names for each side."""
-        pairs = zip(self.model.sides, lineups, strict=True)
+        pairs = zip(self.model.sides, lineups, strict=False)
         return {side: self.items.names[own] for side, own in pairs}
 
     def count_rows(self, chosen: Array) -> int:
@@ -114,10 +117,17 @@ class Matches:
         return replace(self, source=source, inputs=self.read(table), repeats=None, **observed)
 
     def predictor(self, inputs: Inputs) -> Predictor:
-        return self.compiled.tree.bind(inputs, self.compiled.size, offset=self.layout.offsets)
+        """For forecasts, and so with any equations' probabilities checked."""
+        own = self.compiled.tree.bind(inputs, self.compiled.size, offset=self.layout.offsets)
+        system = self.model.system
+        return Checked(own, system, inputs, self.items) if system and system.layout.blocks else own
 
     def read(self, fixtures: Table, item_table: Any = None) -> Inputs:
         """The formula's values for other matches. Only traits can describe a new item."""
+        if not self.model.sides:
+            return Lineups.none(len(fixtures)).seated(
+                self.inputs, self.compiled.read(fixtures).by_row
+            )
         coded = [side_names(fixtures, side) for side in self.model.sides]
         items, by_item = self.items, self.inputs.by_item
         if item_table is not None:
@@ -149,7 +159,7 @@ class Matches:
     @property
     def knows_newcomers(self) -> bool:
         """Whether strength comes from traits, and at most a random effect of the item's own."""
-        terms = (term for term in self.compiled.tree.walk() if isinstance(term, Linear))
+        terms = self.compiled.tree.every_linear
         own = (t for t in terms if any(isinstance(factor, Strength) for factor, _ in t.factors))
         return bool(self.traits) and all(term.components for term in own)
 
@@ -181,7 +191,8 @@ class Results(NamedTuple):
 
     @classmethod
     def of(cls, model: Declaration, source: Table) -> "Results":
-        played, to_come, tallies = model.response.read(source)
+        reading = model.response.read(source)
+        played = reading.played
         copies, influence = (
             None if column is None else source.weights(column)
             for column in (model.weights, model.influence)
@@ -191,7 +202,7 @@ class Results(NamedTuple):
                 blank = played & np.isnan(values)
                 source.forbid(blank, f"The {name} is missing", "Fill it in; 0 omits.")
                 played = played & (values > 0)
-        return cls(Reading(played, to_come, tallies), copies, influence)
+        return cls(reading._replace(played=played), copies, influence)
 
     @property
     def played(self) -> Array:
@@ -206,9 +217,17 @@ class Results(NamedTuple):
 
 
 def compile_matches(
-    model: Declaration, source: Table, repeats: Array | None = None, like: Observed | None = None
+    model: Declaration,
+    source: Table,
+    repeats: Array | None = None,
+    known: Iterable[Any] = (),
+    teacher: Matches | None = None,
 ) -> Matches:
-    """With `like`, a numeric response means what it meant for earlier matches."""
+    """Args:
+
+    known: Items to make room for, though they may not play.
+    teacher: Earlier matches, whose factor levels and transforms such as `center` still apply.
+    """
     results = Results.of(model, source)
     if not results.played.any():
         raise DataError(f"None of the {len(source)} rows is a match with a result.")
@@ -216,11 +235,20 @@ def compile_matches(
         copies = repeats if results.copies is None else results.copies * repeats
         results = results._replace(copies=copies)
     table = source.take(results.played)
-    items, codes = Items.read(table, model.sides, model.case_sensitive)
-    design = compile_design(model, table, items, Lineups(*codes))
+    items, lineups = seat(model, table, known)
+    design = compile_design(model, table, items, lineups, teacher)
+    like = teacher.observed if teacher and teacher.model.formula == model.formula else None
     return Matches(
         model, source, repeats=repeats, **design, **results.of_played(model, table, like)
     )
+
+
+def seat(model: Declaration, table: Table, known: Iterable[Any]) -> tuple[Items, Lineups]:
+    if not model.sides:
+        return NoItems(), Lineups.none(len(table))
+    items, codes = Items.read(table, model.sides, model.case_sensitive, known)
+    _refuse_self_matches(table, items, codes)
+    return items, Lineups(*codes)
 
 
 def compile_design(
@@ -231,12 +259,15 @@ def compile_design(
     Args:
         teacher: Earlier matches, whose factor levels and transforms such as `center` still apply.
     """
-    _refuse_self_matches(table, items, list(lineups))
     compiler = PairedCompiler(table, model.context, model.layout, items, model.items, model.sides)
     if teacher is not None:
         compiler.variables |= teacher.compiled.variables
         compiler.values |= teacher.compiled.read(table).by_row
-    compiled, inputs = compiler.compile(model.expression, absorbed=model.response.pools)
+    if model.system:
+        compiled, inputs = compile_system(model.system, compiler)
+    else:
+        terms = compiler.formula(model.expression, absorbed=model.response.pools).terms
+        compiled, inputs = compiler.finish(Sum((*terms, *compiler.barred(model.layout.slices))))
     for name, trait in (teacher.traits if teacher else {}).items():
         if name in compiler.traits and compiler.traits[name].labels == trait.labels:
             compiler.traits[name] = trait

@@ -1,7 +1,7 @@
 """What happened in some matches, in the form that their kind of response has."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -49,10 +49,11 @@ class Observed(ABC):
 
 @dataclass(frozen=True, eq=False)
 class Tallies(Observed):
-    """The outcomes, block by block."""
+    """The outcomes, block by block; and the values of any counts and numbers, NaN if unknown."""
 
     layout: Layout
     blocks: list[Tally]
+    measured: dict[str, Array] = field(default_factory=dict)
 
     def values(self, rows: Array | slice = slice(None)) -> Array:
         found = []
@@ -83,7 +84,8 @@ class Tallies(Observed):
             )
             for tally, rows in zip(self.blocks, self.layout.slices.values(), strict=True)
         ]
-        return replace(self, blocks=blocks)
+        measured = {k: np.c_[v, np.full(len(v), np.nan)] for k, v in self.measured.items()}
+        return replace(self, blocks=blocks, measured=measured)
 
     def simulated(
         self, means: Array, copies: Array, dispersion: float, rng: np.random.Generator

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from loglin.contests.conditions import condition_columns, label_key, parse_condition
 from loglin.data.table import listing
 from loglin.errors import LimitError, ModelError
+from loglin.formula.conditions import condition_columns, label_key, parse_condition
 
 MOST_OUTCOMES = 1000
 Pair = tuple[float, float]
@@ -25,6 +25,7 @@ class Outcome:
             it happens when the column named after its block holds its label.
         points: What the first side and the second side earn.
         count: For data already counted, the column that says how often it happened.
+        only_if: A condition on what is known before a match. In other matches it is impossible.
         offset: A fixed addition to its log weight.
         mirror: The outcome that it becomes when the sides swap, where points don't settle that.
         **attributes: Numbers for the formula to use by name, or pairs for `strength(score=...)`.
@@ -34,6 +35,7 @@ class Outcome:
     condition: str | None
     points: Pair
     count: str | None
+    only_if: str | None
     offset: float
     mirror: Hashable | None
     attributes: Mapping[str, float | Pair] = field(hash=False)
@@ -44,6 +46,7 @@ class Outcome:
         points: Sequence[float] = (0, 0),
         *,
         count: str | None = None,
+        only_if: str | None = None,
         offset: float = 0.0,
         mirror: Hashable | None = None,
         **attributes: float | Sequence[float],
@@ -53,8 +56,11 @@ class Outcome:
                 "An outcome has either a condition, as text, or a count column: "
                 "Outcome('home_score > away_score', points=(1, 0))."
             )
-        if condition is not None:
-            parse_condition(condition)
+        if not isinstance(only_if, str | None):
+            raise ModelError("only_if is a condition, as text: only_if='best_of == 5'.")
+        for text in (condition, only_if):
+            if text is not None:
+                parse_condition(text)
         if misspelt := [name for name in attributes if name.lower() in ("point", "points", "pts")]:
             raise ModelError(f"An outcome has no option {misspelt[0]!r}. Write points=.")
         values = {
@@ -65,6 +71,7 @@ class Outcome:
             condition,
             _pair("points", points),
             count,
+            only_if,
             _number("offset", offset),
             mirror,
             values,
@@ -146,6 +153,15 @@ class Outcomes:
             raise ModelError(f"Two labels of {self.name} read the same. Rename one.")
         if len(self.given) > 1:
             raise ModelError(f"{self.name} can be given only one other block.")
+        for label, outcome in self.outcomes.items():
+            if outcome.only_if and (
+                own := set(condition_columns(outcome.only_if)) & set(self.columns)
+            ):
+                if self.name in own or not any(o.condition for o in self.outcomes.values()):
+                    raise ModelError(
+                        f"The only_if of {label!r} uses {own.pop()}, which is its result. Use what "
+                        "is known before the match."
+                    )
         self.require([o.mirror for o in self.outcomes.values() if o.mirror is not None])
         for condition, shares in self.split.items():
             parse_condition(condition)
@@ -182,7 +198,9 @@ class Outcomes:
             when = outcome.condition or f"{self.name} == {label!r}"
             extras = {"offset": outcome.offset} if outcome.offset else {}
             shown = {"points": outcome.points, **outcome.attributes, **extras}
-            rows[label] = {"when": f"counted in {outcome.count}" if outcome.count else when} | {
+            rows[label] = {"when": f"counted in {outcome.count}" if outcome.count else when}
+            rows[label] |= {"only if": outcome.only_if} if outcome.only_if else {}
+            rows[label] |= {
                 name: ", ".join(f"{part:g}" for part in np.atleast_1d(value))
                 for name, value in shown.items()
             }

@@ -10,6 +10,7 @@ import pandas as pd
 from scipy.special import log_softmax
 
 from loglin.contests.layout import Layout
+from loglin.contests.measures import Measure, read_measure
 from loglin.contests.observed import Numbers, Observed, Tallies
 from loglin.contests.tallies import Tally, observe, refuse_partial_results
 from loglin.data.table import Table, read_numbers
@@ -39,6 +40,7 @@ class Reading(NamedTuple):
     played: Array
     to_come: Array
     tallies: list[Tally]
+    measured: Mapping[str, Array] = {}
 
 
 class Response(ABC):
@@ -117,6 +119,7 @@ class OutcomeTable(Response):
     """One outcome of each block: multinomial, and fitted as Poisson counts within strata."""
 
     layout: Layout
+    measures: tuple[Measure, ...] = ()
     family = POISSON
     pools = True
 
@@ -124,16 +127,17 @@ class OutcomeTable(Response):
         return list(self.layout.blocks[0].columns)
 
     def read(self, source: Table) -> Reading:
+        measured = {own.name: read_measure(own, source) for own in self.measures}
         tallies = observe(self.layout, source)
         refuse_partial_results(self.layout.blocks[0], source, tallies[0].incomplete)
-        return Reading(tallies[0].pattern >= 0, tallies[0].incomplete, tallies)
+        return Reading(tallies[0].pattern >= 0, tallies[0].incomplete, tallies, measured)
 
     def observe(
         self, reading: Reading, played: Table, like: Observed | None, copies: Array | None
     ) -> tuple[Observed, Array | None]:
-        rows, _, tallies = reading
+        rows, _, tallies, measured = reading
         blocks = tallies if rows.all() else [tally.take(rows) for tally in tallies]
-        return Tallies(self.layout, blocks), copies
+        return Tallies(self.layout, blocks, {k: v[:, rows] for k, v in measured.items()}), copies
 
     def part(
         self, predictor: Predictor, counts: Array, weights: Array | None, trials: Array | None

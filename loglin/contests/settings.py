@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from loglin.contests.conditions import label_key
 from loglin.contests.matches import Matches
 from loglin.contests.terms import Advantage
 from loglin.data.table import Table, listing
 from loglin.engine.arrays import Array
 from loglin.errors import ModelError
 from loglin.formula.columns import Holds
+from loglin.formula.conditions import label_key
 from loglin.formula.factors import Covariate, Inputs
 from loglin.formula.random_terms import Periods
 from loglin.formula.tree import Linear

@@ -2,16 +2,17 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from loglin.contests.conditions import Conditions, condition_columns, label_key, parse_condition
 from loglin.contests.layout import Layout
 from loglin.contests.outcomes import Outcomes
 from loglin.data.table import Table, listing, plain
 from loglin.engine.arrays import Array
 from loglin.formula.arithmetic import as_text
+from loglin.formula.conditions import Conditions, condition_columns, label_key, parse_condition
 from loglin.formula.expressions import Expr
 
 UNKNOWN = -1
@@ -93,9 +94,17 @@ def _count(block: Outcomes, table: Table, due: Array) -> Tally:
     return Tally(pattern, np.nan_to_num(counts), due & blank.any(axis=1))
 
 
+def _conditions(block: Outcomes) -> dict[Any, str]:
+    return {
+        label: f"({own.condition}) and ({own.only_if})" if own.only_if else own.condition
+        for label, own in block.outcomes.items()
+        if own.condition
+    }
+
+
 def _classify(block: Outcomes, table: Table, due: Array) -> Tally:
     labels, conditions = list(block.outcomes), Conditions(table)
-    texts = [o.condition for o in block.outcomes.values() if o.condition is not None]
+    texts = list(_conditions(block).values())
     by_label = not texts
     pattern, missing = np.zeros(len(table), np.int16), conditions.missing
     met = np.zeros(len(table), np.int16)
@@ -110,6 +119,12 @@ def _classify(block: Outcomes, table: Table, due: Array) -> Tally:
         pattern += holds * np.int16(position)
     missing = missing | conditions.missing
     known = due & ~missing
+    for own in (own for own in block.outcomes.values() if own.only_if):
+        for name in set(condition_columns(str(own.only_if))):
+            results = [column for column in block.columns if column != name]
+            is_played = pd.DataFrame({c: table[c].array for c in results}).notna().all(axis=1)
+            blank = due & is_played.to_numpy() & table[name].isna().to_numpy()
+            table.forbid(blank, f"{name} is missing", "Fill it in or drop the row.")
     if (wrong := known & (met != 1)).any():
         _refuse(block, table, wrong, conditions)
     pattern[~known] = UNKNOWN
@@ -128,7 +143,7 @@ def _read_labels(block: Outcomes, table: Table) -> tuple[Array, Array]:
 
 def _refuse(block: Outcomes, table: Table, wrong: Array, conditions: Conditions) -> None:
     row = int(wrong.argmax())
-    texts = {label: o.condition for label, o in block.outcomes.items() if o.condition}
+    texts = _conditions(block)
     if not texts and (label := plain(table[block.name].iloc[row])) not in block.outcomes:
         table.refuse(
             wrong,

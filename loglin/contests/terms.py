@@ -6,9 +6,10 @@ import numpy as np
 
 from loglin.contests.lineups import Lineups
 from loglin.engine.arrays import Array
+from loglin.engine.part import LOG_OF_NOTHING
 from loglin.engine.slots import Slot
 from loglin.formula.factors import Categorical, Factor, Inputs
-from loglin.formula.tree import Linear, Sum
+from loglin.formula.tree import Sum
 
 # In `Inputs.by_item` if some items are new, and so have random effects of 0.
 NEWCOMERS = "\0newcomers"
@@ -27,12 +28,18 @@ class Strength(ItemFactor):
     Attributes:
         score: The key of the two-sided values in `Inputs.by_outcome`.
         sides: 0 for the first side, 1 for the second.
+        sign: -1 if an item is the worse for more of it, and 0 if neither.
     """
 
     name: str
     labels: list[str]
     score: str
     sides: tuple[int, ...] = (0, 1)
+    sign: float = 1.0
+
+    @property
+    def is_numeric(self) -> bool:  # type: ignore[override]
+        return len(self.sides) > 1
 
     def names(self, reduced: bool) -> list[str]:
         return self.labels
@@ -56,6 +63,8 @@ class Trait(ItemFactor):
     key: str
     labels: list[str]
     score: str
+    sides: tuple[int, ...] = (0, 1)
+    is_numeric = True
 
     def names(self, reduced: bool) -> list[str]:
         return self.labels
@@ -66,6 +75,7 @@ class Trait(ItemFactor):
             Slot(index, column[items], scores[:, [side]])
             for index, column in enumerate(inputs.by_item[self.key].T)
             for side, items in enumerate(Lineups.of(inputs))
+            if side in self.sides
         ]
 
 
@@ -133,6 +143,27 @@ class CellCovariate(Factor):
 
 
 @dataclass(frozen=True, eq=False)
+class Barred(Factor):
+    """What takes away all chance from some outcomes, in the matches that fail a condition."""
+
+    key: str
+    outcomes: Array
+
+    def slots(self, inputs: Inputs, reduced: bool) -> list[Slot]:
+        return [Slot(0, (1 - inputs.by_row[self.key][:, 0]) * LOG_OF_NOTHING, self.outcomes)]
+
+
+@dataclass(frozen=True, eq=False)
+class Seen(Factor):
+    """A count, a number or an attribute, as each match turned out."""
+
+    key: str
+
+    def slots(self, inputs: Inputs, reduced: bool) -> list[Slot]:
+        return [Slot(0, inputs.by_row[self.key])]
+
+
+@dataclass(frozen=True, eq=False)
 class StrengthSet:
     """Such as `strength[...]`, `defence[...]`, or `strength[...]:season[2024]`.
 
@@ -149,13 +180,12 @@ class StrengthSet:
     is_main: bool
     is_level: bool
     score: str
+    sign: float
 
 
 def strength_sets(tree: Sum) -> list[StrengthSet]:
     sets: dict[int, StrengthSet] = {}
-    for term in tree.walk():
-        if not isinstance(term, Linear):
-            continue
+    for term in tree.every_linear:
         for axis, (factor, _) in enumerate(term.factors):
             if not isinstance(factor, Strength):
                 continue
@@ -167,6 +197,6 @@ def strength_sets(tree: Sum) -> list[StrengthSet]:
                 earlier = sets.get(parameters[0])
                 sides = frozenset(factor.sides) | (earlier.sides if earlier else frozenset())
                 sets[parameters[0]] = StrengthSet(
-                    factor.name, parameters, sides, not others, is_level, factor.score
+                    factor.name, parameters, sides, not others, is_level, factor.score, factor.sign
                 )
     return list(sets.values())

@@ -43,6 +43,7 @@ class RemotePart:
         "family",
         "is_data",
         "is_linear",
+        "is_scored",
         "is_multinomial",
         "has_remote_covariate",
         "unit",

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 from scipy import sparse
@@ -96,6 +96,7 @@ class Part:
     penalty: "Penalty | None" = None
     barrier: float = 0.0
     trials: Array | None = None
+    is_scored: ClassVar[bool] = False
 
     def without(self, cells: Array) -> "Part":
         if not cells.any():
@@ -218,7 +219,8 @@ class Part:
         strata.update(np.subtract, eta, top)
         kernel = np.vdot(counts, eta)
         mean = np.exp(eta, out=eta)
-        faintest = mean.min() if self.dropped is None else mean.min(where=~self.dropped, initial=1)
+        is_whole = self.dropped is None and self.weights is None
+        faintest = mean.min() if is_whole else mean.min(where=self.live, initial=1)
         sums = strata.sum(mean if self.weights is None else mean * self.weights)
         sums[sums == 0] = 1
         strata.update(np.multiply, mean, self._totals / sums)
@@ -262,15 +264,20 @@ class Part:
     def _behind_barrier(self, point: Pointwise, eta: Array) -> Pointwise:
         """With the observed information, since the expected one is infinite at a wall."""
         gaps = eta - np.reshape(self.family.walls, (-1, 1, 1))
-        step = 1e-5 * np.minimum(np.abs(gaps).min(axis=0), self.unit)
-        below, above = (self.family.at(self.y, eta + change).score for change in (-step, step))
-        weight = np.fmax((below - above) / (2 * step), 1e-3 * point.weight)
+        weight = np.fmax(self.curvature(eta), 1e-3 * point.weight)
         return Pointwise(
             point.mean,
             point.deviance + 2 * self.barrier * np.log1p(self.unit / np.abs(gaps)).sum(axis=0),
             point.score + self.barrier * (1 / gaps - 1 / (gaps + np.sign(gaps) * self.unit)).sum(0),
             weight + self.barrier * (gaps**-2.0).sum(axis=0),
         )
+
+    def curvature(self, eta: Array) -> Array:
+        """Minus the slope of each cell's score, at unit prior weight."""
+        gaps = np.abs(eta - np.reshape(self.family.walls, (-1, 1, 1)))
+        step = 1e-5 * gaps.min(axis=0, initial=self.unit)
+        below, above = (self.family.at(self.y, eta + change).score for change in (-step, step))
+        return (below - above) / (2 * step)
 
     def _profile(self, strata: Strata, eta: Array) -> Array:
         """Solve every stratum's score equation at once, by secant steps within a bracket."""

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from loglin.contests.conditions import Conditions
 from loglin.contests.declaration import Declaration
 from loglin.contests.steps import require_number
 from loglin.data.table import Table
@@ -25,6 +24,7 @@ from loglin.errors import DataError, ModelError
 from loglin.evaluation.backtest import backtest, leads, refuse_hindsight
 from loglin.evaluation.scores import brier, log_loss, mean_with_error, ranked_probability
 from loglin.fitting.options import Options
+from loglin.formula.conditions import Conditions
 from loglin.league.table import whole_if_possible
 from loglin.ratings.estimation import estimate, limit_refits
 from loglin.ratings.opening import track

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from loglin.contests.conditions import condition_columns
 from loglin.contests.declaration import Declaration
 from loglin.contests.matches import Matches, compile_matches
 from loglin.data.table import Table, listing
 from loglin.engine.arrays import Array
 from loglin.errors import ModelError
 from loglin.fitting.parameters import read_constraints
+from loglin.formula.conditions import condition_columns
 from loglin.formula.tree import Linear
 from loglin.progress import progress
 from loglin.ratings.estimation import estimate, limit_refits

@@ -12,7 +12,8 @@ from loglin.data.table import listing, suggest
 from loglin.engine.arrays import Array
 from loglin.engine.constraints import Constraints
 from loglin.errors import ModelError
-from loglin.formula.quantities import parse_equations, parse_quantity
+from loglin.formula.functions import INVERSES, NAMED
+from loglin.formula.quantities import derived_from, parse_equations, parse_quantity
 
 
 def positions(names: Sequence[str], wanted: Iterable[Any], what: str) -> Array:
@@ -27,12 +28,36 @@ def positions(names: Sequence[str], wanted: Iterable[Any], what: str) -> Array:
     return found
 
 
+def scale_of(names: Sequence[str], name: Any) -> tuple[int, str] | None:
+    """For a name such as `tau`: the position of `log(tau)`, and that function."""
+    value = derived_from(names).get(name)
+    scales = {inverse: scale for scale, inverse in INVERSES.items()}
+    is_scaled = value is not None and value.op in scales and value.args[0].op == "symbol"
+    return (value.args[0].value, scales[value.op]) if value and is_scaled else None
+
+
+def on_own_scales(names: Sequence[str], given: Any, what: str) -> dict[Any, Any]:
+    values = {}
+    for name, value in dict(given).items():
+        if found := scale_of(names, name):
+            with np.errstate(all="ignore"):
+                scaled = NAMED[found[1]].evaluate(float(value))
+            if not np.isfinite(scaled):
+                raise ModelError(
+                    f"{what} gives {name} the value {value:g}, at which {names[found[0]]} is not "
+                    f"finite. Take one inside its range, or declare {name} ~ 1."
+                )
+            name, value = names[found[0]], scaled
+        values[name] = value
+    return values
+
+
 def given_values(names: Sequence[str], given: Any, what: str) -> Array:
     """A value for each parameter, NaN where none is given, from a mapping or a full sequence."""
     values = np.full(len(names), np.nan)
     try:
         if isinstance(given, Mapping | pd.Series):
-            given = dict(given)
+            given = on_own_scales(names, given, what)
             values[positions(names, given, what)] = list(given.values())
         elif given is not None:
             values[:] = np.asarray(given, dtype=float).reshape(len(names))
@@ -55,6 +80,7 @@ def read_constraints(names: Sequence[str], constrain: Any) -> tuple[Array, Const
         for name, value in given.items():
             if not isinstance(value, Real) or not np.isfinite(float(value)):
                 raise ModelError(f"constrain must fix {name} at a finite number, not {value!r}.")
+        given = on_own_scales(names, given, "constrain")
         if known.issuperset(given):
             return given_values(names, given, "constrain"), None
         forms = [(parse_quantity(text, names).linear(), value) for text, value in given.items()]

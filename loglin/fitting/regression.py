@@ -16,12 +16,16 @@ from loglin.engine.slots import Slot
 from loglin.engine.strata import FactorStrata
 from loglin.errors import DataError, FormulaError
 from loglin.formula.compiler import Compiled, Compiler
+from loglin.formula.expressions import Expr
 from loglin.formula.factors import Covariate, Factor, Inputs
 from loglin.formula.inventory import complete_rows, leaves, nonlinear_terms
 from loglin.formula.patsy_terms import PatsyMatrix, response_columns
+from loglin.formula.quantities import Names, derived_from
+from loglin.formula.statements import lone_formula, parse_statements
 from loglin.formula.syntax import Atom, parse_response, parse_terms, sides
 from loglin.formula.tree import Linear, Sum
 from loglin.formula.variables import Variable
+from loglin.formula.written import Assembly, Mean, atoms_of
 
 ELIMINATED = "(eliminated)"
 
@@ -78,7 +82,8 @@ def _with_hidden_levels(compiled: Compiled, count: int) -> Compiled:
     span = range(compiled.size, compiled.size + count)
     term = Linear(ELIMINATED, ((StratumLevels(labels), False),), span)
     tree = Sum((term, *compiled.tree.terms))
-    return replace(compiled, tree=tree, names=compiled.names + labels, hidden=count)
+    names = Names(compiled.names + labels, derived_from(compiled.names))
+    return replace(compiled, tree=tree, names=names, hidden=count)
 
 
 def joint_labels(table: Table, columns: Sequence[str]) -> pd.Index:
@@ -157,6 +162,9 @@ class Regression:
     def batch_inputs(self) -> list[Inputs]:
         return [self.inputs]
 
+    def check(self, coefficients: Array, is_start: bool) -> None:
+        """The family has its own range."""
+
     def first_guess(self, tree: Sum) -> None:
         return None
 
@@ -188,11 +196,16 @@ def compile_regression(
     for missing in (*(table[name].isna() for name in eliminate), weights, offset):
         if missing is not None:
             used &= ~(np.isnan(missing) if missing.dtype == float else missing.to_numpy())
-    used, compiled, inputs, name, response = (
-        _from_matrices(formula, table, used)
-        if isinstance(formula, tuple)
-        else _from_formula(formula, table, used, bool(eliminate), context, varying)
-    )
+    if isinstance(formula, tuple):
+        read = _from_matrices(formula, table, used)
+    elif (lone := lone_formula(formula)) is not None or not isinstance(formula, str):
+        read = _from_formula(lone, table, used, bool(eliminate), context, varying)
+    else:
+        mean = Mean(parse_statements(formula), context or {})
+        has_additions = bool(eliminate) or offset is not None
+        family, root = mean.predictor(family, has_additions, mean.response.columns(table))
+        read = _from_equations(mean, root, table, used)
+    used, compiled, inputs, name, response = read
     rows = table.take(used)
     weights, offset = (None if given is None else given[used] for given in (weights, offset))
     y, weights = checked_response(name, response, weights, family, rows)
@@ -221,6 +234,22 @@ def _from_formula(
     compiler.varying = varying
     y = Variable(response, compiler.table, compiler.context).numbers(compiler.table)
     return used, *compiler.compile(expression, absorbed), left, y
+
+
+def _from_equations(
+    mean: Mean, root: Expr, table: Table, used: Array
+) -> tuple[Array, Compiled, Inputs, str, Array]:
+    response = mean.response
+    if response.is_column and response.text not in table:
+        raise DataError(
+            f"{mean.line.where()} {response.text} must be the response, since no line uses it. "
+            f"{table.describe_absent(response.text)}"
+        )
+    used = _require_rows(used & complete_rows([response, *atoms_of(mean.equations)], table))
+    compiler = Compiler(table.take(used), mean.context)
+    y = Variable(response, compiler.table, compiler.context).numbers(compiler.table)
+    assembly = Assembly(mean.equations, compiler)
+    return used, *assembly.compiled(assembly.tree(root)), response.text, y
 
 
 def _from_matrices(

@@ -14,6 +14,7 @@ from loglin.engine.part import Part
 from loglin.engine.problem import Problem
 from loglin.engine.solution import Solution
 from loglin.errors import ModelError
+from loglin.fitting.equation_starts import EquationStarter
 from loglin.fitting.optima import Explorer
 from loglin.fitting.options import Options
 from loglin.fitting.origins import Origins
@@ -24,6 +25,7 @@ from loglin.fitting.variances import Effects, Laplace, shrinkage
 from loglin.formula.compiler import Compiled
 from loglin.formula.factors import Inputs
 from loglin.formula.tree import Sum
+from loglin.formula.written import equations_of
 
 
 class Observations(Protocol):
@@ -34,6 +36,12 @@ class Observations(Protocol):
 
     @property
     def problem_type(self) -> type[Problem]: ...
+
+    @property
+    def inputs(self) -> Inputs: ...
+
+    def check(self, coefficients: Array, is_start: bool) -> None:
+        """Refuse probabilities that are none, at the estimate or at a start."""
 
     def batch_inputs(self) -> Sequence[Inputs]: ...
 
@@ -150,6 +158,8 @@ class Task:
             start = self.observations.first_guess(self.tree)
         start = self._given_start(start)
         given = np.where(np.isnan(self.fixed), np.where(np.isinf(start), np.nan, start), self.fixed)
+        if equations_of(self.tree):
+            return EquationStarter(self.tree, self.observations.inputs, problem, given)
         return Starter(self.tree, self.observations.batch_inputs, problem, given)
 
     def start(self, problem: Problem) -> Array:
@@ -158,8 +168,15 @@ class Task:
 
     def solve(self) -> tuple[Solution, list[float]]:
         """The best solution, and the deviance that each start reached (NaN if it reached none)."""
-        explorer = Explorer(self._starter(self.problem), self.search.control, self.search.seed)
-        return explorer.best(self.search.starts, self.names), explorer.reached
+        starter = self._starter(self.problem)
+        if isinstance(starter, EquationStarter):
+            self.observations.check(starter.nearby(), True)
+        explorer = Explorer(starter, self.search.control, self.search.seed)
+        best = explorer.best(self.search.starts, self.names)
+        self.observations.check(
+            self.tied.impose(best.coefficients) if self.tied else best.coefficients, False
+        )
+        return best, explorer.reached
 
     def solve_nearby(self, problem: Problem, start: Array | None) -> Solution:
         """A restriction of this task's problem, from a start or else the task's own first."""

@@ -78,15 +78,27 @@ class Place(NamedTuple):
     before: str = ""
     after: str = ""
     mark: str = "."
+    owner: str = ""
 
     def within(self, call: Call, position: int) -> "Place":
         marked = (*call.arguments[:position], "\0", *call.arguments[position + 1 :])
         before, after = str(replace(call, arguments=marked)).split("\0", 1)
-        return Place(self.before + before, after + self.after)
+        return Place(self.before + before, after + self.after, owner=self.owner)
 
     @property
     def prefix(self) -> str:
-        return f"{self.before}{self.mark}{self.after}." if self.before else ""
+        own = f"{self.before}{self.mark}{self.after}." if self.before else ""
+        return f"{self.owner}.{own}" if self.owner else own
+
+
+class Index(NamedTuple):
+    """One use of an indexed name: `word` stands for the level in `column`, one of its `columns`."""
+
+    name: str
+    shown: str
+    word: str
+    column: str
+    columns: tuple[str, ...]
 
 
 class Compiler:
@@ -100,27 +112,61 @@ class Compiler:
         self.names: list[str] = []
         # If set, the one factor that varies within the eliminated strata.
         self.varying: Atom | None = None
+        # In equations, parameters of one name are one parameter.
+        self.shares_by_name = False
+        self.index: Index | None = None
+        self._owner = ""
         self._factors: dict[Atom, Factor] = {}
         self._shared: dict[tuple[str, ...], range] = {}
 
     def compile(self, expression: Expression, absorbed: bool) -> tuple[Compiled, Inputs]:
+        return self.finish(self.formula(expression, absorbed))
+
+    def formula(self, expression: Expression, absorbed: bool) -> Sum:
         """With `absorbed`, eliminated strata stand in for the intercept."""
-        tree = self._sum(expression, Place(), absorbed)
+        self._factors = {}
+        return self._sum(expression, Place(), absorbed)
+
+    def declared(self, name: str, shown: str, text: str, index: Index | None) -> Sum:
+        """The terms of a line `name ~ text`."""
+        self.index, self._owner, self._factors = index, name, {}
+        try:
+            if text == "1":
+                return Sum((self._linear(shown, [(NamedParameter(shown), False)], ""),))
+            tree = self._sum(parse_terms(text, False), Place(owner=shown))
+            if not len(tree.parameters()):
+                raise FormulaError(f"{name} has no parameter. For a number, write {name} = ...")
+            return tree
+        finally:
+            self.index, self._owner = None, ""
+
+    def finish(self, tree: Sum) -> tuple[Compiled, Inputs]:
         if len(set(self.names)) < len(self.names):
             raise FormulaError(
                 f"Two parameters would be called {Counter(self.names).most_common(1)[0][0]!r}. "
                 "Rename a column or a level, or tell two nonlinear terms apart with inst=2."
             )
-        spans = [term.span for term in tree.walk() if isinstance(term, Linear)]
-        for term in tree.walk():
-            if isinstance(term, Linear) and term.components and spans.count(term.span) > 1:
+        # An indexed name is compiled once for each of its columns.
+        terms = {(t.span, t.owner, t.label) if t.owner else t: t for t in tree.every_linear}
+        spans = Counter(term.span for term in terms.values())
+        for term in terms.values():
+            if term.components and spans[term.span] > 1:
                 raise FormulaError(
                     f"{term.label} has the parameters of another term. Drop that one."
                 )
         return Compiled(tree, self.names, self.variables), Inputs(len(self.table), self.values)
 
+    def other_names(self) -> list[str]:
+        """What an equation can name besides columns."""
+        return [name for name, value in self.context.items() if np.isscalar(value)]
+
+    def item_value(self, name: str, column: str) -> Factor:
+        raise NotImplementedError
+
     def variable(self, atom: Atom, kind: type[Variable] = Variable) -> Variable:
-        variable = kind(atom, self.table, self.context)
+        return self.learned(kind(atom, self.table, self.context))
+
+    def learned(self, variable: Variable) -> Variable:
         if variable.key not in self.variables:
             self.values[variable.key] = variable.read(self.table)
             self.variables[variable.key] = variable
@@ -128,8 +174,24 @@ class Compiler:
 
     def factor(self, atom: Atom) -> Factor:
         if atom not in self._factors:
-            self._factors[atom] = self.new_factor(atom)
+            index = self._index_of(atom)
+            self._factors[atom] = self.levels(index, False) if index else self.new_factor(atom)
         return self._factors[atom]
+
+    def _index_of(self, atom: Atom) -> Index | None:
+        word = self.index and Atom(self.index.word, is_column=True)
+        return self.index if word and atom in (word, Atom(f"C({word.text})")) else None
+
+    def levels(self, index: Index, is_random: bool) -> Factor:
+        """The bracketed word as a factor, with the levels of all the columns that it stands for."""
+        for name in index.columns:
+            blank = self.table[name].isna().to_numpy()
+            self.table.forbid(blank, f"{name} is missing", "Fill it in or drop the row.")
+        kind = RandomFactor if is_random else Variable
+        variable = kind(Atom(index.column, is_column=True), self.table, self.context)
+        variable.key = f"{variable.key} in {index.shown}"
+        variable.levels = shared_levels(tuple(self.table[name] for name in index.columns))[1]
+        return (RandomLevels if is_random else Categorical)(self.learned(variable), index.shown)
 
     def new_factor(self, atom: Atom) -> Factor:
         if (call := atom.call) and call.name == "Param":
@@ -182,11 +244,14 @@ class Compiler:
             )
         names = product_names(factors)
         span = range(len(self.names), len(self.names) + size)
-        if any(factor.is_shared for factor, _ in factors):
-            span, prefix = self._shared.setdefault(tuple(names), span), ""
+        is_shared = any(factor.is_shared for factor, _ in factors)
+        prefix = "" if is_shared else prefix
+        names = [prefix + name for name in names] if prefix else names
+        if is_shared or self.shares_by_name:
+            span = self._shared.setdefault(tuple(names), span)
         if span.start == len(self.names):
-            self.names += [prefix + name for name in names] if prefix else names
-        return Linear(label, tuple(factors), span, prefix)
+            self.names += names
+        return Linear(label, tuple(factors), span, prefix, owner=self._owner)
 
     def _whole_term(self, call: Call, place: Place) -> list[Node]:
         if call.name in FIXED_TERMS:
@@ -258,21 +323,24 @@ class Compiler:
         self, call: Call, atoms: Sequence[Atom], sd: Mapping[str, float], place: Place
     ) -> Linear:
         walks, label = call.name == "RandomWalk", str(call)
+        shown = f"{place.owner}.{label}" if place.owner else label
         factors = [self._random_factor(atom, len(atoms) == 1 and not walks) for atom in atoms]
         periods = self.variable(Atom.of(call.arguments[1]), Periods) if walks else None
         factors += [Categorical(periods)] if periods else []
         term = self._linear(label, [(factor, False) for factor in factors], place.prefix)
         if periods is None:
-            own = Independent.of(label, term.parameters(), sd.get("sd"), sd.get("at_most", np.inf))
+            own = Independent.of(shown, term.parameters(), sd.get("sd"), sd.get("at_most", np.inf))
             return replace(term, components=(own,))
         times = np.asarray(periods.levels, dtype=float)
         grid = term.parameters().reshape(len(times), -1)
-        first = Independent.of(f"{label} start", grid[0], sd.get("start"))
-        steps = Independent.steps(f"{label} step", grid, times, sd.get("sd"))
+        first = Independent.of(f"{shown} start", grid[0], sd.get("start"))
+        steps = Independent.steps(f"{shown} step", grid, times, sd.get("sd"))
         return replace(term, components=(first, steps)[: len(times)])
 
     def _random_factor(self, atom: Atom, is_alone: bool) -> Factor:
         """A column that stands alone is a grouping even if it holds numbers, as ids often do."""
+        if index := self._index_of(atom):
+            return self.levels(index, True)
         known = set(self.variables)
         factor = self.factor(atom)
         if not (

@@ -50,6 +50,8 @@ class Factor:
     spans_intercept = False
     # Whether its parameters keep their names, and so are the same ones, wherever it appears.
     is_shared = False
+    # Whether its columns hold numbers, and not one level for each row.
+    is_numeric = False
 
     def names(self, reduced: bool) -> list[str]:
         raise NotImplementedError
@@ -61,6 +63,7 @@ class Factor:
 @dataclass(frozen=True, eq=False)
 class Covariate(Factor):
     variable: Variable
+    is_numeric = True
 
     @property
     def spans_intercept(self) -> bool:  # type: ignore[override]
@@ -77,8 +80,10 @@ class Covariate(Factor):
 class Categorical(Factor):
     """A factor in the usual sense, coded and named as formulaic would."""
 
-    def __init__(self, variable: Variable) -> None:
-        self.variable = variable
+    def __init__(self, variable: Variable, label: str | None = None) -> None:
+        """With a label, its parameters have that name wherever it appears."""
+        self.variable, self._label = variable, label or variable.name
+        self.is_shared = label is not None
         self.spans_intercept = variable.omitted is None
         self._codings: dict[bool, tuple[list[str], sparse.csr_array]] = {}
 
@@ -95,7 +100,7 @@ class Categorical(Factor):
         if variable.contrasts is not None and len(levels) > 1:
             return _with_contrasts(variable.name, levels, variable.contrasts, reduced)
         kept = [at for at, level in enumerate(levels) if level != variable.omitted][reduced:]
-        names = [f"{variable.name}[{'T.' * reduced}{levels[at]}]" for at in kept]
+        names = [f"{self._label}[{'T.' * reduced}{levels[at]}]" for at in kept]
         entries = np.ones(len(kept)), (np.array(kept, dtype=int), np.arange(len(kept)))
         return names, sparse.csr_array(entries, shape=(len(levels), len(kept)))
 

@@ -25,6 +25,8 @@ def _log_expit(x: Array) -> Array:
 
 
 def _log1mexp(x: Array) -> Array:
+    """log(1 - exp(x)), where a difference that rounding has lost is as small as can be told."""
+    x = np.where(x > 1e-12, np.nan, np.minimum(x, -1e-16))
     return np.where(x < -1, np.log1p(-np.exp(x)), np.log(-np.expm1(x)))
 
 

@@ -61,6 +61,16 @@ class Term:
             return traced(self.value, arguments)
         return opaque(Cellwise(self.value, self.derivatives), *arguments)
 
+    def try_out(self, count: int, label: str) -> None:
+        """`check` it near its starting values, unless it can be traced."""
+        own = self.expression(placeholders(count))
+        if own.op == "opaque" and isinstance(own.value, Cellwise):
+            near = np.random.default_rng(0).uniform(0.8, 1, (count, 1, 5))
+            with np.errstate(all="ignore"):
+                self.check(
+                    list(near * 0.9 - 0.5 + np.reshape(self.starts(count), (-1, 1, 1))), label
+                )
+
     def check(self, arguments: Sequence[Array], label: str) -> None:
         """Refuse a value of the wrong shape, and derivatives that are not the value's."""
         shape = np.broadcast_shapes(*(argument.shape for argument in arguments))

@@ -18,13 +18,18 @@ from loglin.formula.nonlinear import Term, placeholders
 
 @dataclass(frozen=True, eq=False)
 class Linear:
-    """A product of factors, and the run of parameters that are its coefficients."""
+    """A product of factors, and the run of parameters that are its coefficients.
+
+    Attributes:
+        owner: In equations, the name that it is a part of.
+    """
 
     label: str
     factors: tuple[Coded, ...]
     span: range
     prefix: str = ""
     components: tuple[RandomEffects, ...] = ()
+    owner: str = ""
 
     @property
     def is_shared(self) -> bool:
@@ -85,7 +90,13 @@ class Sum:
     @property
     def components(self) -> list[RandomEffects]:
         """The distributions of its random terms' coefficients."""
-        return [c for term in self.walk() if isinstance(term, Linear) for c in term.components]
+        random = {term.span: term for term in self.every_linear if term.components}
+        return [each for term in random.values() for each in term.components]
+
+    @property
+    def every_linear(self) -> list[Linear]:
+        """At any depth."""
+        return [term for term in self.walk() if isinstance(term, Linear)]
 
     def walk(self) -> Iterator[Node]:
         """Every term, at any depth."""

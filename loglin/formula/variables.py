@@ -201,6 +201,17 @@ class Variable:
             )
 
 
+class Number(Variable):
+    """One that stands in arithmetic, and so is never a factor."""
+
+    def __init__(self, atom: Atom, table: Table, context: Mapping[str, Any]) -> None:
+        super().__init__(atom, table, context)
+        self.key = f"{self.name} as a number"
+
+    def read(self, table: Table) -> Array:
+        return self.numbers(table)
+
+
 def _is_categorical(value: Any, name: str) -> bool:
     if isinstance(value, FactorValues):
         return value.__formulaic_metadata__.kind.value == "categorical"

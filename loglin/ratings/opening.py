@@ -9,11 +9,10 @@ import pandas as pd
 
 from loglin.contests.declaration import Declaration
 from loglin.contests.items import canonical, side_names
-from loglin.contests.matches import Matches
+from loglin.contests.matches import Matches, compile_matches
 from loglin.contests.steps import Constant, as_step, require_number
 from loglin.data.table import Table, listing
 from loglin.errors import DataError, ModelError
-from loglin.ratings.continuation import read_continuing
 from loglin.ratings.tracked import Tracked
 from loglin.ratings.tracking import Opening, Plan, Run, run
 from loglin.strengths.fitted import Fitted, overall_strengths
@@ -51,7 +50,7 @@ def track(model: Declaration, source: Table, start: Any, params: Any, **options:
     teacher = next(
         (_matches_of(t) for t in taught if _matches_of(t).model.formula == model.formula), None
     )
-    matches = read_continuing(model, source, known, teacher)
+    matches = compile_matches(model, source, known=known, teacher=teacher)
     opening = Opening(values | _held(params, matches), ratings, groups, earlier)
     _refuse_chess_scale(model, plan, opening)
     done = run(matches, plan, opening)

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from loglin.contests.conditions import label_key
 from loglin.data.table import Table
 from loglin.data.times import read_times
 from loglin.engine.arrays import Array
 from loglin.errors import LimitError
+from loglin.formula.conditions import label_key
 
 MOST_SEASONS = 10_000
 

@@ -1,6 +1,6 @@
 """The ratings at the end of a track, as the result of an estimator like any other."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NoReturn
 
@@ -8,14 +8,13 @@ import numpy as np
 import pandas as pd
 
 from loglin.contests.cells import Cells
-from loglin.contests.matches import Matches, Results
+from loglin.contests.matches import Matches, Results, compile_design, seat
 from loglin.contests.steps import as_step
 from loglin.data.table import Table
 from loglin.engine.arrays import Array
 from loglin.errors import ModelError
 from loglin.fitting.options import Options
 from loglin.fitting.parameters import read_constraints
-from loglin.ratings.continuation import read_fixtures
 from loglin.ratings.design import owners
 from loglin.ratings.tracking import Opening, Plan, Run, overall_sets, run
 from loglin.strengths.fitted import Maximised, Ratings, within_groups
@@ -94,7 +93,10 @@ class Tracked(Ratings):
         last = self.last
         if last.plan.newcomer is None:
             return super().predict(fixtures, items)
-        matches = read_fixtures(last.matches, fixtures)
+        model, earlier = last.matches.model, last.matches
+        seated = seat(model, fixtures, earlier.items.names.tolist())
+        # Only its terms and its inputs are the fixtures' own.
+        matches = replace(earlier, **compile_design(model, fixtures, *seated, earlier))
         known = pd.Series(last.coefficients, last.matches.compiled.names)
         values = known.reindex(matches.compiled.names).to_numpy(copy=True)
         for parameters in overall_sets(matches):

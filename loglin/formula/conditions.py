@@ -5,19 +5,23 @@ as Python. Numbers are floats, so unsigned scores can't wrap around.
 """
 
 import re
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from loglin.data.table import TRUTHS, Table, clean_text
+from loglin.data.table import TRUTHS, Table, clean_text, suggest
 from loglin.engine.arrays import Array
 from loglin.errors import DataError, FormulaError
 from loglin.formula import expressions
 from loglin.formula.arithmetic import as_text, call, parse_arithmetic
+from loglin.formula.columns import Holds
 from loglin.formula.expressions import Expr, Known, evaluate, nodes_of, symbol
 from loglin.formula.functions import LOGIC, arity
+from loglin.formula.syntax import Atom
+from loglin.formula.variables import Variable
 
 GRAMMAR = (
     "Use columns, numbers, quoted text, arithmetic, comparisons, in, and, or, not, and functions "
@@ -115,7 +119,7 @@ class Conditions:
             return self._code(node.value)
         if node.op != "name":
             raise FormulaError(f"{as_text(node)} is a number, and can't be compared with text.")
-        if (own := symbol(("text", node.value))) not in self._known:
+        if (own := symbol(f"\0{node.value}")) not in self._known:
             codes, distinct = pd.factorize(self._table[node.value])
             self._known[own] = np.array([*map(self._code, distinct), -1], dtype=float)[codes]
             self.missing |= self._known[own] < 0
@@ -136,6 +140,39 @@ class Conditions:
             self._table.forbid(np.isinf(values), f"Column {name!r} is infinite", "Correct it.")
             self.missing |= np.isnan(values)
         return own
+
+
+class Condition(Variable):
+    """A condition as a covariate: 1 where it holds. Its columns count as factors."""
+
+    def __init__(self, atom: Atom, table: Table, context: Mapping[str, Any]) -> None:
+        self.name = self.key = atom.text
+        self.columns, self.labels, self.levels = condition_columns(atom.text), [atom.text], None
+        self.kinds = dict.fromkeys(self.columns, Holds.OTHER)
+        self._recipe = self._snippet = None
+        self._refuse_unknown_text(table)
+
+    def _refuse_unknown_text(self, table: Table) -> None:
+        """A misspelt level would quietly never hold."""
+        for node in nodes_of(parse_condition(self.name)):
+            sides = {arg.op: arg.value for arg in node.args}
+            if sides.keys() == {"name", "text"} and sides["name"] in table:
+                levels = table[sides["name"]].dropna().unique()
+                hint = suggest(sides["text"], levels, 0.75)
+                if (
+                    hint
+                    and table.is_whole
+                    and label_key(sides["text"]) not in map(label_key, levels)
+                ):
+                    raise DataError(f"No row has {sides['name']} {sides['text']!r}.{hint}")
+
+    def read(self, table: Table) -> Array:
+        conditions = Conditions(table)
+        holds = conditions.holds(self.name)
+        table.forbid(
+            conditions.missing, f"{self.name} lacks a value", "Fill it in or drop the row."
+        )
+        return holds[:, None].astype(float)
 
 
 def label_key(value: Any) -> Any:

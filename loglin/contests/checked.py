@@ -1,0 +1,68 @@
+"""Probabilities that the user wrote are checked wherever they are used, and never rescaled."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from loglin.contests.grid import TOLERANCE
+from loglin.contests.items import Items, NoItems
+from loglin.contests.lineups import Lineups
+from loglin.contests.system import System
+from loglin.engine.arrays import Array
+from loglin.engine.designs import Design
+from loglin.engine.part import Predictor
+from loglin.errors import ModelError
+from loglin.formula.factors import Inputs
+
+
+@dataclass(frozen=True, eq=False)
+class Checked:
+    predictor: Predictor
+    system: System
+    inputs: Inputs
+    items: Items
+    when: str = "at these estimates"
+
+    @property
+    def is_linear(self) -> bool:
+        return self.predictor.is_linear
+
+    @property
+    def has_remote_covariate(self) -> bool:
+        return self.predictor.has_remote_covariate
+
+    def at(self, coefficients: Array) -> tuple[Array, Design]:
+        with np.errstate(all="ignore"):
+            eta, design = self.predictor.at(coefficients)
+            for name, (line, needs_sum) in (self.system.lines or {}).items():
+                logs = eta[self.system.layout.slices[name]]
+                if np.isnan(logs).any():
+                    outcome, row = np.argwhere(np.isnan(logs))[0]
+                    label = list(self.system.layout.block(name).outcomes)[outcome]
+                    raise ModelError(
+                        f"{line.where()} the chance of {label!r} is negative or undefined "
+                        f"{self._for(row)}. {self._cure()}"
+                    )
+                sums = np.exp(logs).sum(axis=0) if needs_sum else np.ones(1)
+                if (wrong := np.abs(sums - 1) > TOLERANCE).any():
+                    row = int(np.argmax(wrong * np.abs(sums - 1)))
+                    is_listed = line.name == name
+                    raise ModelError(
+                        f"{line.where()} the probabilities of {line.name}"
+                        f"{'' if is_listed else ', with any negative ones taken as positive,'} add "
+                        f"up to {sums[row]:.7g} {self._for(row)}. Correct them; or, if they are "
+                        f"only in proportion, write weight({line.name}{' = ...' * bool(line.word)})."
+                    )
+        return eta, design
+
+    def _for(self, row: int) -> str:
+        if isinstance(self.items, NoItems):
+            return self.when
+        names = [*self.items.names.tolist(), "a newcomer"]
+        first, second = (names[min(side[row], len(names) - 1)] for side in Lineups.of(self.inputs))
+        return f"for {first} against {second}, {self.when}"
+
+    def _cure(self) -> str:
+        if "start" in self.when:
+            return "Check the equation, or give values inside its range in start=."
+        return "Declare names as log(name) or logit(name), so that it stays in range for any match."

@@ -1,0 +1,261 @@
+"""Sums over all whole numbers, taken tile by tile for as far as each match has any chance."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from heapq import heappop, heappush
+from itertools import combinations_with_replacement, product
+from typing import NamedTuple
+
+import numpy as np
+
+from loglin.contests.measures import Counts, categories
+from loglin.engine.arrays import Array, ratio
+from loglin.engine.part import LOG_OF_NOTHING
+from loglin.errors import ModelError
+from loglin.formula.calculus import Differenced, derivative, opaque
+from loglin.formula.curves import slope_at
+from loglin.formula.expressions import ZERO, Expr, Known, evaluate, symbol
+from loglin.formula.nonlinear import placeholders
+
+# A tile's neighbour is visited if their border has this log chance, beside the likeliest cell.
+NEGLIGIBLE = np.log(1e-9)
+TILE_CELLS, MOST_CELLS, GAP_CELLS = 40_000, 2_000_000, 16_000
+# By number of counts: the width of the first tiles. Further out they grow.
+WIDTHS = {1: 32, 2: 8, 3: 6}
+# How far from 1 the sizes of a block's probabilities may add up.
+TOLERANCE = 1e-6
+Place = tuple[int, ...]
+
+
+class Tile(NamedTuple):
+    """Some matches' chances of a box of counts, as cells by matches."""
+
+    rows: Array
+    counts: Array
+    members: Array
+    logs: Array
+    chances: Array
+    known: Known
+
+
+class Sums(NamedTuple):
+    """By outcome of the result: its chance, and the sums of chance times score in each predictor.
+
+    `squares` holds those of products of scores, over all outcomes.
+    """
+
+    mass: Array
+    scores: Array
+    squares: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """A distribution of counts.
+
+    Attributes:
+        log: The log of each combination's chance, or of its size if that is negative. Its symbols
+            are the counts' names and the `placeholders`, of which the first `moving` are predictors.
+        is_exact: Whether the chances should add up to 1 as they are.
+    """
+
+    counts: Counts
+    log: Expr
+    moving: int
+    is_exact: bool
+    _boxes: dict[Place, tuple[list[Array], Array, Array]] = field(default_factory=dict)
+
+    def _edge(self, step: int) -> int:
+        if step < 0:
+            return -self._edge(-step)
+        width = WIDTHS[len(self.counts.counts)]
+        return width * (step if step < 8 else (4 + step % 4) << (step // 4 - 1))
+
+    def _box(self, place: Place) -> tuple[list[Array], Array, Array]:
+        """Each count along its own axis, their combinations, and the outcome of each."""
+        if place not in self._boxes:
+            axes = np.ix_(*(np.arange(self._edge(at), self._edge(at + 1), 1.0) for at in place))
+            flat = np.array([axis.ravel() for axis in np.broadcast_arrays(*axes)])
+            members = categories(self.counts, list(flat))
+            self._boxes[place] = [axis[..., None] for axis in axes], flat, members
+        return self._boxes[place]
+
+    def tiles(self, *args: Array) -> Iterator[Tile]:
+        rows = max(np.shape(arg)[-1] if np.ndim(arg) else 1 for arg in (0.0, *args))
+        search = _Search(self, [np.atleast_2d(arg) for arg in args], rows * all(map(np.size, args)))
+        first = product(*[(0, -1) if self.counts.signed else (0,)] * len(self.counts.counts))
+        yield from search.spreading(list(first), np.ones(len(search.top), dtype=bool))
+        if self.is_exact and (is_short := search.mass < 1 - 1e-7).any():
+            # A second mode may lie beyond a gap.
+            reach = GAP_CELLS ** (1 / len(self.counts.counts)) / (1 + self.counts.signed)
+            steps = [
+                at for at in range(-40 * self.counts.signed, 40) if abs(self._edge(at)) < reach
+            ]
+            near = product(steps, repeat=len(self.counts.counts))
+            yield from search.spreading(list(near), is_short & (search.top > -np.inf))
+
+    def sums(self, *args: Array, squared: bool = False) -> Sums:
+        rows, size = np.broadcast(0, *args).size, len(self.counts.result.outcomes)
+        slopes = [derivative(self.log, own) for own in placeholders(self.moving)]
+        mass, scores = np.zeros((size, rows)), np.zeros((self.moving, size, rows))
+        squares = np.zeros((self.moving, self.moving, rows))
+        for tile in self.tiles(*args):
+            chances, values = tile.chances, dict(tile.known)
+            shape = np.broadcast(*self._axes(tile.known), tile.rows).shape
+            mass[:, tile.rows] += tile.members @ chances
+            found = [slope_at(slope, tile.known, values) for slope in slopes]
+            weighted = [chances.reshape(shape) * own for own in found]
+            for t, own in enumerate(weighted):
+                if np.isnan(part := tile.members @ own.reshape(chances.shape)).any():
+                    # What can't happen has no score.
+                    found[t] = np.where(chances.reshape(shape) == 0, 0, found[t])
+                    own[...] = chances.reshape(shape) * found[t]
+                    part = tile.members @ own.reshape(chances.shape)
+                scores[t][:, tile.rows] += part
+            for t, u in combinations_with_replacement(range(self.moving * squared), 2):
+                squares[t, u, tile.rows] += (weighted[t] * found[u]).reshape(chances.shape).sum(0)
+        return Sums(mass, scores, squares)
+
+    def _axes(self, known: Known) -> list[Array]:
+        return [known[symbol(name)] for name in self.counts.counts]
+
+    def draw(self, outcomes: Array, rng: np.random.Generator, *args: Array) -> Array:
+        """Counts for matches whose results are these outcomes; NaN for -1."""
+        best = np.full(len(outcomes), -np.inf)
+        drawn = np.full((len(self.counts.counts), len(outcomes)), np.nan)
+        for tile in self.tiles(*(np.broadcast_to(arg, (1, len(outcomes))) for arg in args)):
+            allowed = (tile.members[outcomes[tile.rows]].T > 0) & (outcomes[tile.rows] >= 0)
+            bids = np.where(allowed, tile.logs + rng.gumbel(size=tile.logs.shape), -np.inf)
+            wins = bids.max(axis=0) > best[tile.rows]
+            best[tile.rows[wins]] = bids.max(axis=0)[wins]
+            drawn[:, tile.rows[wins]] = tile.counts[:, bids.argmax(axis=0)[wins]]
+        return drawn
+
+
+class _Search:
+    """One pass over the tiles, nearest first, and what it has found for each match."""
+
+    def __init__(self, grid: Grid, args: list[Array], rows: int) -> None:
+        self._grid, self._args = grid, dict(zip(placeholders(len(args)), args, strict=True))
+        self.top, self.mass, self._cells = np.full(rows, -np.inf), np.zeros(rows), np.zeros(rows)
+        self._done: dict[Place, Array] = {}
+
+    def spreading(self, places: list[Place], chosen: Array) -> Iterator[Tile]:
+        wanted = {place: chosen.copy() for place in places}
+        queue = sorted((0, place) for place in places)
+        while queue:
+            distance, place = heappop(queue)
+            done = self._done.setdefault(place, np.zeros(len(chosen), dtype=bool))
+            rows = np.flatnonzero(wanted.pop(place) & ~done & (self._cells < MOST_CELLS))
+            done[rows] = True
+            length = max(TILE_CELLS // self._grid._box(place)[1].shape[1], 1)
+            for start in range(0, len(rows), length):
+                tile, logs = self._tile(place, rows[start : start + length])
+                yield tile
+                for other, going in self._neighbours(place, tile.rows, logs):
+                    if other not in wanted:
+                        wanted[other] = np.zeros(len(chosen), dtype=bool)
+                        heappush(queue, (distance + 1, other))
+                    wanted[other][going] = True
+        if not self._grid.is_exact and (self._cells >= MOST_CELLS).any():
+            raise Endless
+
+    def _tile(self, place: Place, rows: Array) -> tuple[Tile, Array]:
+        grid = self._grid
+        axes, counts, members = grid._box(place)
+        known = {key: arg if arg.size == 1 else arg[:, rows] for key, arg in self._args.items()}
+        known |= dict(zip(map(symbol, grid.counts.counts), axes, strict=True))
+        logs = np.broadcast_to(evaluate([grid.log], known)[0], np.broadcast(*axes, rows).shape)
+        flat = logs.reshape(-1, len(rows))
+        if (wrong := members.sum(axis=0) != 1).any() and (seen := flat[wrong] > -700).any():
+            values = counts[:, wrong][:, seen.any(axis=1).argmax()]
+            shown = ", ".join(
+                f"{n} = {v:g}" for n, v in zip(grid.counts.counts, values, strict=True)
+            )
+            raise ModelError(f"Exactly one outcome of result= must fit {shown}. Correct them.")
+        self.top[rows] = np.maximum(self.top[rows], flat.max(axis=0))
+        self._cells[rows] += len(flat)
+        chances = np.exp(flat)
+        self.mass[rows] += chances.sum(axis=0)
+        return Tile(rows, counts, members, flat, chances, known), logs
+
+    def _neighbours(self, place: Place, rows: Array, logs: Array) -> Iterator[tuple[Place, Array]]:
+        top = self.top[rows]
+        # Far below any chance, nothing rises any more; but nothing at all may be a gap.
+        is_open = (top > -1e6) | (top == -np.inf) & (self._cells[rows] < GAP_CELLS)
+        for axis, step in product(range(len(place)), (1, -1)):
+            other = (*place[:axis], place[axis] + step, *place[axis + 1 :])
+            is_done = other in self._done and self._done[other][rows].all()
+            if (other[axis] < 0 and not self._grid.counts.signed) or is_done:
+                continue
+            # Two layers, for a count that is always even.
+            border = np.moveaxis(logs, axis, 0)[slice(-2, None) if step > 0 else slice(2)]
+            highest = border.max(axis=tuple(range(len(place))))
+            if (going := is_open & (highest >= top + NEGLIGIBLE)).any():
+                yield other, rows[going]
+
+
+class Endless(Exception):
+    """The weights have no finite sum."""
+
+
+@dataclass(frozen=True)
+class Summed:
+    """A grid's sums, as a node whose value others pick from."""
+
+    grid: Grid
+    squared: bool = False
+
+    def __call__(self, *args: Array) -> Sums:
+        try:
+            return self.grid.sums(*args, squared=self.squared)
+        except Endless:
+            moving, rows = self.grid.moving, np.broadcast(0, *args).size
+            size = len(self.grid.counts.result.outcomes)
+            shapes = (size, rows), (moving, size, rows), (moving, moving, rows)
+            return Sums(*(np.full(shape, np.nan) for shape in shapes))
+
+    def partial(self, node: Expr, at: int) -> Expr:
+        return ZERO
+
+
+@dataclass(frozen=True)
+class LogMass:
+    """The log chance of each outcome of the result, or of all; or its derivative in a predictor."""
+
+    grid: Grid
+    is_total: bool = False
+    slope: int | None = None
+
+    def of(self, *args: Expr) -> Expr:
+        return opaque(self, opaque(Summed(self.grid), *args), *args)
+
+    def __call__(self, sums: Sums, *args: Array) -> Array:
+        mass = sums.mass.sum(axis=0, keepdims=True) if self.is_total else sums.mass
+        if self.slope is None:
+            return np.maximum(np.log(mass), LOG_OF_NOTHING)
+        scores = sums.scores[self.slope]
+        return ratio(scores.sum(axis=0, keepdims=True) if self.is_total else scores, mass)
+
+    def afresh(self, *args: Array) -> Array:
+        return self(Summed(self.grid)(*args), *args)
+
+    def partial(self, node: Expr, at: int) -> Expr:
+        if self.slope is None:
+            return opaque(LogMass(self.grid, self.is_total, at - 1), *node.args)
+        return opaque(Differenced(self.afresh, at - 1), *node.args[1:])
+
+
+@dataclass(frozen=True)
+class Covariance:
+    """The upper half of that of the scores, flat; NaN where the chances are no distribution."""
+
+    grid: Grid
+
+    def __call__(self, *args: Array) -> Array:
+        mass, scores, squares = Summed(self.grid, True)(*args)
+        whole = mass.sum(axis=0)
+        means = scores.sum(axis=1) / whole
+        is_valid = np.abs(whole - 1) <= TOLERANCE if self.grid.is_exact else whole > 0
+        found = squares / whole - means[:, None] * means
+        return np.where(is_valid, found, np.nan).reshape(-1, len(whole))
