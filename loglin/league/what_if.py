@@ -46,26 +46,23 @@ def what_if(
         labels, futures = list(np.ravel(responses)), list(_checked(matches, fixture, responses))
         chances = np.full(len(labels), np.nan)
     limit_refits(len(labels), matches.inputs.rows, "Use a model with fewer outcomes.")
-    now, tables = league_table(fitted, at), []
+    refits = (
+        fitted.refit(replace(longer, observed=matches.observed.appended(future)))
+        for future in progress(futures, "Outcomes")
+    )
+    tables = [league_table(again, at) for again in refits]
+    table = pd.concat(tables, keys=labels, names=["outcome", "item"])
+    before = league_table(fitted, at).reindex(table.index.get_level_values("item"))
     own_groups = fitted.groups[matches.items.find(list(pair))] + 1
-    joins_groups = own_groups[0] != own_groups[1]
-    for future, chance in progress(zip(futures, chances, strict=True), "Outcomes", len(labels)):
-        table = league_table(
-            fitted.refit(replace(longer, observed=matches.observed.appended(future))), at
-        )
-        before = now.reindex(table.index)
-        if joins_groups:
-            # A place in one group says nothing of a place among both.
-            before["rank"] = before["rank"].astype("Int64").mask(before["group"].isin(own_groups))
-        tables.append(
-            table[["rank", "points", "projected"]].assign(
-                places_gained=before["rank"] - table["rank"],
-                projected_change=table["projected"] - before["projected"],
-                probability=chance,
-                group=table["group"],
-            )
-        )
-    return pd.concat(tables, keys=labels, names=["outcome", "item"])
+    if own_groups[0] != own_groups[1]:
+        # A place in one group says nothing of a place among both.
+        before["rank"] = before["rank"].astype("Int64").mask(before["group"].isin(own_groups))
+    return table[["rank", "points", "projected"]].assign(
+        places_gained=before["rank"].array - table["rank"],
+        projected_change=table["projected"] - before["projected"].to_numpy(),
+        probability=np.repeat(chances, [len(each) for each in tables]),
+        group=table["group"].array,
+    )
 
 
 def _with_fixture(
