@@ -75,7 +75,7 @@ def cross_validate(
     named = models if isinstance(models, Mapping) else {"model": models}
     _require_models(list(named.values()))
     folding = Folding(folds, rolling, burn_in, by, seed, dayfirst)
-    return Validation(*validate(named, aliased_table(data, columns), folding, on))
+    return validate(named, aliased_table(data, columns), folding, on)
 
 
 def compare_ratings(

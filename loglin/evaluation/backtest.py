@@ -1,6 +1,7 @@
 """Forecasting matches from fits to others, each by the model's own estimator."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 import numpy as np
 
@@ -48,16 +49,15 @@ def backtest(
 
 def chances(fitted: Fitted, fixtures: Table) -> Array:
     """Outcomes by fixtures; NaN for one with an item or a level that the fit has not seen."""
+    with suppress(DataError):
+        return fitted.predict(fixtures)
     matches = fitted.matches
     found = np.full((matches.layout.size, len(fixtures)), np.nan)
     known = np.all(_positions(matches, fixtures) >= 0, axis=0) | matches.knows_newcomers
-    waiting = [np.flatnonzero(known)] if known.any() else []
-    while waiting:
-        rows = waiting.pop()
-        try:
-            found[:, rows] = fitted.predict(fixtures.take(rows))
-        except DataError:
-            waiting += np.array_split(rows, 2) if len(rows) > 1 else []
+    # Halving finds the fixtures that an unseen level spoils.
+    for rows in np.array_split(np.flatnonzero(known), 1 + known.all()):
+        if 0 < len(rows) < len(fixtures):
+            found[:, rows] = chances(fitted, fixtures.take(rows))
     return found
 
 

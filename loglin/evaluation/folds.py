@@ -22,7 +22,7 @@ class Pieces:
     """Rows of like matches, which a fold holds out together.
 
     Attributes:
-        table: With a column `COPIES` of how many matches each piece has.
+        table: With a column `COPIES` of how many matches each piece has, if not one.
         row: The row of the data that each came from.
         fold: Each one's fold, if matches were dealt to folds singly.
     """
@@ -38,7 +38,8 @@ class Pieces:
         copies = np.ones(len(table)) if weights is None else table.weights(weights)
         names, *others = (_count_columns(model) for model in models)
         if not names or any(set(other) != set(names) for other in others):
-            return cls(table, np.arange(len(table)))._with({COPIES: copies})
+            rows = cls(table, np.arange(len(table)))
+            return rows if weights is None else rows._with({COPIES: copies})
         counts = np.column_stack([table.numbers(name) for name in names])
         row, outcome = np.nonzero(counts)
         marks = {table.source(name): 1.0 * (outcome == k) for k, name in enumerate(names)}
@@ -46,7 +47,7 @@ class Pieces:
 
     @property
     def copies(self) -> Array:
-        return self.table.numbers(COPIES)
+        return self.table.numbers(COPIES) if COPIES in self.table else np.ones(len(self.row))
 
     def _with(self, columns: dict[str, Array]) -> "Pieces":
         return replace(self, table=replace(self.table, frame=self.table.frame.assign(**columns)))

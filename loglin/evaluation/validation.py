@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -21,20 +21,6 @@ from loglin.summary import Report, Summary
 
 UNKNOWN_OUTCOME = "its outcome is not fully known"
 NO_FORECAST = "a model has no forecast of it"
-
-
-class Scored(NamedTuple):
-    """Attributes:
-    table: Each mean score, and its difference from the first model's on the same matches.
-    by_row: A column for each score of each model.
-    matches: How many matches those rows stand for.
-    unscored: Why each of the other held-out rows has no score.
-    """
-
-    table: pd.DataFrame
-    by_row: pd.DataFrame
-    unscored: pd.Series
-    matches: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,16 +90,18 @@ def validate(
     source: Table,
     folding: Folding,
     on: str | Sequence[str] | None,
-) -> Scored:
-    table = _same_matches({name: compile_matches(model, source) for name, model in models.items()})
+) -> "Validation":
+    read = {name: compile_matches(model, source) for name, model in models.items()}
+    table = _same_matches(read)
     pieces, folds = folding.divide(Pieces.of(table, list(models.values())))
     largest = max((len(fitting) for fitting, _ in folds), default=0)
     limit_refits(len(folds) * len(models), largest, "Use fewer folds.")
-    is_counted = (pieces.copies != 1).any()
-    read = {
-        name: compile_matches(replace(model, weights=COPIES if is_counted else None), pieces.table)
-        for name, model in models.items()
-    }
+    if pieces.table is not table:
+        weights = COPIES if (pieces.copies != 1).any() else None
+        read = {
+            name: compile_matches(replace(model, weights=weights), pieces.table)
+            for name, model in models.items()
+        }
     blocks = {name for matches in read.values() for name in matches.layout.slices}
     if on is not None and not isinstance(on, str) and (unknown := set(on) - blocks):
         raise ModelError(
@@ -148,7 +136,7 @@ def validate(
     by_row = by_piece.mul(sizes / totals[row], axis=0).groupby(row).sum()
     left, first = np.unique(pieces.row[held_out & ~scored], return_index=True)
     reasons = np.where(known, NO_FORECAST, UNKNOWN_OUTCOME)[held_out & ~scored][first]
-    return Scored(
+    return Validation(
         _score_table(by_piece, sizes, pieces.copies[scored]),
         by_row.set_axis(table.frame.index[by_row.index]),
         pd.Series(reasons, table.frame.index[left], name="reason"),
