@@ -6,6 +6,7 @@ outcomes, which iterative proportional fitting sets to keep the match's own bloc
 
 from dataclasses import dataclass
 from functools import cached_property, reduce
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
@@ -18,12 +19,9 @@ from loglin.contests.lineups import Lineups, covariates_of
 from loglin.contests.responses import draw_outcomes
 from loglin.engine.arrays import Array, ratio, unit_rows
 from loglin.errors import LimitError, ModelError
-from loglin.inference.prediction import draw_categories
 from loglin.league.endings import Endings
 from loglin.strengths.fitted import Fitted
 
-# A normal prior on the log factors keeps an ending that has not been seen rare, but possible.
-LOG_FACTOR_SD = 2.5
 MOST_LOG_FACTOR = 12
 MOST_ENDINGS = 1000
 MOST_FITTED_CELLS = 100_000
@@ -33,6 +31,7 @@ TOLERANCE, CALIBRATION_TOLERANCE = 1e-12, 1e-7
 DRAW_TOLERANCE, MOST_DRAW_SWEEPS = 0.005, 30
 TINY = 1e-100
 PROBES = 200
+_FOUND: WeakKeyDictionary[Fitted, "Association | None"] = WeakKeyDictionary()
 
 
 def ending_probabilities(fitted: Fitted, endings: Endings, forecasts: Array) -> Array:
@@ -61,6 +60,12 @@ class Association:
     @classmethod
     def of(cls, fitted: Fitted) -> "Association | None":
         """None where blocks have no room for association, or the matches don't show it."""
+        if fitted not in _FOUND:
+            _FOUND[fitted] = cls._estimated(fitted)
+        return _FOUND[fitted]
+
+    @classmethod
+    def _estimated(cls, fitted: Fitted) -> "Association | None":
         matches, cells, blocks = fitted.matches, fitted.cells, fitted.matches.layout.blocks
         if len(blocks) < 2 or any(block.is_counted for block in blocks):
             return None
@@ -90,6 +95,9 @@ class Association:
     ) -> "Association":
         """By penalised likelihood, from endings by pairings, with equal factors for mirror images.
 
+        Each factor has Jeffreys's prior for an odds, half a win and half a loss, which keeps an
+        unseen ending possible and has no scale to choose.
+
         Matching expected counts to observed ones would be simpler. But margins that fit badly can
         put those out of reach, and the factors then run off to 0 and infinity.
         """
@@ -107,8 +115,8 @@ class Association:
             gram = includes.T * table.T[:, None] @ includes
             gram += np.eye(len(includes.T)) * (1e-10 * gram + TINY)
             held = table * (includes @ np.linalg.solve(gram, totals[:, :, None])[:, :, 0].T)
-            slope = logs / LOG_FACTOR_SD**2 - (counts - held).sum(axis=1)
-            value = logs @ logs / (2 * LOG_FACTOR_SD**2) - (counts * np.log(table + TINY)).sum()
+            slope = np.tanh(logs / 2) / 2 - (counts - held).sum(axis=1)
+            value = np.log(np.cosh(logs / 2)).sum() - (counts * np.log(table + TINY)).sum()
             return value, unit * (slope + slope[mirror]) / 2
 
         bounds = Bounds(-MOST_LOG_FACTOR / unit, MOST_LOG_FACTOR / unit)
@@ -120,38 +128,44 @@ class Association:
 
     def probabilities(self, forecasts: Array) -> Array:
         """Endings by fixtures. Where a block is undetermined, they are those of independence."""
-        margins = _margins(self.endings.layout, forecasts)
-        table = self._table_within(margins, TOLERANCE, MOST_SWEEPS)
+        table = self._table(self._within(forecasts, TOLERANCE, MOST_SWEEPS)[0])
         rest = self.endings.probabilities(self._unplaced(table, forecasts))
         table += rest * (1 - table.sum(axis=0)).clip(0)
         return np.where(np.isnan(table), self.endings.probabilities(forecasts), table)
 
     def draw(self, layout: Layout, weights: Array, rng: np.random.Generator) -> Array:
         """As `draw_outcomes`: the weights of a block need not add up to 1."""
-        step, drawn = BATCH_CELLS // len(self.endings), []
-        for part in np.array_split(weights, weights.shape[1] // step + 1, axis=1):
-            forecasts = _by_block(self.endings, part)
-            table = self._table_within(
-                _margins(self.endings.layout, forecasts), DRAW_TOLERANCE, MOST_DRAW_SWEEPS
-            )
-            rows = self.endings.rows.T[:, draw_categories(table, rng)]
-            placed = table.sum(axis=0)
-            rest = np.flatnonzero(~(rng.random(len(placed)) < placed))
-            unplaced = self._unplaced(table[:, rest], forecasts[:, rest])
-            rows[:, rest] = draw_outcomes(layout, unplaced, rng)
-            drawn.append(rows)
-        return np.hstack(drawn)
+        parts = np.array_split(weights, weights.shape[1] * len(self.endings) // BATCH_CELLS + 1, 1)
+        return np.hstack([self._draw(_by_block(self.endings, part), rng) for part in parts])
 
-    def _table_within(self, margins: list[Array], tolerance: float, sweeps: int) -> Array:
-        """Endings by fixtures, close to the margins and nowhere above them.
+    def _draw(self, forecasts: Array, rng: np.random.Generator) -> Array:
+        """The first block and then the others together, which spares a table of all endings."""
+        multipliers, placed = self._within(forecasts, DRAW_TOLERANCE, MOST_DRAW_SWEEPS, PROBES)
+        (others, ending), factors = self.endings.two_way[0], self._two_way[0]
+        first = _category(placed, rng.random(placed.shape[1]))
+        given = factors.take(first, axis=1, mode="clip") * _product(multipliers[1:], others)
+        second = _category(given, rng.random(len(first)) * given.sum(axis=0))
+        drawn = ending.take(first * len(others) + second, mode="clip")
+        rows, rest = self.endings.rows.T.take(drawn, axis=1), np.flatnonzero(first == len(placed))
+        table = self._table([own[:, rest] for own in multipliers])
+        unplaced = self._unplaced(table, forecasts[:, rest])
+        rows[:, rest] = draw_outcomes(self.endings.layout, unplaced, rng)
+        return rows
+
+    def _within(
+        self, forecasts: Array, tolerance: float, sweeps: int, probes: int | None = None
+    ) -> tuple[list[Array], Array]:
+        """The multipliers and first margin of a table close to the margins, and nowhere above.
 
         Sharing out the rest independently then makes them exact, however far the sweeps got.
         """
+        margins = _margins(self.endings.layout, forecasts)
         multipliers = list(margins)
-        self._scale(multipliers, margins, tolerance, sweeps)
-        for k, margin in enumerate(margins[:-1]):
-            multipliers[k] = np.minimum(multipliers[k], margin / self._per_unit(k, multipliers))
-        return self._table(multipliers)
+        self._scale(multipliers, margins, tolerance, sweeps, probes)
+        for k in reversed(range(len(margins) - 1)):
+            per_unit = self._per_unit(k, multipliers)
+            multipliers[k] = np.minimum(multipliers[k], margins[k] / per_unit)
+        return multipliers, multipliers[0] * per_unit
 
     def _unplaced(self, table: Array, forecasts: Array) -> Array:
         """Each block's probabilities within what the table leaves over."""
@@ -160,36 +174,49 @@ class Association:
         return _by_block(self.endings, np.fmax(rest, 0) + TINY * forecasts)
 
     def _scale(
-        self, multipliers: list[Array], margins: list[Array], tolerance: float, sweeps: int
+        self,
+        multipliers: list[Array],
+        margins: list[Array],
+        tolerance: float,
+        sweeps: int,
+        probes: int | None = None,
     ) -> None:
-        """Meet each block's margin in turn, until the later blocks hardly disturb the first."""
+        """Meet each block's margin in turn, until that hardly moves the fixtures probed, or all."""
+        seen = np.s_[:, :: margins[0].shape[1] // probes + 1 if probes else 1]
         for _ in range(sweeps):
             moved = 0.0
             for k, margin in enumerate(margins):
                 per_unit = self._per_unit(k, multipliers)
                 if k:
-                    moved += np.nansum(np.abs(multipliers[k] * per_unit - margin)) / 2
-                multipliers[k] = margin / per_unit
-            if moved <= tolerance * margins[0].shape[1]:
+                    gaps = np.abs(multipliers[k][seen] * per_unit[seen] - margin[seen])
+                    moved += np.fmax(gaps, 0).sum() / 2
+                multipliers[k] = np.divide(margin, per_unit, out=per_unit)
+            if moved <= tolerance * gaps.shape[1]:
                 break
 
     def _per_unit(self, block: int, multipliers: list[Array]) -> Array:
         """The margin of a block, for multipliers of 1 in it."""
-        others, factors = self._two_way[block]
-        return factors @ _product(multipliers[:block] + multipliers[block + 1 :], others) + TINY
+        rest = multipliers[:block] + multipliers[block + 1 :]
+        margin = self._two_way[block].T @ _product(rest, self.endings.two_way[block][0])
+        margin += TINY
+        return margin
 
     def _table(self, multipliers: list[Array]) -> Array:
         return self.factors[:, None] * _product(multipliers, self.endings.positions)
 
     @cached_property
-    def _two_way(self) -> list[tuple[Array, Array]]:
-        """For each block, the other blocks' combinations, and factors as its outcomes by those."""
-        tables = []
-        for own, (others, which) in zip(self.endings.positions.T, self.endings.others, strict=True):
-            factors = np.zeros((own.max() + 1, len(others)))
-            factors[own, which] = self.factors
-            tables.append((others, factors))
-        return tables
+    def _two_way(self) -> list[Array]:
+        """For each block, the factors as the other blocks' combinations by its outcomes."""
+        return [np.append(self.factors, 0)[ending.T] for _, ending in self.endings.two_way]
+
+
+def _category(chances: Array, points: Array) -> Array:
+    """In whose chance each point falls; one past the last if in none, or if they are NaN."""
+    found, reached = np.full(len(points), len(chances), np.int16), np.zeros(len(points))
+    for row in chances:
+        reached += row
+        found -= points < reached
+    return found.astype(np.intp)
 
 
 def _calibrated(endings: Endings, counts: Array, forecasts: Array, mirror: Array) -> Array:
@@ -220,13 +247,17 @@ def _margins(layout: Layout, forecasts: Array) -> list[Array]:
 
 
 def _product(multipliers: list[Array], positions: Array) -> Array:
+    if len(multipliers) == 1 and len(positions) == len(multipliers[0]):
+        return multipliers[0]
     return reduce(np.multiply, (own[at] for own, at in zip(multipliers, positions.T, strict=True)))
 
 
 def _by_block(endings: Endings, amounts: Array) -> Array:
     """Scaled to add up to 1 in each block."""
-    blocks = (amounts[rows] for rows in endings.layout.slices.values())
-    return np.vstack([ratio(block, block.sum(axis=0)) for block in blocks])
+    shares = np.empty(amounts.shape)
+    for rows in endings.layout.slices.values():
+        np.multiply(amounts[rows], ratio(np.ones(1), amounts[rows].sum(axis=0)), out=shares[rows])
+    return shares
 
 
 def _count_endings(cells: Cells, endings: Endings, chosen: Array) -> Array:

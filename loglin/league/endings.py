@@ -65,10 +65,15 @@ class Endings:
         return np.where(self.rows < 0, stops, self.rows) - starts
 
     @cached_property
-    def others(self) -> list[tuple[Array, Array]]:
-        """For each block, the other blocks' distinct `positions`, and which each ending has."""
-        rests = (np.delete(self.positions, k, axis=1) for k in range(self.rows.shape[1]))
-        return [np.unique(rest, axis=0, return_inverse=True) for rest in rests]
+    def two_way(self) -> list[tuple[Array, Array]]:
+        """For each block: the others' distinct `positions`, and endings by its own and by those."""
+        tables = []
+        for k, block in enumerate(self.layout.blocks):
+            others, which = np.unique(np.delete(self.positions, k, 1), axis=0, return_inverse=True)
+            endings = np.full((len(block.outcomes) + bool(block.given), len(others)), -1)
+            endings[self.positions[:, k], which.ravel()] = np.arange(len(self))
+            tables.append((others, endings))
+        return tables
 
     @property
     def points(self) -> Array:

@@ -125,8 +125,9 @@ def _gains(
             errors /= np.sqrt(rng.chisquare(df, size) / df)
         changes = (slopes @ (root @ errors)).reshape(*forecasts.shape, size)
         earned, won = _play(fitted, association, forecasts, changes, rng)
-        won_all = takes_part @ won.reshape(-1, size) == remaining
-        gains.append((takes_part @ earned.reshape(-1, size)).T + slam * won_all.T)
+        gains.append((takes_part @ earned.reshape(-1, size)).T)
+        if slam.any():
+            gains[-1] = gains[-1] + slam * (takes_part @ won.reshape(-1, size) == remaining).T
     return np.vstack(gains)
 
 
@@ -209,15 +210,16 @@ def _play(
     matches, layout = fitted.matches, fitted.matches.layout
     if not layout.blocks:
         points = _play_numbers(matches, forecasts, changes, fitted.dispersion, rng)
-        return points, (points > points[::-1]) * 1.0
+        return points, points > points[::-1]
     with np.errstate(divide="ignore"):
-        weights = (np.log(forecasts)[:, :, None] + changes).reshape(layout.size, -1)
+        changes += np.log(forecasts)[:, :, None]
+    weights = changes.reshape(layout.size, -1)
     for block in layout.slices.values():
-        weights[block] = np.exp(weights[block] - weights[block].max(axis=0))
+        weights[block] -= weights[block].max(axis=0)
+    np.exp(weights, out=weights)
     drawn = (association.draw if association else draw_outcomes)(layout, weights, rng)
-    points = np.vstack([layout.points, [0, 0]])[drawn].sum(axis=0).T
-    winner = layout.winners[drawn[0]]
-    return points, np.array([winner == 1, winner == -1], dtype=float)
+    points = np.pad(layout.points.T, ((0, 0), (0, 1))).take(drawn, axis=1).sum(axis=1)
+    return points, (layout.winners == [[1], [-1]]).take(drawn[0], axis=1)
 
 
 def _play_numbers(

@@ -65,8 +65,8 @@ def test_two_binary_blocks_against_the_closed_form():
 
     def loss(log_odds):
         chances = plackett(p, q, np.exp(log_odds))[2 * ~won + ~extra, np.arange(80)]
-        # The log odds ratio is a contrast of four log factors, each with an SD of 2.5.
-        return -np.log(chances).sum() + log_odds**2 / (2 * 4 * 2.5**2)
+        # The log odds ratio is a contrast of four log factors, each with Jeffreys's prior.
+        return -np.log(chances).sum() - 4 * np.log(expit(log_odds / 4) * expit(-log_odds / 4)) / 2
 
     best = optimize.minimize_scalar(loss, bounds=(0.1, 5), options={"xatol": 1e-9}).x
     close(table, plackett(forecasts[0], forecasts[2], np.exp(best)), 1e-6)
@@ -103,10 +103,16 @@ def conditional():
     return ll.Model(f"result + size + tries + bonus ~ {terms}", blocks, prior=1)
 
 
+def always_given():
+    extra = ll.Outcomes("extra", EXTRA.outcomes, given={"result": ["H", "A"]})
+    return ll.Model(TWO.formula, [RESULT, extra])
+
+
 FITS = {
     "rugby": lambda: RUGBY.fit(SEASON),
     "three_blocks": lambda: ll.models.rugby(bonus="independent", prior=1).fit(SEASON),
     "conditional": lambda: conditional().fit(SEASON),
+    "always_given": lambda: always_given().fit(simulated(4, 200)),
     "blanks": lambda: RUGBY.fit(SEASON.assign(home_tries=SEASON.home_tries[::2])),
     "limits": lambda: ll.models.rugby().fit(SEASON[:9]),
     "copies": lambda: TWO.fit(simulated(2, 3000).assign(extra=lambda m: m.result.str.lower())),
