@@ -19,19 +19,17 @@ from loglin.strengths.fitted import Fitted
 
 def earned_points(matches: Matches) -> Array:
     """The two sides' points in each row."""
-    return matches.response.points(
-        matches.observed.values() * matches.per_row(matches.copies), matches.sizes()
-    )
+    amounts = matches.observed.values() * matches.per_row(matches.copies)
+    return matches.response.points(amounts, matches.sizes())
 
 
-def fitted_amounts(fitted: Fitted, forecasts: Array) -> Array:
-    """Outcomes by matches: the fitted counts, in the blocks that each match had."""
-    matches = fitted.matches
+def _fitted_points(matches: Matches, forecasts: Array) -> Array:
+    """The same as they were to be expected, in the blocks that each match had."""
     amounts = forecasts * matches.per_row(matches.copies)
     for tally, block in zip(matches.tallies, matches.layout.slices.values(), strict=True):
         seen = tally.share_of(slice(None))
         amounts[block] = np.where(seen > 0, amounts[block] * seen, 0)
-    return amounts
+    return matches.response.points(amounts, matches.sizes())
 
 
 def match_table(
@@ -45,9 +43,7 @@ def match_table(
         _by_side(matches, matches.table, matches.inputs, forecasts).assign(
             played=np.tile(sizes, 2),
             points=earned_points(matches).ravel(),
-            expected_points=matches.response.points(
-                fitted_amounts(fitted, forecasts), sizes
-            ).ravel(),
+            expected_points=_fitted_points(matches, forecasts).ravel(),
         )[np.tile(chosen, 2)]
     ]
     rows, inputs = coming(matches, fixtures, at)

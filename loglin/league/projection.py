@@ -62,9 +62,8 @@ def placed(fitted: Fitted, chosen: Settings, members: Array) -> Array:
     unknown = _play(fitted, chosen, fitted.values, members, anchor[groups])[1]
     unknown &= members != anchor[groups]
     # With a tie for the largest, or with its own matches unknown, a group has no main body.
-    has_body = (np.bincount(groups, is_main) == largest) & (
-        np.bincount(groups, is_main & unknown) == 0
-    )
+    has_body = np.bincount(groups, is_main) == largest
+    has_body[groups[is_main & unknown]] = False
     return ~(unknown & has_body[groups])
 
 
@@ -73,10 +72,8 @@ def _project(fitted: Fitted, chosen: Settings, members: Array) -> tuple[Array, A
     values, stands_for = _stand_ins(fitted, members)
     weight = stands_for.sum(axis=0)
     players = np.unique(stands_for.indices)
-    players = players[np.argsort(groups[players], kind="stable")]
-    cells = (
-        (np.bincount(groups[players]) ** 2).sum() * len(chosen.shares) * fitted.matches.layout.size
-    )
+    outcomes = fitted.matches.layout.size
+    cells = (np.bincount(groups[players]) ** 2).sum() * len(chosen.shares) * outcomes
     if cells > MOST_CELLS:
         raise LimitError(
             f"Projecting needs {cells:,} cells, for every pair of {len(players):,} items under "
@@ -84,7 +81,7 @@ def _project(fitted: Fitted, chosen: Settings, members: Array) -> tuple[Array, A
             "Choose one combination with at={...}, or rank by strengths(se=False)."
         )
     total, own, doubt = np.zeros((3, len(groups)))
-    for first, second in ordered_pairs(players, groups, BATCH_CELLS // fitted.matches.layout.size):
+    for first, second in ordered_pairs(players, groups, BATCH_CELLS // outcomes):
         points, undetermined = _play(fitted, chosen, values, first, second)
         same = first == second
         own[first[same]] = points[:, same].sum(axis=0)
@@ -113,6 +110,7 @@ def _play(
 
 def ordered_pairs(players: Array, groups: Array, batch: int) -> Iterator[tuple[Array, Array]]:
     """Every ordered pair within a group, self pairs included, about `batch` at a time."""
+    players = players[np.argsort(groups[players], kind="stable")]
     group = groups[players]
     start, size = np.searchsorted(group, group), np.bincount(group)[group]
     turn = np.cumsum(size) // batch
@@ -146,12 +144,8 @@ def _stand_ins(fitted: Fitted, members: Array) -> tuple[Array, Sparse]:
 
 def _steepness(fitted: Fitted) -> float:
     """The most that a unit of strength can change the log odds of two outcomes."""
-    matches = fitted.matches
-    scores = [abs(v) for k, v in matches.inputs.by_outcome.items() if k.startswith("score ")]
-    signed = any(
-        (v < 0).any() for k, v in matches.inputs.by_outcome.items() if k.startswith("score ")
-    )
-    return float(np.sum(scores, axis=0).max()) * (1 + signed) or 1.0
+    scores = [v for k, v in fitted.matches.inputs.by_outcome.items() if k.startswith("score ")]
+    return float(np.abs(scores).sum(axis=0).max() * (1 + (np.min(scores) < 0))) or 1.0
 
 
 def _lagrange(positions: Array) -> tuple[Array, Array, Array]:

@@ -21,8 +21,7 @@ from loglin.inference.estimates import Estimates
 from loglin.inference.prediction import draw_responses, mean_of
 from loglin.league.association import Association
 from loglin.league.coming import coming
-from loglin.league.grand_slam import always_won, meets_everyone
-from loglin.league.table import TOP, totals, whole_if_possible, without_lone_group
+from loglin.league.table import TOP, slam_in_reach, totals, whole_if_possible, without_lone_group
 from loglin.progress import run_all
 from loglin.strengths.fitted import Fitted, Maximised
 from loglin.summary import Report, Summary
@@ -62,7 +61,7 @@ def simulate_rest(
     if executor is not None:
         fitted.cells.require_matches("An executor")
     inputs, forecasts = _forecast_fixtures(fitted, fixtures, at)
-    chosen, count = matching_rows(matches, at), len(matches.items)
+    count = len(matches.items)
     _check_size(draws, forecasts.size, count, np.bincount(fitted.groups).max())
     played, points, _ = totals(fitted, at)
     # Items by the first sides of the fixtures, and then the second sides.
@@ -70,9 +69,7 @@ def simulate_rest(
     remaining = takes_part.sum(axis=1).astype(np.int64)
     slam: Array = np.zeros(count)
     if matches.model.grand_slam:
-        so_far = matches.inputs.take(np.flatnonzero(chosen))
-        in_reach = always_won(matches, chosen) & meets_everyone(count, so_far, inputs)
-        slam = matches.model.grand_slam * in_reach
+        slam = matches.model.grand_slam * slam_in_reach(matches, matching_rows(matches, at), inputs)
 
     slopes = matches.predictor(inputs).at(fitted.values)[1].rows()
     root, df = np.zeros((matches.compiled.size, 0)), np.inf
@@ -85,9 +82,8 @@ def simulate_rest(
     # Each batch has its own stream of random numbers, so no executor changes the answer.
     batches = list(zip(sizes, rng.spawn(len(sizes)), strict=True))
     tasks = [batches[k::TASKS] for k in range(min(TASKS, len(batches)))]
-    gains = partial(
-        _gains, fitted, Association.of(fitted), forecasts, slopes, root, df, takes_part, slam
-    )
+    association = Association.of(fitted)
+    gains = partial(_gains, fitted, association, forecasts, slopes, root, df, takes_part, slam)
     final = points + np.vstack(run_all(gains, tasks, executor, "Seasons"))
 
     members = np.flatnonzero(played + remaining > 0)

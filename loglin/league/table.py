@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 
 from loglin.contests.lineups import Lineups
+from loglin.contests.matches import Matches
 from loglin.contests.settings import matching_rows
 from loglin.engine.arrays import Array
+from loglin.formula.factors import Inputs
 from loglin.league.coming import to_come_at
-from loglin.league.grand_slam import grand_slam_points
 from loglin.league.projection import project
 from loglin.strengths.fitted import Fitted
 
@@ -40,8 +41,7 @@ def league_table(fitted: Fitted, at: Mapping[str, Any] | None) -> pd.DataFrame:
         fitted.matches.items.names[members],
     )
     if fitted.matches.model.grand_slam:
-        chosen = matching_rows(fitted.matches, at)
-        slam = grand_slam_points(fitted.matches, chosen, to_come_at(fitted.matches, at))[members]
+        slam = _grand_slam_points(fitted.matches, at)[members]
         table["points"] = whole_if_possible(points[members] + slam)
         table.insert(3, "grand_slam", whole_if_possible(slam))
     return table.iloc[order]
@@ -72,7 +72,7 @@ def totals(fitted: Fitted, at: Mapping[str, Any] | None) -> Array:
     for (inputs, size, amounts), shares in zip(
         fitted.cells.pieces(at), fitted.shares(), strict=True
     ):
-        amounts = amounts * (size > 0)
+        amounts = np.multiply(amounts, size > 0, dtype=float)
         expected = shares * response.exposure(amounts, size)
         values = size, response.points(amounts, size), response.points(expected, size)
         sums += [Lineups.of(inputs).totals(each, len(matches.items)).sum(axis=0) for each in values]
@@ -85,3 +85,22 @@ def whole_if_possible(values: Array) -> Array:
 
 def without_lone_group(table: pd.DataFrame) -> pd.DataFrame:
     return table.drop(columns="group") if table["group"].nunique() == 1 else table
+
+
+def slam_in_reach(matches: Matches, chosen: Array, *fixtures: Inputs) -> Array:
+    """Which items won all their chosen matches, and in those or the fixtures meet every other."""
+    count, played = len(matches.items), matches.inputs.take(np.flatnonzero(chosen))
+    slips = matches.lineups.totals((matches.observed.wins() < 1) & chosen, count).sum(axis=0)
+    pairs = np.hstack([Lineups.of(each).stacked() for each in (played, *fixtures)])
+    rivals = np.bincount(np.unique(np.sort(pairs, axis=0), axis=1).ravel(), minlength=count)
+    return (slips == 0) & (rivals == np.count_nonzero(rivals) - 1)
+
+
+def _grand_slam_points(matches: Matches, at: Mapping[str, Any] | None) -> Array:
+    """By item, from the matches played. An item with a fixture to come has none yet."""
+    slam = slam_in_reach(matches, matching_rows(matches, at))
+    fixtures = matches.source.take(to_come_at(matches, at))
+    for side in matches.model.sides:
+        waiting = matches.items.positions(fixtures[side].unique())
+        slam[waiting[waiting >= 0]] = False
+    return matches.model.grand_slam * slam

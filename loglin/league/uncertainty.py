@@ -67,16 +67,13 @@ def rank_intervals(
         gradients, values = _gradients(fitted, at, members), table["projected"].to_numpy()
     groups = table["group"].to_numpy()
     covariance = estimates.covariance(comparable(estimates, gradients, groups))
-    unsure = (
-        np.isnan(values) | (np.diff(gradients.indptr) == 0) & estimates.solution.has_dropped_cells
-    )
+    is_flat = np.diff(gradients.indptr) == 0
+    unsure = np.isnan(values) | is_flat & estimates.solution.has_dropped_cells
     covariance[unsure], covariance[:, unsure] = np.nan, np.nan
     df = comparison_df(estimates, gradients, groups)
     lower, upper = rank_bounds(values, covariance, groups, df, level, simultaneous)
-    return pd.DataFrame(
-        {"lower": lower, "upper": upper} | ({"group": groups} if groups.max() > 1 else {}),
-        table.index,
-    )
+    bounds = pd.DataFrame({"lower": lower, "upper": upper, "group": groups}, table.index)
+    return bounds if groups.max() > 1 else bounds.drop(columns="group")
 
 
 def _table(fitted: Maximised, at: Mapping[str, Any] | None) -> tuple[pd.DataFrame, Array]:
@@ -103,9 +100,7 @@ def _gradients(fitted: Maximised, at: Mapping[str, Any] | None, members: Array) 
             f"{MOST_CELLS:,}. Use strengths() or contrast(a, b)."
         )
     total = size = sparse.csr_array((len(groups), fitted.estimates.size))
-    for first, second in ordered_pairs(
-        rivals[np.argsort(groups[rivals])], groups, 200_000 // outcomes
-    ):
+    for first, second in ordered_pairs(rivals, groups, 200_000 // outcomes):
         first, second = first[first != second], second[first != second]
         for covariates, share in chosen.each(len(first)):
             inputs = Lineups(first, second).seated(matches.inputs, covariates)

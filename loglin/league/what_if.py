@@ -100,13 +100,11 @@ def _with_fixture(
 
 
 def _checked(matches: Matches, fixture: Table, responses: Any) -> Iterator[Array]:
+    family = matches.model.distribution
     for value in np.ravel(responses):
         given = fixture.vector([value], "responses")
         fixture.forbid(np.isnan(given), "The response to try is missing", "Give a number.")
-        checked = checked_response(
-            "responses", given[:, None], None, matches.model.distribution, fixture
-        )
-        yield checked[0]
+        yield checked_response("responses", given[:, None], None, family, fixture)[0]
 
 
 def key_results(
@@ -122,9 +120,8 @@ def key_results(
     wanted = groups[sides[0]] == groups[position] if others else (sides == position).any(axis=0)
     rows = np.flatnonzero(wanted).tolist()
     limit_refits(len(rows), matches.inputs.rows, "Leave others=False, or fit fewer matches.")
-    rank, projected = np.array(
-        [_without(fitted, row, name, at) for row in progress(rows, "Matches")]
-    ).T
+    without = [_without(fitted, row, name, at) for row in progress(rows, "Matches")]
+    rank, projected = np.transpose(without)
     labels, points = matches.model.sides, earned_points(matches)[:, rows]
     columns = matches.named(matches.lineups.take(np.array(rows, dtype=int)))
     columns |= {f"{side}_points": own for side, own in zip(labels, points, strict=True)}
