@@ -1,15 +1,11 @@
 """The methods of `PairedFit` that say how sure it is and how well it fits."""
 
-from functools import partial
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from loglin.api.types import At
-from loglin.errors import ModelError
 from loglin.evaluation import checks
-from loglin.inference.bootstrap import replicate
 from loglin.league import uncertainty
 from loglin.league.mean_match import mean_match
 from loglin.strengths.fitted import Maximised
@@ -68,24 +64,4 @@ class CheckingMethods:
         Returns:
             By statistic: its `observed` value, the mean `simulated` one, and the `p_value`.
         """
-        if self._fitted.search.cluster is not None:
-            raise ModelError(
-                "The test simulates independent matches, which clusters are not. To test the model "
-                "with that assumption, use fit.update(cluster=None)."
-            )
-        found = checks.discrepancies(self._fitted)
-        simulated = replicate(
-            partial(_simulated, self._fitted), found.index, draws, seed, executor, "Simulating"
-        )
-        as_large = (~(simulated < found - 1e-6)).sum()
-        return pd.DataFrame(
-            {
-                "observed": found,
-                "simulated": simulated.mean(),
-                "p_value": (1 + as_large) / (1 + draws),
-            }
-        )
-
-
-def _simulated(fitted: Maximised, rng: np.random.Generator) -> pd.Series:
-    return checks.discrepancies(fitted.resampled("parametric", None, rng))
+        return checks.simulation_test(self._fitted, draws, seed, executor)

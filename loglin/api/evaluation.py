@@ -9,8 +9,8 @@ from loglin.api.track import Track
 from loglin.api.types import Columns
 from loglin.data.repairs import Repairs, repair
 from loglin.errors import ModelError
+from loglin.evaluation.backtest import Folding
 from loglin.evaluation.comparison import Quoted, RatingComparison, compare
-from loglin.evaluation.folds import Folding
 from loglin.evaluation.seasons import Structure, over_seasons, with_fixed
 from loglin.evaluation.validation import Validation, validate
 from loglin.ratings.tracked import Tracked
@@ -111,15 +111,12 @@ def compare_ratings(
         window: How many of the latest matches each such fit uses, if not all.
         margin: What is positive when the first side wins, and 0 in a draw.
     """
-    kinds = Model | Track | Odds
-    if not (isinstance(systems, Mapping) and systems) or not all(
-        isinstance(system, kinds) for system in systems.values()
-    ):
+    given = systems.values() if isinstance(systems, Mapping) else ()
+    if not given or not all(isinstance(system, Model | Track | Odds) for system in given):
         raise ModelError("systems maps names to models, tracks or odds: {'Elo': models.elo()}.")
     inner = {name: _as_system(system) for name, system in systems.items()}
-    return compare(
-        inner, aliased_table(data, columns), time, dayfirst, test, refits, window, margin
-    )
+    table = aliased_table(data, columns)
+    return compare(inner, table, time, dayfirst, test, refits, window, margin)
 
 
 def _as_system(system: Model | Track | Odds) -> Model | Tracked | Quoted:
@@ -142,7 +139,7 @@ def repair_results(data: Any, declared: str | None = None, *, columns: Columns =
     Returns:
         The pair `(data, report)`. The data passed in are not changed.
     """
-    return Repairs(*repair(aliased_table(data, columns), declared))
+    return repair(aliased_table(data, columns), declared)
 
 
 def _require_models(models: list[Any]) -> None:

@@ -12,12 +12,12 @@ from loglin.ratings.rules import RuleRatings
 from loglin.strengths.fitted import Ratings
 from loglin.strengths.overall import strength_rows
 from loglin.strengths.scales import to_scale
-from loglin.summary import Summary
+from loglin.summary import Report, Summary
 
 BEST_ITEMS_SHOWN = 30
 
 
-class Rated(LeagueMethods[Estimator]):
+class Rated(LeagueMethods[Estimator], Report):
     """Ratings with no standard errors."""
 
     _fitted: Ratings
@@ -41,10 +41,6 @@ class Rated(LeagueMethods[Estimator]):
     def ratings(self) -> pd.Series:
         """Each item's rating, best first."""
         return best_first(self.strengths()["estimate"])
-
-    def summary(self) -> Summary:
-        """How the ratings were found, the best of them, and any caveats."""
-        raise NotImplementedError
 
     def _best(self) -> dict[str, pd.DataFrame]:
         ratings, caption = self.ratings, "Ratings"
@@ -72,9 +68,6 @@ class Rated(LeagueMethods[Estimator]):
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {self.model.formula}: {self._count_matches()}>"
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
 
 
 @dataclass(frozen=True, eq=False, repr=False)

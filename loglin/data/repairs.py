@@ -18,8 +18,7 @@ DECLARED = {"H": 1, "W": 1, "win": 1, "won": 1, "D": 0, "draw": 0, "drawn": 0}
 DECLARED |= {"A": -1, "L": -1, "loss": -1, "lost": -1}
 
 
-def repair(table: Table, declared: str | None) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """A repaired copy of the data, and a row for each change."""
+def repair(table: Table, declared: str | None) -> "Repairs":
     sheet = _Sheet(table)
     scores, tries = sheet.values[:2], sheet.values[2:]
     if declared is not None:
@@ -40,7 +39,7 @@ def repair(table: Table, declared: str | None) -> tuple[pd.DataFrame, pd.DataFra
     sheet.change(impossible, scores, capped, "too many tries for the score")
     filled = np.where(np.isnan(tries), scores // TRY, tries)
     sheet.change(np.isnan(tries).sum(axis=0) == 1, scores, filled, "one try count blank")
-    return sheet.frame(), sheet.report()
+    return Repairs(sheet.frame(), sheet.report())
 
 
 class _Sheet:

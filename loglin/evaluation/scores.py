@@ -38,6 +38,5 @@ def mean_with_error(scores: Array, sizes: Array, copies: Array) -> tuple[float, 
         mean = float((shares * scores).sum())
     if count <= 1 or not np.isfinite(mean):
         return mean, np.nan
-    return mean, float(
-        np.sqrt(((shares * (scores - mean)) ** 2 / copies).sum() * count / (count - 1))
-    )
+    variance = ((shares * (scores - mean)) ** 2 / copies).sum() * count / (count - 1)
+    return mean, float(np.sqrt(variance))

@@ -84,14 +84,11 @@ def _pooled(matches: Matches, season: Array) -> Fitted:
         item = matches.items.positions(table[name])
         frame[table.source(name)] = np.where(item < 0, table[name], _names(season * count + item))
     everyone = pd.Index(_names(np.arange(seasons * count)))
-    priors = [
-        prior
-        if prior.centre is None
-        else replace(
-            prior, centre=pd.Series(np.tile(prior.centres(matches.items), seasons), everyone)
-        )
-        for prior in model.priors
-    ]
+    priors = list(model.priors)
+    for k, prior in enumerate(priors):
+        if prior.centre is not None:
+            centres = np.tile(prior.centres(matches.items), seasons)
+            priors[k] = replace(prior, centre=pd.Series(centres, everyone))
     traits = None
     if matches.traits:
         traits = pd.concat([matches.items.rows_of(model.items).frame] * seasons).set_axis(everyone)
@@ -150,8 +147,7 @@ class Structure(Report):
         facts = {"Method": self.method, "Seasons": str(len(self.seasons))}
         notes, has_errors = [], self.model.estimator == "likelihood"
         if len(free := self.table.index[self.table["se" if has_errors else "estimate"].isna()]):
-            cure = (
-                " Pooling needs fewer matches of each kind." * has_errors * (self.method == "mean")
-            )
+            can_pool = has_errors and self.method == "mean"
+            cure = " Pooling needs fewer matches of each kind." * can_pool
             notes.append(f"Left free, having no finite estimate: {listing(free)}.{cure}")
         return Summary("Structural parameters", facts, {"Estimates": self.table}, notes)

@@ -13,8 +13,7 @@ from loglin.data.table import Table, listing
 from loglin.engine.arrays import Array
 from loglin.errors import DataError, ModelError
 from loglin.evaluation import scores
-from loglin.evaluation.backtest import backtest, chances, refuse_hindsight
-from loglin.evaluation.folds import COPIES, Folding, Pieces
+from loglin.evaluation.backtest import COPIES, Folding, Pieces, backtest, chances, refuse_hindsight
 from loglin.league.endings import Endings
 from loglin.ratings.estimation import limit_refits
 from loglin.summary import Report, Summary
