@@ -12,22 +12,11 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from loglin.api.paired_fit import PairedFit
 from loglin.api.rated import Rated
 from loglin.data.table import suggest
-from loglin.engine.arrays import Array
 from loglin.errors import ModelError
 from loglin.league.rules import Assessment
 from loglin.league.simulation import Outlook
-from loglin.plot.intervals import add_note, draw_intervals, shortfall
-from loglin.plot.labels import (
-    ACCENT,
-    FAINT,
-    INK,
-    axes,
-    label_points,
-    label_rows,
-    literal,
-    require,
-    row_font,
-)
+from loglin.plot import drawing
+from loglin.plot.drawing import ACCENT, FAINT, INK, axes, literal, require
 
 MOST_NAMED = 20
 MOST_NUMBERED = 24
@@ -45,15 +34,12 @@ def strengths(fit: PairedFit, ax: Axes | None = None, *, alpha: float = 0.05, **
     _require_errors(fit)
     table = fit.comparison_intervals(alpha=alpha, **which)
     table = table.sort_values(["group", "estimate"], ascending=[True, False])
-    ax, value = axes(ax, len(table)), table["estimate"].to_numpy()
-    draw_intervals(ax, table)
-    label_rows(ax, table.index, table["group"])
-    name, arrows = literal(which.get("name") or "strength"), np.isinf(value).any()
-    interval = f"{100 * (1 - alpha):g}% comparison intervals" + "; arrows are infinite" * int(
-        arrows
-    )
-    ax.set_xlabel(f"Log {name}, with {interval}")
-    add_note(ax, shortfall(*table.attrs["simple_errors"]))
+    ax = axes(ax, len(table))
+    drawing.draw_intervals(ax, table)
+    drawing.label_rows(ax, table.index, table["group"])
+    name = literal(which.get("name") or "strength")
+    ax.set_xlabel(f"Log {name}, {drawing.caption(table, 'comparison intervals', alpha)}")
+    drawing.add_note(ax, drawing.shortfall(*table.attrs["simple_errors"]))
     return ax
 
 
@@ -64,9 +50,9 @@ def projected(
     _require_errors(fit)
     table = fit.table(at).join(fit.projected_intervals(level, at=at)[["lower", "upper"]])
     ax = axes(ax, len(table))
-    draw_intervals(ax, table[["projected", "lower", "upper"]])
+    drawing.draw_intervals(ax, table[["projected", "lower", "upper"]])
     ax.plot(table["points_per_match"], range(len(table)), "x", color=ACCENT, ms=4, label="actual")
-    label_rows(ax, table.index, table["group"])
+    drawing.label_rows(ax, table.index, table["group"])
     ax.legend(frameon=False, loc="lower right")
     ax.set_xlabel(f"Projected points per match, with {100 * level:g}% intervals")
     return ax
@@ -87,7 +73,7 @@ def outcomes(fit: PairedFit, ax: Axes | None = None, *, block: str | None = None
     ax, rows = axes(ax, len(counts)), np.arange(len(counts))
     ax.barh(rows, counts["observed"], 0.7, color=FAINT, label="observed")
     ax.plot(counts["expected"], rows, "D", color=INK, ms=5, label="fitted", clip_on=False)
-    label_rows(ax, names, blocks)
+    drawing.label_rows(ax, names, blocks)
     ax.set_xlabel("Matches")
     ax.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, frameon=False, borderaxespad=0)
     return ax
@@ -111,10 +97,12 @@ def rank_by_prior(
     if unknown := [name for name in chosen if name not in ranks.index]:
         raise ModelError(f"{unknown[0]!r} has no rank.{suggest(unknown[0], ranks.index)}")
     last = ranks.ffill(axis=1).iloc[:, -1].sort_values(kind="stable")
-    heights = _spread(last.to_numpy())
+    # Tied labels move down to free rows.
+    turns = np.arange(len(last))
+    heights = np.maximum.accumulate(last.to_numpy() - turns) + turns
     rows = int(max(ranks.max(axis=None), heights[-1]))
     ax, steps = axes(ax, rows), np.arange(ranks.shape[1])
-    size, step = row_font(ax, rows)
+    size, step = drawing.row_font(ax, rows)
     end = steps[-1] + 0.03 * len(steps)
     for turn, (name, height) in enumerate(zip(last.index, heights, strict=True)):
         marked = name in chosen
@@ -132,12 +120,6 @@ def rank_by_prior(
     return ax
 
 
-def _spread(ranks: Array) -> Array:
-    """Sorted ranks, with ties moved down to free rows."""
-    steps = np.arange(len(ranks))
-    return np.maximum.accumulate(ranks - steps) + steps
-
-
 def rule(assessment: Assessment, ax: Axes | None = None, *, adjustments: bool = False) -> Axes:
     """A rule's ratings against projected points per match, naming the items most at odds.
 
@@ -147,7 +129,8 @@ def rule(assessment: Assessment, ax: Axes | None = None, *, adjustments: bool = 
     """
     require(assessment, Assessment, "fit.assess(rule)")
     columns = ["schedule", "rule_schedule"] if adjustments else ["projected", "rule"]
-    table = _most_at_odds(assessment)
+    distance = assessment.table["rank_difference"].astype(float).abs()
+    table = assessment.table.iloc[np.argsort(-distance.to_numpy(), kind="stable")]
     table = table[np.isfinite(table[columns]).all(axis=1)]
     ax, points = axes(ax), table[columns].to_numpy()
     ax.scatter(points[:, 0], points[:, 1], s=18, color=INK)
@@ -156,17 +139,11 @@ def rule(assessment: Assessment, ax: Axes | None = None, *, adjustments: bool = 
         labels = "Schedule adjustment of the projection", f"Schedule adjustment of {labels[1]}"
     ax.set(xlabel=labels[0], ylabel=labels[1])
     if left_out := len(assessment.table) - len(table):
-        ax.set_title(f"Not shown, having no finite value: {left_out}", loc="right", fontsize=8)
+        drawing.add_note(ax, f"Not shown, having no finite value: {left_out}")
     ax.margins(0.1)
-    ax.grid(color=FAINT, linewidth=0.4, alpha=0.6)
-    ax.set_axisbelow(True)
-    label_points(ax, points, table.index, MOST_NAMED)
+    drawing.grid(ax)
+    drawing.label_points(ax, points, table.index, MOST_NAMED)
     return ax
-
-
-def _most_at_odds(assessment: Assessment) -> pd.DataFrame:
-    distance = assessment.table["rank_difference"].astype(float).abs()
-    return assessment.table.iloc[np.argsort(-distance.to_numpy(), kind="stable")]
 
 
 def rank_differences(assessment: Assessment, ax: Axes | None = None) -> Axes:
@@ -180,9 +157,8 @@ def rank_differences(assessment: Assessment, ax: Axes | None = None) -> Axes:
     ax, places = axes(ax, len(table)), table["rank_difference"].astype(float).to_numpy()
     ax.barh(np.arange(len(table)), places, 0.7, color=np.where(places > 0, ACCENT, INK))
     ax.axvline(0, color="black", linewidth=0.8)
-    ax.grid(color=FAINT, linewidth=0.4, alpha=0.6)
-    ax.set_axisbelow(True)
-    label_rows(ax, table.index, table["group"])
+    drawing.grid(ax)
+    drawing.label_rows(ax, table.index, table["group"])
     reach = 1.05 * np.nanmax(np.abs(places), initial=1)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
     ax.set_xlim(-reach, reach)
@@ -202,9 +178,9 @@ def positions(outlook: Outlook, ax: Axes | None = None) -> Axes:
     ax = axes(ax, rows, width=7 if places <= 14 else 10)
     extent, norm = (0.5, places + 0.5, rows - 0.5, -0.5), PowerNorm(0.5, 0, chances.max())
     image = ax.imshow(chances, "Blues", norm, aspect="auto", extent=extent, interpolation="nearest")
-    label_rows(ax, outlook.positions.index, outlook.table["group"])
-    size, step = row_font(ax, rows)
-    width = ax.bbox.width * 72 / ax.figure.dpi / places
+    drawing.label_rows(ax, outlook.positions.index, outlook.table["group"])
+    size, step = drawing.row_font(ax, rows)
+    width = drawing.size_in_points(ax)[0] / places
     if places <= MOST_NUMBERED and step == 1 and width >= 18:
         for row, place in zip(*np.nonzero(chances >= 0.005), strict=True):
             chance = chances[row, place]

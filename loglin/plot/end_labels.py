@@ -10,14 +10,14 @@ from matplotlib.text import Annotation
 from scipy.optimize import isotonic_regression
 
 from loglin.engine.arrays import Array
+from loglin.plot.drawing import LINE_SPACING, size_in_points
 
 FONT_POINTS = 8.5
-LINE_SPACING = 1.25
 GAP_POINTS = 14
 
 
 def room_for_labels(ax: Axes) -> int:
-    return int(_height_in_points(ax) / (FONT_POINTS * LINE_SPACING))
+    return int(size_in_points(ax)[1] / (FONT_POINTS * LINE_SPACING))
 
 
 def label_ends(ax: Axes, lines: Mapping[str, Line2D]) -> None:
@@ -30,14 +30,9 @@ def label_ends(ax: Axes, lines: Mapping[str, Line2D]) -> None:
 def spread_out(wanted: Array, gap: float, height: float) -> Array:
     """The heights nearest to those wanted that are `gap` apart, and in the same order."""
     order, floors = np.argsort(wanted, kind="stable"), gap * np.arange(len(wanted))
-    lowest = isotonic_regression(wanted[order] - floors).x.clip(
-        gap / 2, height - floors[-1] - gap / 2
-    )
+    lowest = isotonic_regression(wanted[order] - floors).x
+    lowest = lowest.clip(gap / 2, height - floors[-1] - gap / 2)
     return (lowest + floors)[np.argsort(order)]
-
-
-def _height_in_points(ax: Axes) -> float:
-    return ax.bbox.height * 72 / ax.figure.dpi
 
 
 class _EndLabel(Annotation):
@@ -59,10 +54,9 @@ class _EndLabel(Annotation):
         self._ax, self._ends, self._position = ax, ends, position
 
     def update_positions(self, renderer: Any) -> None:
-        ax, height = self._ax, _height_in_points(self._ax)
+        ax, (width, height) = self._ax, size_in_points(self._ax)
         wanted = (ax.transData + ax.transAxes.inverted()).transform(self._ends)[:, 1] * height
         gap = min(FONT_POINTS * LINE_SPACING, height / len(wanted))
         self.set_fontsize(gap / LINE_SPACING)
-        right = ax.bbox.width * 72 / ax.figure.dpi + GAP_POINTS
-        self.xyann = right, spread_out(wanted, gap, height)[self._position]
+        self.xyann = width + GAP_POINTS, spread_out(wanted, gap, height)[self._position]
         super().update_positions(renderer)

@@ -49,11 +49,8 @@ def rating_paths(track: Track, items: Sequence[Any] | None = None, ax: Axes | No
         style: dict[str, Any] = {"color": "0.85", "linewidth": 0.6, "zorder": 1}
         if name in chosen:
             lap, place = divmod(chosen.get_loc(name), len(palette))
-            style = {
-                "color": palette[place],
-                "linewidth": 1.3,
-                "linestyle": ("-", "--", ":")[lap % 3],
-            }
+            dashes = ("-", "--", ":")[lap % 3]
+            style = {"color": palette[place], "linewidth": 1.3, "linestyle": dashes}
         times, ratings = path["time"].to_numpy(), [path["before"].iloc[0], *path["rating"]]
         (lines[name],) = ax.plot(np.r_[times[:1], times], ratings, **style)
 
@@ -88,9 +85,7 @@ def forecast_calibration(
         forecast, share, low, high = _binned(*curve, bins)
         bars = np.array([share - low, high - share]).clip(0)
         marker = MARKERS[position % len(MARKERS)]
-        drawn.append(
-            ax.errorbar(forecast, share, bars, marker=marker, markersize=4, elinewidth=0.6)
-        )
+        drawn.append(ax.errorbar(forecast, share, bars, marker=marker, ms=4, elinewidth=0.6))
     for text in ax.legend(drawn, list(map(str, curves)), frameon=False, loc="upper left").texts:
         text.set_parse_math(False)
     of = f" of {outcome or 'H'}" if isinstance(source, RatingComparison) else ""
@@ -115,10 +110,8 @@ def _curves(source: Any, outcome: Any) -> dict[Any, tuple[Array, Array, Array]]:
     forecasts = source.forecasts
     if outcome is not None:
         _require(outcome, forecasts.columns)
-    each = [
-        matches.observed.values() * matches.per_row(matches.copies)
-        for matches in (run.matches for run in source._runs)
-    ]
+    seen = [run.matches for run in source._runs]
+    each = [matches.observed.values() * matches.per_row(matches.copies) for matches in seen]
     counts = np.hstack(each)[: forecasts.shape[1]]
     return {
         label: (forecasts[label].to_numpy(), own, counts.sum(axis=0))

@@ -1,6 +1,7 @@
 """Plots of any fit's residuals, profiles and scores."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -11,17 +12,8 @@ from loglin.api.fit import Fit
 from loglin.api.types import Residual
 from loglin.errors import ModelError
 from loglin.inference.wald import critical_value
-from loglin.plot.intervals import add_note, draw_intervals, shortfall
-from loglin.plot.labels import (
-    ACCENT,
-    FAINT,
-    INK,
-    axes,
-    label_points,
-    label_rows,
-    literal,
-    require,
-)
+from loglin.plot import drawing
+from loglin.plot.drawing import ACCENT, INK, axes, literal, require
 
 MOST_NAMED = 5
 # Labels go beside the largest residuals, so only the next largest can be in their way.
@@ -62,13 +54,12 @@ def residuals(
     label = f"{'standardised ' * standardised}{kind.replace('pearson', 'Pearson')} residual"
     ax.set(xlabel="Fitted mean", ylabel=label[0].upper() + label[1:])
     if not shown.all():
-        add_note(ax, f"Not shown, having no residual: {np.count_nonzero(~shown)}")
+        drawing.add_note(ax, f"Not shown, having no residual: {np.count_nonzero(~shown)}")
     ax.margins(0.08)
-    ax.grid(color=FAINT, linewidth=0.4, alpha=0.6)
-    ax.set_axisbelow(True)
+    drawing.grid(ax)
     largest = np.argsort(-np.abs(points[:, 1]), kind="stable")[:MOST_AVOIDED]
     names = [", ".join(map(str, r)) if isinstance(r, tuple) else r for r in rows[largest]]
-    label_points(ax, points[largest], names, MOST_NAMED)
+    drawing.label_points(ax, points[largest], names, MOST_NAMED)
     return ax
 
 
@@ -101,7 +92,7 @@ def profile(
     for height in heights[finite]:
         ax.axhline(height, color=ACCENT, linestyle=":", linewidth=0.8)
     ax.set(xlabel=literal(parameter, LONGEST_NAME), ylabel="Signed root of the likelihood ratio")
-    ax.grid(color=FAINT, linewidth=0.4, alpha=0.6)
+    drawing.grid(ax)
     ax.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=3, frameon=False, borderaxespad=0)
     return ax
 
@@ -137,33 +128,23 @@ def scores(
             f"The data don't determine the contrasts of {term}, even up to a scale. "
             "Identify them with constrain=, or plot another term."
         )
-    bounds, kind, note = _intervals(fit, table, (term, reference, scale, weights), alpha)
-    ax, value = axes(ax, len(table)), table["estimate"].to_numpy()
-    draw_intervals(ax, table.assign(lower=bounds["lower"], upper=bounds["upper"]))
-    label_rows(ax, table.index)
+    kind, note = "intervals", ""
+    with suppress(ModelError):
+        quasi = fit.quasi_variances(term, reference, scale, weights)
+        if quasi.table["quasi_se"].notna().all():
+            table = table.assign(**quasi.conf_int(alpha))
+            kind, note = "comparison intervals", drawing.shortfall(*quasi.simple_errors)
+    ax = axes(ax, len(table))
+    drawing.draw_intervals(ax, table)
+    drawing.label_rows(ax, table.index)
     name = literal(term, LONGEST_NAME) if isinstance(term, str) else "Estimate"
-    interval = f"{100 * (1 - alpha):g}% {kind}" + "; arrows are infinite" * int(
-        np.isinf(value).any()
+    ax.set_xlabel(
+        f"{name}{', scaled' * (scale is not None)}\n{drawing.caption(table, kind, alpha)}"
     )
-    ax.set_xlabel(f"{name}{', scaled' * (scale is not None)}\nwith {interval}")
-    add_note(ax, note)
+    drawing.add_note(ax, note)
     return ax
 
 
 def _has_spread(contrasts: pd.DataFrame) -> bool:
     """Whether the data say anything of how the levels differ."""
-    values = contrasts["estimate"].to_numpy()
-    return bool((np.abs(values) > 0).any())
-
-
-def _intervals(
-    fit: Fit, table: pd.DataFrame, which: tuple[Any, ...], alpha: float
-) -> tuple[pd.DataFrame, str, str]:
-    """Their ends, what they are called, and how good they are."""
-    try:
-        quasi = fit.quasi_variances(*which)
-    except ModelError:
-        quasi = None
-    if quasi is None or quasi.table["quasi_se"].isna().any():
-        return table, "intervals", ""
-    return quasi.conf_int(alpha), "comparison intervals", shortfall(*quasi.simple_errors)
+    return bool((contrasts["estimate"].abs() > 0).any())

@@ -1,10 +1,11 @@
-"""Axes and labels that stay legible with a dozen items or with hundreds."""
+"""Axes, labels and intervals that stay legible with a dozen items or with hundreds."""
 
 from collections.abc import Sequence
 from math import ceil
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib import pyplot as plt
 from matplotlib.axes import Axes
 from matplotlib.transforms import Bbox
@@ -42,9 +43,19 @@ def axes(ax: Axes | None, rows: int | None = None, width: float = 7) -> Axes:
     return ax
 
 
+def grid(ax: Axes) -> None:
+    ax.grid(color=FAINT, linewidth=0.4, alpha=0.6)
+    ax.set_axisbelow(True)
+
+
+def size_in_points(ax: Axes) -> Array:
+    """Width and height."""
+    return ax.bbox.size * 72 / ax.figure.dpi
+
+
 def row_font(ax: Axes, rows: int) -> tuple[float, int]:
     """The font size for a label on each row, and the step between rows that can have one."""
-    room = ax.bbox.height * 72 / ax.figure.dpi / rows / LINE_SPACING
+    room = size_in_points(ax)[1] / rows / LINE_SPACING
     return float(np.clip(room, SMALLEST_FONT, LARGEST_FONT)), ceil(SMALLEST_FONT / room)
 
 
@@ -81,3 +92,41 @@ def label_points(ax: Axes, points: Array, names: Sequence[Any], most: int) -> No
                 taken.append(box)
                 break
             label.remove()
+
+
+def draw_intervals(ax: Axes, table: pd.DataFrame) -> None:
+    """An infinite value is an arrow at the edge, and a missing one is called undetermined.
+
+    The table's columns are the value, and then among others `lower` and `upper`.
+    """
+    value = table.iloc[:, 0].to_numpy()
+    reach = table[["lower", "upper"]].sub(table.iloc[:, 0], axis=0).abs().to_numpy().T
+    rows, finite, edge = np.arange(len(value)), np.isfinite(value), ax.get_yaxis_transform()
+    ax.errorbar(
+        value[finite], rows[finite], xerr=reach[..., finite], fmt="o", color=INK, ms=4, lw=1.2
+    )
+    for limit, place, marker in ((np.inf, 0.985, ">"), (-np.inf, 0.015, "<")):
+        for row in rows[value == limit]:
+            ax.plot(place, row, marker, color=ACCENT, transform=edge, scalex=False)
+    size, step = row_font(ax, len(value))
+    for row in rows[np.isnan(value) & (rows % step == 0)]:
+        ax.text(0.5, row, "undetermined", transform=edge, ha="center", va="center", fontsize=size)
+    ax.margins(x=0.08)
+    grid(ax)
+
+
+def caption(table: pd.DataFrame, kind: str, alpha: float) -> str:
+    """What `draw_intervals` drew, for an axis's label."""
+    arrows = "; arrows are infinite" if np.isinf(table.iloc[:, 0]).any() else ""
+    return f"with {100 * (1 - alpha):g}% {kind}{arrows}"
+
+
+def shortfall(low: float, high: float) -> str:
+    """How far out comparison intervals are, if by enough to mention."""
+    note = f"Standard errors of differences are out by {low:+.0%} to {high:+.0%}"
+    return note if max(-low, high) >= 0.01 else ""
+
+
+def add_note(ax: Axes, text: str) -> None:
+    if text:
+        ax.set_title(text, loc="right", fontsize=8)
