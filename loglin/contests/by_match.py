@@ -13,9 +13,9 @@ from loglin.contests.matches import Matches
 from loglin.engine.arrays import Array, Sparse, clean_difference, ratio, scale_rows
 from loglin.errors import LimitError, ModelError
 from loglin.inference.diagnostics import leverage
-from loglin.inference.leverage import Units
 from loglin.inference.result import Result
 from loglin.inference.sandwich import Sandwich
+from loglin.inference.units import Units
 
 
 def fitted_shares(cells: Cells, result: Result) -> Array:

@@ -1,29 +1,32 @@
-"""What one division of the data into independent units says about the errors."""
+"""What one division of the data into independent units says about the errors.
 
+A fit is drawn towards each unit, so its residuals understate its errors. Multiplying them by
+(I - H)^(-1/2), with H the unit's block of the hat matrix, undoes that exactly where the model's
+variances hold (Bell and McCaffrey 2002, Survey Methodology 28). Where H is 1 nothing is left to
+correct: the fit there rests on the one unit, and such a row is called lone.
+"""
+
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 
-from loglin.engine.arrays import Array, Sparse, ratio, unit_rows
+from loglin.engine.arrays import Array, Sparse, ratio, scale_rows, unit_rows
 from loglin.engine.part import Part
 from loglin.engine.solution import Solution
 from loglin.engine.solvers import DENSE_INFERENCE_SIZE
-from loglin.inference.leverage import (
-    BATCH_ENTRIES,
-    LONE,
-    Units,
-    column_shares,
-    corrected_by_column,
-    diagonalised,
-)
+from loglin.inference.units import Units
 
-# What exact degrees of freedom may cost, for all the parameters together.
-MOST_OPERATIONS = 5e9
-MOST_ENTRIES = 3e6
+LONE = 1 - 1e-7
 # Past this leverage along a quantity, corrections made column by column can't be trusted.
 NEARLY_LONE = 0.9
+BATCH_ENTRIES = 2_000_000
+# What exact leverages may cost beyond a few passes over the design, and exact degrees of freedom
+# for all the parameters together.
+MOST_OPERATIONS = 5e9
+MOST_BLOCK_ENTRIES, MOST_ENTRIES = 1e7, 3e6
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +58,7 @@ class Clustering:
             rows.data[np.isin(rows.indices, nested)] = 0
             rows.eliminate_zeros()
             units = replace(units, rows=rows)
-        is_exact = size <= DENSE_INFERENCE_SIZE and units.is_affordable
+        is_exact = size <= DENSE_INFERENCE_SIZE and _is_affordable(units)
         found = (cls._exactly if is_exact else cls._by_column)(units, solution, priors)
         return replace(
             found,
@@ -66,13 +69,13 @@ class Clustering:
     @classmethod
     def _exactly(cls, units: Units, solution: Solution, priors: list[Part]) -> "Clustering":
         inverse = _inverse(solution, [])
-        units, leverage = diagonalised(units, _inverse(solution, priors) if priors else inverse)
+        units, leverage = _diagonalised(units, _inverse(solution, priors) if priors else inverse)
         is_lone = leverage >= LONE
         lone = units.rows[is_lone]
         if is_lone.any():
             units, leverage = units.take(~is_lone), leverage[~is_lone]
         if priors:
-            units, leverage = diagonalised(units, inverse)
+            units, leverage = _diagonalised(units, inverse)
         leverage = leverage.clip(0, LONE)
         units = replace(units, residuals=units.residuals / np.sqrt(1 - leverage))
         directions = sparse.csr_array(_times_inverse(lone, inverse).T)
@@ -87,14 +90,14 @@ class Clustering:
         estimated[: problem.size] = problem.free & ~solution.runaways.held
         own = whole.copy()
         own[: problem.size] -= by_priors.evaluate(solution.coefficients).information.diagonal
-        shares = column_shares(units, np.maximum(own, 0) * estimated)
+        shares = _column_shares(units, np.maximum(own, 0) * estimated)
         columns = np.unique(shares.indices[shares.data >= LONE])
         lengths = np.sqrt(own[columns])
         picks = unit_rows(columns, width).T
         lone = (units.rows @ (picks / lengths)).T @ units.rows
         directions = sparse.csr_array(picks * (lengths / whole[columns]))
         whole[columns] = 0
-        corrected = corrected_by_column(units, whole * estimated)
+        corrected = _corrected_by_column(units, whole * estimated)
         return cls(corrected, sparse.csr_array(lone), directions)
 
     def degrees_of_freedom(self, solved: Array, variances: Array) -> Array:
@@ -187,3 +190,91 @@ def _times_inverse(rows: Sparse, inverse: Array) -> Sparse:
     """The strata's own information is the identity."""
     size = len(inverse)
     return sparse.hstack([sparse.csr_array(rows[:, :size] @ inverse), rows[:, size:]], "csr")
+
+
+def _is_affordable(units: Units) -> bool:
+    """Whether to hold each unit as a dense block."""
+    heights, widths = (sizes.astype(float) for sizes in units.shapes)
+    ranks, entries = np.minimum(heights, widths), units.rows.nnz
+    return bool(
+        heights @ widths <= MOST_BLOCK_ENTRIES + 4 * entries
+        and (heights * widths) @ ranks <= MOST_OPERATIONS + 100 * entries
+        and widths @ widths <= MOST_OPERATIONS / 10 + 100 * entries
+    )
+
+
+def _diagonalised(units: Units, inverse: Array) -> tuple[Units, Array]:
+    """The same units, turned so that each block of the hat matrix is diagonal; and that diagonal.
+
+    `inverse` is that of the parameters' information.
+    """
+    size, padded = len(inverse), np.pad(inverse, (0, 1))
+    pieces = [(units.rows[:0], np.zeros(0), np.zeros(0, dtype=int), np.zeros(0))]
+    for members, columns, block in _dense_blocks(units):
+        if block.shape[1] > block.shape[2]:
+            block = np.asarray(np.linalg.qr(block, mode="r"))[:, :-1]
+        rows, at = block[..., :-1], np.minimum(columns, size)
+        shared = at[:1] if (at == at[0]).all() else at
+        solved = (
+            rows @ padded[shared[:, :, None], shared[:, None, :]] + rows * (at == size)[:, None]
+        )
+        hat = solved @ rows.transpose(0, 2, 1) / units.divisors[members, None, None]
+        leverage: Array = hat[:, 0]
+        if hat.shape[1] > 1:
+            leverage, axes = np.linalg.eigh(hat)
+            block = axes.transpose(0, 2, 1) @ block
+        unit, row = np.nonzero(block[..., :-1].any(axis=2))
+        kept, width = block[unit, row], columns.shape[1]
+        entries = kept[:, :-1].ravel(), columns[unit].ravel(), np.arange(len(unit) + 1) * width
+        turned = sparse.csr_array(entries, shape=(len(unit), units.rows.shape[1]))
+        turned.eliminate_zeros()
+        pieces.append((turned, kept[:, -1].copy(), members[unit], leverage[unit, row]))
+    matrices, *vectors = zip(*pieces, strict=True)
+    residuals, owner, leverage = map(np.concatenate, vectors)
+    return Units(sparse.vstack(matrices, "csr"), residuals, owner, units.copies), leverage
+
+
+def _dense_blocks(units: Units) -> Iterator[tuple[Array, Array, Array]]:
+    """Batches of units of about one shape: their numbers, columns, and rows beside residuals."""
+    (heights, widths), used = units.shapes, units.squares
+    order, first_row = np.argsort(units.owner, kind="stable"), np.cumsum(heights) - heights
+    classes = np.ceil(4 * np.log2(np.maximum([heights, widths], 1))).T @ [1000, 1]
+    for kind in np.unique(classes[widths > 0]):
+        alike = np.flatnonzero((classes == kind) & (widths > 0))
+        height, width = heights[alike].max(), widths[alike].max()
+        step = max(1, BATCH_ENTRIES // (width * max(height, width)))
+        for members in np.split(alike, range(step, len(alike), step)):
+            unit, row = np.nonzero(np.arange(height) < heights[members, None])
+            chosen = order[first_row[members][unit] + row]
+            filled = np.arange(width) < widths[members, None]
+            columns = np.zeros(filled.shape, dtype=used.indices.dtype)
+            columns[filled] = used[members].indices
+            entries = units.rows[chosen].tocoo()
+            # An entry's column among its own unit's, found for all the units in one search.
+            stride, (holder, place) = np.int64(used.shape[1]), np.nonzero(filled)
+            wanted = unit[entries.row] * stride + entries.col
+            found = np.searchsorted(holder * stride + columns[filled], wanted)
+            block = np.zeros((len(members), height, width + 1))
+            block[unit[entries.row], row[entries.row], place[found]] = entries.data
+            block[unit, row, -1] = units.residuals[chosen]
+            yield members, columns, block
+
+
+def _column_shares(units: Units, information: Array) -> Sparse:
+    """Units by columns: the leverage that each would have if that column were the only one."""
+    squares = scale_rows(units.squares, 1 / units.divisors)
+    squares.data = ratio(squares.data, information[squares.indices])
+    return squares
+
+
+def _corrected_by_column(units: Units, information: Array) -> Units:
+    """The correction for each column alone, summed. It is exact where they are orthogonal."""
+    steps = _column_shares(units, information)
+    gains = np.where(steps.data < LONE, 1 - steps.data, 1) ** -0.5
+    steps.data = ratio(gains - 1, units.squares.data)
+    moves = sparse.csr_array(steps.multiply(units.sums(units.residuals) @ units.rows))
+    moves.sort_indices()
+    entries = units.rows.tocoo()
+    changes = entries.data * np.ravel(moves[units.owner[entries.row], entries.col])
+    corrections = np.bincount(entries.row, changes, len(units.owner))
+    return replace(units, residuals=units.residuals + corrections)

@@ -52,9 +52,8 @@ def level_rows(compiled: Compiled, term: str | Sequence[str]) -> tuple[Sparse, p
         some = [name for name in compiled.names if name.startswith((f"{term}:", f"{term}["))]
         if "[" in term and some:
             labels = [name[len(term) + 1 :].rpartition("[")[2].removesuffix("]") for name in some]
-            return level_rows(compiled, some)[0], pd.Index(
-                labels if len(set(labels)) == len(some) else some, name=term
-            )
+            labels = labels if len(set(labels)) == len(some) else some
+            return level_rows(compiled, some)[0], pd.Index(labels, name=term)
         raise ModelError(
             f"There is no term {term!r}.{suggest(term, sets)} The terms are {listing(sets)}."
         )
@@ -77,13 +76,11 @@ def scaled_contrasts(
     count = len(labels)
     if count > MOST_LEVELS:
         raise LimitError(f"The term has {count:,} levels; the limit is {MOST_LEVELS:,}. List some.")
-    shares = _shares(labels, weights)
-    centring = np.eye(count) - (shares if _is(reference, "mean") else _level(labels, reference))
+    centring = np.eye(count) - _origin(labels, reference, weights)
     effects = centring @ (rows @ estimates.values)
     if scale is None:
         return effects, clean_product(sparse.csr_array(centring), rows)
-    if _is(scale, "unit") or _is(scale, "sd"):
-        shares = shares if _is(scale, "sd") else np.ones(count)
+    if (shares := _norm(labels, scale, weights)) is not None:
         size = np.sqrt(shares @ effects**2)
         slope = shares * effects / size
     else:
@@ -91,10 +88,8 @@ def scaled_contrasts(
         size = slope @ effects
     if not size:
         raise ModelError(f"The contrast of {scale!r} is 0, so it can't set the scale.")
-    turning = (np.eye(count) - np.outer(effects / size, slope)) / size
-    return effects / size, clean_product(
-        clean_product(sparse.csr_array(turning), sparse.csr_array(centring)), rows
-    )
+    turning = sparse.csr_array((np.eye(count) - np.outer(effects / size, slope)) / size)
+    return effects / size, clean_product(clean_product(turning, sparse.csr_array(centring)), rows)
 
 
 def scaled_limits(
@@ -105,23 +100,16 @@ def scaled_limits(
     One level that runs off comes to set the scale. With several, the limit depends on their pace.
     """
     reference, scale, weights = how
-    runs_off = ~np.isfinite(rows @ estimates.parameters)
-    is_bounded = _is(scale, "unit") or _is(scale, "sd")
     if scale is None or not np.isinf(values).any():
         return values
-    if not is_bounded:
-        sets_scale = _level(labels, scale) + (
-            1 if _is(reference, "mean") else _level(labels, reference)
-        )
-        return np.where(
-            np.isinf(values) & (~runs_off | (sets_scale @ runs_off > 0)), np.nan, values
-        )
+    runs_off = ~np.isfinite(rows @ estimates.parameters)
+    if (shares := _norm(labels, scale, weights)) is None:
+        sets_scale = _level(labels, scale) + _origin(labels, reference, None)
+        is_open = ~runs_off | (sets_scale @ runs_off > 0)
+        return np.where(np.isinf(values) & is_open, np.nan, values)
     if runs_off.sum() == 1:
-        shares = _shares(labels, weights)
-        away = (
-            runs_off - (shares if _is(reference, "mean") else _level(labels, reference)) @ runs_off
-        )
-        away = away / np.sqrt((shares if _is(scale, "sd") else np.ones(len(away))) @ away**2)
+        away = runs_off - _origin(labels, reference, weights) @ runs_off
+        away = away / np.sqrt(shares @ away**2)
         if np.isinf(values[furthest := np.abs(away).argmax()]):
             return away * np.sign(values[furthest] * away[furthest]) + 0.0
     return np.where(np.isinf(values), np.nan, values)
@@ -152,9 +140,8 @@ def comparable(estimates: Estimates, rows: Sparse, groups: Array) -> Sparse:
     """
     if not estimates.solution.is_graded:
         return rows
-    held = (abs(rows) @ estimates.solution.state.information.diagonal) * (
-        estimates.limits(rows) == 0
-    )
+    held = abs(rows) @ estimates.solution.state.information.diagonal
+    held *= estimates.limits(rows) == 0
     best_known = pd.Series(held).groupby(groups).transform("idxmax").to_numpy()
     return clean_difference(rows, rows[best_known])
 
@@ -163,14 +150,24 @@ def comparison_df(estimates: Estimates, rows: Sparse, groups: Array) -> Array | 
     """For comparing each quantity with the others of its group; NaN if that has no error."""
     if not np.ndim(shared := estimates.degrees_of_freedom(rows[:0])):
         return shared
-    return np.hstack(
-        [
-            np.where(
-                np.isnan(estimates.evaluate(batch)[1]), np.nan, estimates.degrees_of_freedom(batch)
-            )
-            for batch in about_means(estimates, rows, groups, np.arange(len(groups)))
-        ]
-    )
+    found = []
+    for batch in about_means(estimates, rows, groups, np.arange(len(groups))):
+        lacks_error = np.isnan(estimates.evaluate(batch)[1])
+        found.append(np.where(lacks_error, np.nan, estimates.degrees_of_freedom(batch)))
+    return np.hstack(found)
+
+
+def _origin(labels: pd.Index, reference: Any, weights: Any) -> Array:
+    """Each level's part in what is subtracted."""
+    shares = _shares(labels, weights)
+    return shares if _is(reference, "mean") else _level(labels, reference)
+
+
+def _norm(labels: pd.Index, scale: Any, weights: Any) -> Array | None:
+    """Each level's weight in the sum of squares, if that sets the scale."""
+    if _is(scale, "sd"):
+        return _shares(labels, weights)
+    return np.ones(len(labels)) if _is(scale, "unit") else None
 
 
 def _is(given: Any, word: str) -> bool:

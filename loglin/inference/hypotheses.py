@@ -101,30 +101,23 @@ def score_statistic(small: Result, large: Result) -> float:
     """The larger model's score at the smaller one's fit, whose cells must be the same."""
     large.solution.require_near_origins("A score test")
     problem = large.task.problem
-    is_restriction = small.task.names == large.task.names and len(small.task.tree.nonlinear) == len(
-        large.task.tree.nonlinear
-    )
+    same_names = small.task.names == large.task.names
+    is_restriction = same_names and len(small.task.tree.nonlinear) == len(large.task.tree.nonlinear)
     if not (problem.is_linear or is_restriction):
         raise ModelError(
             "A nonlinear term that the smaller model lacks has no score. Use test='lr'."
         )
-    point = (
-        small.estimates().values
-        if is_restriction and not problem.is_linear
-        else np.zeros(problem.size)
-    )
+    point = np.zeros(problem.size) if problem.is_linear else small.estimates().values
     information, score, parts = Information(problem.size), np.zeros(problem.size), []
     for own, other in zip(small.solution.problem.parts, problem.parts, strict=True):
         local, design = own.at(small.solution.coefficients), other.predictor.at(point)[1]
-        score += design.transpose_apply(
-            other.centre(ratio(local.score, local.weight), local.weight) * local.weight
-        )
+        working = other.centre(ratio(local.score, local.weight), local.weight)
+        score += design.transpose_apply(working * local.weight)
         design.inform(information, local.weight, other.strata)
         parts.append(replace(other, dropped=own.dropped))
     state = State(point, np.zeros(1), score * problem.free, information)
-    solver = factorise_for_inference(
-        replace(problem, parts=tuple(parts)).evenly_weighted(), state, "auto"
-    )
+    even = replace(problem, parts=tuple(parts)).evenly_weighted()
+    solver = factorise_for_inference(even, state, "auto")
     return float(state.score @ solver.solve(state.score))
 
 
@@ -149,10 +142,7 @@ def models_without_each_term(result: Result) -> Iterator[tuple[str, Result]]:
     for label, own in terms.items():
         is_marginal = factors[label] and any(factors[label] < other for other in factors.values())
         if not (_is_always_kept(own[0]) or is_marginal):
-            yield (
-                label,
-                _refit(result, [term for term in result.task.tree.terms if term not in own]),
-            )
+            yield label, _refit(result, [t for t in result.task.tree.terms if t not in own])
 
 
 def _is_always_kept(term: Node) -> bool:

@@ -115,7 +115,7 @@ class QuasiVariances:
                 "not fixed. List the parameters of those that are; for a product's scores, pass "
                 "reference='mean' and scale='unit'."
             )
-        worst = _extremes(_worst_errors(quasi, covariance))
+        worst = _worst_errors(quasi, covariance)
         return cls(table, simple_errors(quasi, covariance), worst, df)
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
@@ -139,14 +139,11 @@ def simple_errors(quasi: Array, covariance: Array) -> tuple[float, float]:
     return float(np.sqrt(ratios.min()) - 1), float(np.sqrt(ratios.max()) - 1)
 
 
-def _worst_errors(quasi: Array, covariance: Array) -> Array:
-    """The stationary values of the relative error, infinite for a contrast with no variance."""
+def _worst_errors(quasi: Array, covariance: Array) -> tuple[float, float]:
+    """The same among all contrasts; infinite for one with no variance."""
     basis = linalg.helmert(len(quasi))
     true = semidefinite(basis @ covariance @ basis.T)
     ridge = 1e-14 * true.trace() * np.eye(len(true))
     ratios = linalg.eigvalsh(basis * quasi @ basis.T, true + ridge)
-    return np.sqrt(np.where(ratios > 1e9, np.inf, ratios.clip(0))) - 1
-
-
-def _extremes(values: Array) -> tuple[float, float]:
-    return float(values.min()), float(values.max())
+    errors = np.sqrt(np.where(ratios > 1e9, np.inf, ratios.clip(0))) - 1
+    return float(errors.min()), float(errors.max())

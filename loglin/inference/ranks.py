@@ -39,9 +39,8 @@ def rank_bounds(
         critical = np.array(np.inf)
     elif len(values) <= MOST_SIMULATED and not isinstance(df, np.ndarray):
         largest = _largest_errors(np.nan_to_num(covariance), inverse, df)
-        critical = np.quantile(
-            largest.max(axis=1, keepdims=True) if simultaneous else largest, level, 0
-        )[:, None]
+        largest = largest.max(axis=1, keepdims=True) if simultaneous else largest
+        critical = np.quantile(largest, level, 0)[:, None]
     else:
         tests = tested.sum() / 2 if simultaneous else tested.sum(axis=1).max()
         own = np.atleast_1d(critical_value((1 - level) / tests, df))

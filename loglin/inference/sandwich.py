@@ -14,8 +14,8 @@ from loglin.engine.arrays import Array, Sparse, as_dense, quadratic_forms, ratio
 from loglin.errors import DataError
 from loglin.inference.clustering import Clustering
 from loglin.inference.estimates import BATCH_ENTRIES, Chart, Estimates
-from loglin.inference.leverage import Units
 from loglin.inference.result import Result
+from loglin.inference.units import Units
 
 # A quantity has no error if more of its variance than this, by the model, rests on single units.
 MOST_LONE_SHARE = 0.25

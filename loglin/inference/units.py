@@ -1,5 +1,7 @@
 """Which rows are independent: the clusters that a user names, and a regression's rows."""
 
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -7,12 +9,56 @@ import pandas as pd
 from scipy import sparse
 
 from loglin.data.table import Table
-from loglin.engine.arrays import Array, ratio, scale_rows, unit_rows
+from loglin.engine.arrays import Array, Sparse, ratio, scale_rows, unit_rows
 from loglin.errors import DataError, LimitError
-from loglin.inference.leverage import Units
 from loglin.inference.result import Result
 
 MOST_CLUSTERINGS = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Units:
+    """A fit as least squares: rows and residuals of variance 1, each row in an independent unit.
+
+    Attributes:
+        rows: A column for each parameter, and then perhaps for each eliminated stratum. Those
+            have length 1 and are orthogonal to all the others.
+        copies: How many like units each one sums.
+    """
+
+    rows: Sparse
+    residuals: Array
+    owner: Array
+    copies: Array
+
+    def take(self, chosen: Array) -> "Units":
+        return Units(self.rows[chosen], self.residuals[chosen], self.owner[chosen], self.copies)
+
+    def sums(self, factors: Array) -> Sparse:
+        """The matrix that multiplies rows by factors and adds them up by unit."""
+        entries = factors, self.owner, np.arange(len(factors) + 1)
+        return sparse.csc_array(entries, shape=(len(self.copies), len(factors))).tocsr()
+
+    def scores(self) -> Sparse:
+        """A row for each unit, whose outer product is the sum of those of its copies' scores."""
+        return self.sums(ratio(self.residuals, np.sqrt(self.copies)[self.owner])) @ self.rows
+
+    @cached_property
+    def divisors(self) -> Array:
+        """What leverage is shared among. A fraction of a unit has it all."""
+        return np.maximum(self.copies, 1)
+
+    @cached_property
+    def squares(self) -> Sparse:
+        """Units by columns: sums of squares."""
+        squares = self.sums(np.ones(len(self.owner))) @ self.rows.power(2)
+        squares.sort_indices()
+        return squares
+
+    @cached_property
+    def shapes(self) -> tuple[Array, Array]:
+        """How many rows each unit has, and how many columns they use."""
+        return np.bincount(self.owner, minlength=len(self.copies)), np.diff(self.squares.indptr)
 
 
 def read_clusters(table: Table, used: Array, cluster: Any) -> list[Array]:
