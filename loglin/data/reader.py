@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from loglin.data import formats
-from loglin.data.delimited import delimited_cells
 from loglin.data.headers import catalogue_names, find_header
 from loglin.data.sheet_layout import Layout
 from loglin.data.values import Conventions
@@ -65,7 +64,8 @@ def read_matches(
     if kind in ("parquet", "jsonl") and (len(skip) or header is not None):
         raise ModelError("Parquet and JSON Lines name their own columns. Drop header= and skip=.")
     if kind == "csv":
-        cells, fields, separator = delimited_cells(formats.decode(content, encoding), separator)
+        decoded = formats.decode(content, encoding)
+        cells, fields, separator = formats.delimited_cells(decoded, separator)
     elif kind == "jsonl":
         cells = formats.json_lines_frame(formats.decode(content, encoding))
     elif isinstance(content, str):

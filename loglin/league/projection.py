@@ -145,7 +145,7 @@ def _stand_ins(fitted: Fitted, members: Array) -> tuple[Array, Sparse]:
 def _steepness(fitted: Fitted) -> float:
     """The most that a unit of strength can change the log odds of two outcomes."""
     scores = [v for k, v in fitted.matches.inputs.by_outcome.items() if k.startswith("score ")]
-    return float(np.abs(scores).sum(axis=0).max() * (1 + (np.min(scores) < 0))) or 1.0
+    return float(np.abs(scores).sum(axis=0).max() * (1 + (np.min(scores, initial=0) < 0))) or 1.0
 
 
 def _lagrange(positions: Array) -> tuple[Array, Array, Array]:
