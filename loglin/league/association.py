@@ -142,7 +142,7 @@ class Association:
         """The first block and then the others together, which spares a table of all endings."""
         multipliers, placed = self._within(forecasts, DRAW_TOLERANCE, MOST_DRAW_SWEEPS, PROBES)
         (others, ending), factors = self.endings.two_way[0], self._two_way[0]
-        first = _category(placed, rng.random(placed.shape[1]))
+        first = _category(placed, rng.random(placed.shape[1:]))
         given = factors.take(first, axis=1, mode="clip") * _product(multipliers[1:], others)
         second = _category(given, rng.random(len(first)) * given.sum(axis=0))
         drawn = ending.take(first * len(others) + second, mode="clip")

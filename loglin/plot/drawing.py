@@ -50,7 +50,7 @@ def grid(ax: Axes) -> None:
 
 def size_in_points(ax: Axes) -> Array:
     """Width and height."""
-    return ax.bbox.size * 72 / ax.figure.dpi
+    return np.array(ax.bbox.size) * 72 / ax.figure.dpi
 
 
 def row_font(ax: Axes, rows: int) -> tuple[float, int]:
