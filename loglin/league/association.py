@@ -135,7 +135,7 @@ class Association:
 
     def draw(self, layout: Layout, weights: Array, rng: np.random.Generator) -> Array:
         """As `draw_outcomes`: the weights of a block need not add up to 1."""
-        parts = np.array_split(weights, weights.shape[1] * len(self.endings) // BATCH_CELLS + 1, 1)
+        parts = np.array_split(weights, weights.size // BATCH_CELLS + 1, axis=1)
         return np.hstack([self._draw(_by_block(self.endings, part), rng) for part in parts])
 
     def _draw(self, forecasts: Array, rng: np.random.Generator) -> Array:
