@@ -46,26 +46,23 @@ def what_if(
         labels, futures = list(np.ravel(responses)), list(_checked(matches, fixture, responses))
         chances = np.full(len(labels), np.nan)
     limit_refits(len(labels), matches.inputs.rows, "Use a model with fewer outcomes.")
-    now, tables = league_table(fitted, at), []
+    refits = (
+        fitted.refit(replace(longer, observed=matches.observed.appended(future)))
+        for future in progress(futures, "Outcomes")
+    )
+    tables = [league_table(again, at) for again in refits]
+    table = pd.concat(tables, keys=labels, names=["outcome", "item"])
+    before = league_table(fitted, at).reindex(table.index.get_level_values("item"))
     own_groups = fitted.groups[matches.items.find(list(pair))] + 1
-    joins_groups = own_groups[0] != own_groups[1]
-    for future, chance in progress(zip(futures, chances, strict=True), "Outcomes", len(labels)):
-        table = league_table(
-            fitted.refit(replace(longer, observed=matches.observed.appended(future))), at
-        )
-        before = now.reindex(table.index)
-        if joins_groups:
-            # A place in one group says nothing of a place among both.
-            before["rank"] = before["rank"].astype("Int64").mask(before["group"].isin(own_groups))
-        tables.append(
-            table[["rank", "points", "projected"]].assign(
-                places_gained=before["rank"] - table["rank"],
-                projected_change=table["projected"] - before["projected"],
-                probability=chance,
-                group=table["group"],
-            )
-        )
-    return pd.concat(tables, keys=labels, names=["outcome", "item"])
+    if own_groups[0] != own_groups[1]:
+        # A place in one group says nothing of a place among both.
+        before["rank"] = before["rank"].astype("Int64").mask(before["group"].isin(own_groups))
+    return table[["rank", "points", "projected"]].assign(
+        places_gained=before["rank"].array - table["rank"],
+        projected_change=table["projected"] - before["projected"].to_numpy(),
+        probability=np.repeat(chances, [len(each) for each in tables]),
+        group=table["group"].array,
+    )
 
 
 def _with_fixture(
@@ -103,13 +100,11 @@ def _with_fixture(
 
 
 def _checked(matches: Matches, fixture: Table, responses: Any) -> Iterator[Array]:
+    family = matches.model.distribution
     for value in np.ravel(responses):
         given = fixture.vector([value], "responses")
         fixture.forbid(np.isnan(given), "The response to try is missing", "Give a number.")
-        checked = checked_response(
-            "responses", given[:, None], None, matches.model.distribution, fixture
-        )
-        yield checked[0]
+        yield checked_response("responses", given[:, None], None, family, fixture)[0]
 
 
 def key_results(
@@ -125,9 +120,8 @@ def key_results(
     wanted = groups[sides[0]] == groups[position] if others else (sides == position).any(axis=0)
     rows = np.flatnonzero(wanted).tolist()
     limit_refits(len(rows), matches.inputs.rows, "Leave others=False, or fit fewer matches.")
-    rank, projected = np.array(
-        [_without(fitted, row, name, at) for row in progress(rows, "Matches")]
-    ).T
+    without = [_without(fitted, row, name, at) for row in progress(rows, "Matches")]
+    rank, projected = np.transpose(without)
     labels, points = matches.model.sides, earned_points(matches)[:, rows]
     columns = matches.named(matches.lineups.take(np.array(rows, dtype=int)))
     columns |= {f"{side}_points": own for side, own in zip(labels, points, strict=True)}
