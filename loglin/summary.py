@@ -56,7 +56,7 @@ class Summary:
     def _repr_html_(self) -> str:
         left = ' style="text-align: left"'
         facts = (
-            f"<tr><th{left}>{escape(k)}</th><td{left}>{escape(v)}</td></tr>"
+            f"<tr><th{left}>{escape(k)}</th><td{left}>{'<br>'.join(escape(v).splitlines())}</td></tr>"
             for k, v in self.facts.items()
         )
         parts = [f"<h4>{escape(self.title)}</h4>", f"<table>{''.join(facts)}</table>"]
@@ -76,7 +76,7 @@ class Summary:
 
     def to_latex(self) -> str:
         """Its tables and notes, for a document that loads the booktabs package."""
-        return "\n\n".join([*map(to_latex, self.tables.values()), *map(_latex_text, self.notes)])
+        return "\n\n".join([*map(to_latex, self.tables.values()), *map(latex_text, self.notes)])
 
 
 class Report:
@@ -108,7 +108,7 @@ def to_latex(table: pd.DataFrame | pd.Series, digits: int = 3) -> str:
     )
 
 
-def _latex_text(text: str) -> str:
+def latex_text(text: str) -> str:
     return "".join(LATEX_SPECIALS.get(character, character) for character in text)
 
 
@@ -116,7 +116,7 @@ def _latex_cell(text: str) -> str:
     if isinstance(text, _Number):
         text = re.sub(r"e([+-])0*(\d+)", r" \\times 10^{\1\2}", text).replace("{+", "{")
         return "--" if text == "NaN" else f"${text}$".replace("inf", r"\infty")
-    return _latex_text(text)
+    return latex_text(text)
 
 
 class _Number(str):
@@ -159,6 +159,10 @@ def _text_table(table: pd.DataFrame) -> list[str]:
 
 def _wrap(text: str, lead: str) -> str:
     indent = " " * len(lead)
-    return textwrap.fill(
-        text, WIDTH, initial_indent=lead, subsequent_indent=indent, break_on_hyphens=False
+    leads = [lead] + [indent] * text.count("\n")
+    return "\n".join(
+        textwrap.fill(
+            line, WIDTH, initial_indent=own, subsequent_indent=indent, break_on_hyphens=False
+        )
+        for own, line in zip(leads, text.split("\n"), strict=True)
     )

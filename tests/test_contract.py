@@ -37,6 +37,9 @@ TRIES.loc[30:33, ["home_score", "away_score"]] = 40  # Draws are rare in rugby.
 LEAD = GOALS.home_score - GOALS.away_score
 GRADES = GOALS.assign(home_score=2 + LEAD.clip(-2, 2), away_score=2 - LEAD.clip(-2, 2))
 COUNTS = WINS.assign(H=WINS.home_score * WINS.n + WINS.season, A=WINS.away_score + WINS.n % 2)
+SETS = WINS.assign(**{s: WINS[s] + (WINS[s] | WINS.n % 2) for s in ("home_score", "away_score")})
+MARGIN = ll.Number("margin", "home_score - away_score")
+WITH_MARGIN = "P(result) = ordered(lead); margin = b * lead; b ~ 1; lead ~ difference(home, away)"
 FIXTURES = pd.DataFrame(permutations(TEAMS, 2), columns=["home", "away"]).assign(judge="a")
 BUDGETS = pd.DataFrame({"budget": [2.0, 1.5, 0.0, -1.0, 0.5]}, TEAMS)
 BT = models.bradley_terry()
@@ -60,6 +63,15 @@ MODELS = {
     "pugh": (models.pugh(), WINS),
     "rao_kupper": (models.rao_kupper(), GOALS),
     "rugby": (models.rugby(), TRIES),
+    "thurstone": (models.thurstone(draws=True), GOALS),
+    "cumulative": (models.cumulative(5), GRADES),
+    "maher": (models.maher(), GOALS),
+    "dixon_coles": (models.dixon_coles(), GOALS),
+    "bivariate_poisson": (models.bivariate_poisson(constrain={"shared": 0.1}), GOALS),
+    "skellam": (models.skellam(), GOALS),
+    "sets": (models.sets(3), SETS),
+    "crowd": (models.crowd(constrain={"rate": 0.1}), WINS),
+    "number": (ll.Model(WITH_MARGIN, [models.davidson().layout.blocks[0], MARGIN]), GOALS),
     "traits": (BT.replace(formula=TRAITS, items=BUDGETS, constrain={"trait[budget]": 0.4}), WINS),
     "prior": (models.davidson(prior=2), GOALS),
     "weights": (models.league(weights="n"), GOALS),
@@ -69,9 +81,11 @@ MODELS = {
     "random": (BT.replace(formula="result ~ Random(strength(home, away), sd=0.5)"), WINS),
 }  # fmt: skip
 ONE_SIDED = {"alt3", "league", "rugby", "weights", "margin", "generalised_davidson"}
-NONLINEAR = {"generalised_davidson", "judge_discrimination", "rao_kupper"}
+SCORED = {"maher", "dixon_coles", "bivariate_poisson", "skellam"}
+ONE_SIDED |= SCORED
+NONLINEAR = {name for name, (model, _) in MODELS.items() if model.system}
 RANDOM = {"judge_discrimination", "random"}
-UNTRACKED = NONLINEAR | RANDOM
+UNTRACKED = RANDOM
 BY_RULE, NUMERIC, ALL = {"pugh", "markov"}, {"least_squares", "margin"}, set(MODELS)
 NEED_ERRORS = "contrast intervals checks goodness_of_fit bootstrap drawn_parameters plot_errors"
 
@@ -79,7 +93,6 @@ NEED_ERRORS = "contrast intervals checks goodness_of_fit bootstrap drawn_paramet
 # How, which models, which tools, and the reason that the error gives.
 REFUSALS = [
     ("track", RANDOM, "strengths", "can't estimate the variance"),
-    ("track", NONLINEAR - RANDOM, "strengths", "linear"),
     ("track", ALL, "what_if key_results rank_by_prior", "a path through the matches"),
     ("track", ALL, NEED_ERRORS, "maximise no likelihood"),
     ("fit", BY_RULE, f"{NEED_ERRORS} plot_outcomes", "maximise no likelihood"),
@@ -268,14 +281,17 @@ def what_if(case):
     row = {"home": B, "away": A, "home_score": 1, "away_score": 0, "judge": "a", "n": 1, "say": 1}
     row |= {"home_tries": 0, "away_tries": 0, "H": 1, "A": 0}
     label = {"rugby": "narrow_win, neither", "elo_goal_difference": "H, 1"}.get(case.name, "H")
-    if case.name == "preference":
+    if case.name in ("preference", "cumulative"):
         row, label = row | {"home_score": 3, "away_score": 1}, "2"
+    if case.name == "sets":
+        row, label = row | {"home_score": 2}, "2-0"
     responses, label = ([1], 1) if case.name in NUMERIC else (None, label)
     at = {"judge": "a"} if case.name == "judge_discrimination" else None
     found = case.result.what_if(B, A, at=at, responses=responses)
     after = case.on(pd.concat([case.data, pd.DataFrame([row])], ignore_index=True)).result.table(at)
-    columns = ["rank", "points", "projected"]
-    same(found.loc[label][columns], after[columns], 1e-5)
+    # Where only the result of a score is known, test_counts.py has the oracle.
+    columns = ["points"] if case.model.response.measures else ["rank", "points", "projected"]
+    same(found.loc[label].loc[after.index, columns], after[columns], 1e-5)
     if case.name not in NUMERIC:
         gain = (found["points"] * found["probability"]).xs(B, level="item").sum()
         gain -= case.result.table(at).loc[B, "points"]
@@ -561,7 +577,7 @@ def plot_calibration(case):
 def plot_paths(case):
     ends = [line.get_ydata()[-1] for line in ll.plot.rating_paths(case.result, ax=axes()).lines]
     track = case.result
-    ratings = track.params[track.history["parameter"]] if case.name == "alt3" else track.ratings
+    ratings = track.params[track.history["parameter"]] if "parameter" in track.history else track.ratings
     assert all(np.isclose(ends, rating).any() for rating in ratings)
 
 

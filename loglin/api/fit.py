@@ -14,6 +14,7 @@ from loglin.data.table import listing
 from loglin.engine.arrays import Array, unit_rows
 from loglin.engine.families import Family
 from loglin.errors import ModelError
+from loglin.formula.statements import statements_shown
 from loglin.inference import diagnostics
 from loglin.inference.bootstrap import Bootstrap, replicate
 from loglin.inference.estimates import Estimates
@@ -262,7 +263,7 @@ class Fit(InferenceMethods):
         raise NotImplementedError
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} of {self.formula}: deviance {self.deviance:.6g}>"
+        return f"<{type(self).__name__} of {'; '.join(statements_shown(self.formula).splitlines())}: deviance {self.deviance:.6g}>"
 
     def _repr_html_(self) -> str:
         return self.summary()._repr_html_()

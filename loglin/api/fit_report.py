@@ -5,15 +5,26 @@ import pandas as pd
 from scipy import sparse
 
 from loglin.api.fit import Fit
+from loglin.contests.by_match import Measured
 from loglin.data.table import listing
 from loglin.engine.arrays import Array
+from loglin.formula.statements import lone_formula, statements_shown
+from loglin.formula.written import equations_of
 from loglin.inference.wald import UNMEASURED
 
 MOST_SHOWN = 60
 
 
+def text_fact(text: str) -> dict[str, str]:
+    lone = lone_formula(text)
+    return {"Equations": statements_shown(text)} if lone is None else {"Formula": lone}
+
+
 def fit_facts(fit: Fit) -> dict[str, str]:
     facts = {"Deviance": f"{fit.deviance:.3f} on {round(fit.df_resid, 1):,.10g} degrees of freedom"}
+    facts = {} if isinstance(fit._result, Measured) else facts
+    if fit._estimates.is_observed:
+        facts["Errors"] = "from the observed information"
     if fit.family.dispersion is None:
         facts["Dispersion"] = f"{fit.dispersion:.5g}"
     if not np.isnan(fit.llf):
@@ -29,7 +40,8 @@ def fit_facts(fit: Fit) -> dict[str, str]:
 
 def parameter_table(fit: Fit, chosen: Array) -> dict[str, pd.DataFrame]:
     caption, tree = "Parameters", fit._compiled.tree
-    random = [term.parameters() for term in tree.linear if term.components]
+    shown = tree.every_linear if equations_of(tree) else tree.linear
+    random = [term.parameters() for term in shown if term.components]
     chosen = np.setdiff1d(chosen, np.concatenate([chosen[:0], *random]))
     if len(chosen) > MOST_SHOWN:
         caption += f" (the first {MOST_SHOWN} of {len(chosen):,}; tidy() has them all)"

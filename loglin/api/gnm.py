@@ -39,7 +39,8 @@ def gnm(
     """Fit a generalised linear or nonlinear model by maximum likelihood.
 
     Args:
-        formula: Such as `"count ~ row + Mult(row, column)"`, or the pair `(y, X)` that
+        formula: Such as `"count ~ row + Mult(row, column)"`; equations, such as
+            `"y = top * x / (half + x); top, half ~ 1"`; or the pair `(y, X)` that
             `patsy.dmatrices` returns. A formula is code: never take one from an untrusted source.
         data: A data frame. Rows that lack a value which the model needs are left out and counted.
         family: `gaussian`, `binomial`, `poisson`, `gamma`, `inverse_gaussian`, `quasipoisson`,
@@ -52,8 +53,8 @@ def gnm(
         constrain: Values at which to fix parameters, by name; or linear equations as text, such
             as `"a = b, c + d = 1"`.
         method: "ml" for maximum likelihood, or "firth" for mean bias reduction.
-        cov: "robust" for sandwich standard errors, corrected for leverage; "hc0" or "hc1" for the
-            plain forms.
+        cov: "observed" for standard errors from the observed information; "robust" for sandwich
+            ones, corrected for leverage; "hc0" or "hc1" for the plain forms.
         cluster: A column that groups dependent rows, to which standard errors are then robust; or
             a list of columns whose clusters cross.
         start: Starting values, by name or for all parameters in order.

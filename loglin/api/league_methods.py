@@ -8,10 +8,12 @@ import numpy as np
 import pandas as pd
 
 from loglin.api.types import At, Estimator
+from loglin.contests.measured import draw_measures, find_likelihood, measure_forecast
 from loglin.data.table import Table, as_frame
 from loglin.engine.arrays import Array
 from loglin.errors import ModelError
-from loglin.formula.syntax import updated_formula
+from loglin.formula.factors import Inputs
+from loglin.formula.statements import updated_text
 from loglin.inference.prediction import check_draws, draw_responses
 from loglin.league import fixtures as schedule
 from loglin.league import rules, what_if
@@ -52,16 +54,25 @@ class LeagueMethods(Generic[Estimator]):
     ) -> Forecasts:
         """A row for each fixture, with the probability of each outcome of one block.
 
-        It is NaN where the data don't determine it, as between groups. A numeric response gives a
-        Series of means.
+        It is NaN where the data don't determine it, as between groups. A number gives a
+        Series of means, and a block of counts a column for each score.
 
         Args:
             fixtures: A data frame with the sides and any covariates; the matches fitted by default.
             block: The block's name; the first by default.
             items: Covariates of new items, where strengths come from traits and random effects.
         """
-        index, values = self._forecast(fixtures, items)
-        return self._fitted.matches.response.labelled(values, index, block)
+        (index, values), fitted = self._forecast(fixtures, items), self._fitted
+        if own := find_likelihood(fitted.matches, block):
+            inputs = self._inputs(fixtures, items)
+            return measure_forecast(fitted.matches, own, inputs, fitted.values, values, index)
+        return fitted.matches.response.labelled(values, index, block)
+
+    def _inputs(self, fixtures: Any, items: Any = None) -> Inputs:
+        matches = self._fitted.matches
+        if fixtures is None:
+            return matches.inputs
+        return matches.read(Table(as_frame(fixtures), matches.source.aliases), items)
 
     def _forecast(self, fixtures: Any, items: Any = None) -> tuple[pd.Index, Array]:
         fitted, matches = self._fitted, self._fitted.matches
@@ -74,7 +85,7 @@ class LeagueMethods(Generic[Estimator]):
     def simulate(self, draws: int = 1, *, seed: int = 0, fixtures: Any = None) -> pd.DataFrame:
         """Simulated outcomes: a column for each block, and a row for each draw of each fixture.
 
-        An outcome is missing where its block doesn't arise or its forecast is undetermined.
+        Counts have a column each. An outcome is missing where its block doesn't arise or its forecast is undetermined.
         """
         layout, (index, values) = self.model.layout, self._forecast(fixtures)
         check_draws(draws, values.size)
@@ -85,8 +96,14 @@ class LeagueMethods(Generic[Estimator]):
             responses = draw_responses(self.model.distribution, values[0], spread, 1, rng)
             return pd.DataFrame(responses, rows, ["response"])
         labels = np.array([*(label for _, label in layout.labels), None], dtype=object)
-        drawn = labels[draw_endings(self._fitted, values, rng)]
-        return pd.DataFrame(drawn.T, rows, list(layout.slices))
+        matches, drawn = self._fitted.matches, draw_endings(self._fitted, values, rng)
+        table = pd.DataFrame(labels[drawn].T, rows, list(layout.slices))
+        if measures := self.model.response.measures:
+            inputs = self._inputs(fixtures).take(np.tile(np.arange(len(index)), draws))
+            found = draw_measures(matches, inputs, self._fitted.values, drawn, rng)
+            for measure in measures:
+                table[list(measure.values)] = found[measure.name].T
+        return table
 
     def merit_points(
         self, previous: Any, bands: Mapping[int, float] = rules.MERIT_BANDS, *, at: At = None
@@ -210,9 +227,7 @@ class LeagueMethods(Generic[Estimator]):
         if data is None and self._fitted.matches.repeats is not None:
             raise ModelError("This fit keeps no copy of its Dask frame. Pass it again as data=.")
         declared = {o.name: options.pop(o.name) for o in fields(self.model) if o.name in options}
-        model = self.model.replace(
-            formula=updated_formula(self.model.formula, formula or "."), **declared
-        )
+        model = self.model.replace(formula=updated_text(self.model.formula, formula), **declared)
         # A start is for the old parameters, which the new model may not have.
         kept: dict[str, Any] = search.options() | {"start": None, "columns": source.aliases}
         if kept["cov"] == default_options(self.model).get("cov"):
@@ -221,7 +236,11 @@ class LeagueMethods(Generic[Estimator]):
 
     def _count_matches(self) -> str:
         matches = self._fitted.matches
-        counts = [f"{matches.sizes().sum():,.10g} among {len(matches.items):,} items"]
+        among = f" among {len(matches.items):,} items" * bool(matches.model.sides)
+        counts = [f"{matches.sizes().sum():,.10g}{among}"]
+        for name, values in getattr(matches.observed, "measured", {}).items():
+            if unknown := matches.sizes() @ np.isnan(values[0]):
+                counts.append(f"{unknown:,.10g} with {name} unknown, counted in the other blocks")
         for block, tally in zip(matches.layout.blocks[1:], matches.tallies[1:], strict=True):
             incomplete = matches.played.copy()
             incomplete[matches.played] = tally.incomplete

@@ -3,6 +3,7 @@
 from dataclasses import fields, replace
 from typing import TYPE_CHECKING, Any, Generic, Never, Self, Unpack, cast, overload
 
+from loglin.api.fit_report import text_fact
 from loglin.api.paired_fit import PairedFit
 from loglin.api.rated import Rated, RatingFit
 from loglin.api.track import Track
@@ -24,10 +25,12 @@ from loglin.contests.cells import Cells
 from loglin.contests.declaration import Declaration
 from loglin.contests.layout import likely_slips
 from loglin.contests.matches import compile_matches
+from loglin.contests.measures import Counts
 from loglin.contests.steps import as_step
 from loglin.data.table import Table, is_dask_frame, listing
 from loglin.errors import DataError, ModelError
 from loglin.fitting.options import Options
+from loglin.formula.latex import typeset
 from loglin.ratings.estimation import default_options, estimate
 from loglin.ratings.opening import continued, track
 from loglin.ratings.rules import RuleRatings
@@ -36,19 +39,20 @@ from loglin.summary import Report, Summary
 
 
 class Model(Declaration, Report, Generic[Estimator]):
-    """A paired-comparison model: a formula and an outcome table.
+    """A paired-comparison model: a formula or equations, and an outcome table.
 
     Args:
-        formula: The blocks of outcomes on the left, joined by `+`, and the terms on the right.
+        formula: Equations; or the blocks of outcomes, joined by `+`, then `~` and the terms.
             A formula is code: never take one from an untrusted source.
-        outcomes: A list of `Outcomes` blocks; or, for one block, a mapping from each label to its
-            points or its `Outcome`.
+        outcomes: A block (`Outcomes`, `Counts` or `Number`) or a list of them; or, for one block,
+            a mapping from each label to its points or its `Outcome`.
         prior: The weight of a prior on the strengths, a `Prior`, or a list of them.
         constrain: Values at which to fix parameters, by name; or linear equations as text.
         weights: A column that says how many matches each row stands for, whole or not.
         influence: A column of decay or survey weights: how much say each match has in the fit.
             Errors are then robust by default.
-        items: A table of the items' covariates, for `trait`.
+        items: A table of the items' covariates, for `trait` and for indexed names.
+        sides: The two columns that name the items, where equations don't show them.
         normalise: How to fix the level of the strengths: `auto`, `logistic`, `arithmetic` or
             `geometric`.
         family: The family of a numeric response, such as a margin, in place of `outcomes`.
@@ -181,9 +185,15 @@ class Model(Declaration, Report, Generic[Estimator]):
             raise ModelError(f"A model has no option {unknown.pop()!r}. It has {listing(known)}.")
         return replace(self, **changes)
 
+    def to_latex(self) -> str:
+        """Its equations, as an `align*` environment of the amsmath package."""
+        return typeset(self.formula)
+
     def summary(self) -> Summary:
         """The formula, the options and the outcome table: what `print(model)` shows."""
-        facts = {"Formula": self.formula}
+        facts, measures = text_fact(self.formula), self.response.measures
+        facts |= {"Sides": ", ".join(self.sides)} if self.system and self.sides else {}
+        facts |= {f"Block {own.name}": repr(own) for own in measures}
         if self.family is not None:
             facts["Family"] = f"{self.distribution.name}, {self.distribution.link.name} link"
         shown = {
@@ -197,7 +207,8 @@ class Model(Declaration, Report, Generic[Estimator]):
             "Reweight": str(self.reweight or ""),
             "Step": "" if self.step is None else repr(as_step(self.step)),
         }
-        blocks = self.layout.blocks
+        results = {own.result.name: own.result for own in measures if isinstance(own, Counts)}
+        blocks = [results.get(block.name, block) for block in self.layout.blocks]
         tables = {" ".join([f"Block {b.name}.", *b.remarks()]): b.table() for b in blocks}
         return Summary(
             "Paired-comparison model",

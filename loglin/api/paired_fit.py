@@ -9,7 +9,13 @@ import pandas as pd
 
 from loglin.api.checking_methods import CheckingMethods
 from loglin.api.fit import Fit
-from loglin.api.fit_report import fit_facts, parameter_notes, parameter_table, unmeasured_notes
+from loglin.api.fit_report import (
+    fit_facts,
+    parameter_notes,
+    parameter_table,
+    text_fact,
+    unmeasured_notes,
+)
 from loglin.api.league_methods import LeagueMethods
 from loglin.api.types import At, Likelihood, PairedChanges, Rule, Scale
 from loglin.contests.layout import likely_slips
@@ -20,9 +26,15 @@ from loglin.inference.result import Result
 from loglin.inference.units import read_clusters
 from loglin.inference.wald import Estimate, explained
 from loglin.strengths.cell_table import cell_table
-from loglin.strengths.errors import comparison_intervals, errors_about_mean, strength_table
+from loglin.strengths.errors import (
+    comparison_intervals,
+    errors_about_mean,
+    find_levels,
+    level_table,
+    strength_table,
+)
 from loglin.strengths.fitted import Maximised
-from loglin.strengths.overall import overall_terms, strength_rows
+from loglin.strengths.overall import overall_terms, rows_by_level, strength_rows
 from loglin.strengths.scales import rescaled
 from loglin.summary import Summary
 
@@ -138,6 +150,8 @@ class PairedFit(LeagueMethods[Likelihood], CheckingMethods, Fit):
             items: The items to show, if not all. Quasi standard errors then serve those alone.
             se: Whether to find standard errors, which among thousands of items take the most time.
         """
+        if by_level := rows_by_level(self._fitted.matches, name):
+            return rescaled(level_table(self._estimates, *by_level, items), scale)
         rows = strength_rows(self._fitted.matches, at, name)
         return rescaled(strength_table(self._fitted, rows, self._chosen(items), se), scale)
 
@@ -172,11 +186,14 @@ class PairedFit(LeagueMethods[Likelihood], CheckingMethods, Fit):
         name: str | None = None,
     ) -> Estimate:
         """The first item's log strength minus the second's; NaN if they are in different groups."""
-        pair, label = self._fitted.matches.items.find([first, second]), f"{first} - {second}"
-        if np.ptp(self._fitted.groups[pair]):
-            note = "they are in different groups: no chain of matches links them"
-            return Estimate(label, np.nan, np.nan, note=note)
-        rows = strength_rows(self._fitted.matches, at, name)
+        matches, label = self._fitted.matches, f"{first} - {second}"
+        if by_level := rows_by_level(matches, name):
+            rows, pair = by_level[0], find_levels(by_level[1], [first, second])
+        else:
+            rows, pair = strength_rows(matches, at, name), matches.items.find([first, second])
+            if np.ptp(self._fitted.groups[pair]):
+                note = "they are in different groups: no chain of matches links them"
+                return Estimate(label, np.nan, np.nan, note=note)
         gradient = clean_difference(rows[pair[:1]], rows[pair[1:]])
         value, error = self._estimates.evaluate(gradient)
         return explained(label, value[0], error[0], self._estimates.degrees_of_freedom(gradient))
@@ -184,7 +201,7 @@ class PairedFit(LeagueMethods[Likelihood], CheckingMethods, Fit):
     def summary(self) -> Summary:
         """What was fitted and how well, the parameters, the strongest items, and any caveats."""
         matches, groups = self._fitted.matches, self._fitted.groups
-        facts = {"Formula": self.formula, "Matches": self._count_matches()}
+        facts = text_fact(self.formula) | {"Matches": self._count_matches()}
         if self.model.priors:
             facts["Prior"] = "; ".join(map(repr, self.model.priors))
         structural = ~matches.is_strength()
@@ -214,15 +231,21 @@ class PairedFit(LeagueMethods[Likelihood], CheckingMethods, Fit):
         return by_prior or self._estimates.solution.is_graded
 
     def _strongest(self) -> dict[str, pd.DataFrame]:
-        rows, groups = strength_rows(self._fitted.matches), self._fitted.groups
+        matches, groups = self._fitted.matches, self._fitted.groups
+        if not (matches.sets or overall_terms(matches)):
+            return {}
+        rows = strength_rows(matches)
         order = np.lexsort((-self._fitted.evaluate(rows), groups))
-        caption = "Strengths (log scale)"
+        caption = "Strengths" if self.model.system else "Strengths (log scale)"
         if len(order) > MOST_ITEMS_SHOWN:
             caption += f", the best {BEST_ITEMS_SHOWN} of {len(order):,}; see strengths(se=False)"
             order = order[:BEST_ITEMS_SHOWN]
         table = strength_table(self._fitted, rows, order, se=True)
         if self._level_is_loose:
             table["se"] = errors_about_mean(self._fitted, rows, order)
+        for each in matches.sets if self.model.system and matches.sets[1:] else ():
+            if each.is_main and each.name != "strength":
+                table[each.name] = self._fitted.parameters[each.parameters[order]]
         # Quasi standard errors among a few would differ from those of the whole table.
         hidden = ["quasi_se"] * (len(order) < len(groups)) + ["group"] * (not groups.any())
         return {caption: table.drop(columns=hidden)}

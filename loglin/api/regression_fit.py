@@ -10,7 +10,13 @@ import numpy as np
 import pandas as pd
 
 from loglin.api.fit import Fit
-from loglin.api.fit_report import fit_facts, parameter_notes, parameter_table, unmeasured_notes
+from loglin.api.fit_report import (
+    fit_facts,
+    parameter_notes,
+    parameter_table,
+    text_fact,
+    unmeasured_notes,
+)
 from loglin.api.types import PredictionScale, RegressionOptions
 from loglin.data.table import Table, as_frame, listing
 from loglin.engine.arrays import Array
@@ -18,7 +24,8 @@ from loglin.errors import ModelError
 from loglin.fitting.options import Options
 from loglin.fitting.regression import ELIMINATED, NewRows, Regression
 from loglin.fitting.task import Task
-from loglin.formula.syntax import updated_formula
+from loglin.formula.statements import updated_text
+from loglin.formula.written import equations_of
 from loglin.inference.bootstrap import cluster_multiplicities
 from loglin.inference.diagnostics import contributions
 from loglin.inference.hypotheses import sequential_models
@@ -99,6 +106,8 @@ class RegressionFit(Fit):
     @property
     def null_deviance(self) -> float:
         """The deviance with only the intercept or the eliminated factor, and any offsets."""
+        if equations_of(self._compiled.tree):
+            return Result.of(Task.of(self._regression.null(), None, Options())).deviance
         return next(sequential_models(self._result))[1].deviance
 
     @property
@@ -222,14 +231,14 @@ class RegressionFit(Fit):
         if self.formula == DESIGN_MATRIX:
             raise ModelError("This fit has no formula to update. Call gnm with the new matrices.")
         function, own_data, own_options = self._call
-        formula = updated_formula(self.formula, formula or ".")
+        formula = updated_text(self.formula, formula)
         return function(formula, own_data if data is None else data, **own_options | options)
 
     def summary(self) -> Summary:
         """The fit's statistics, its parameters, and why any of them is not finite."""
         eliminated, dropped = self._regression.eliminated, self.dropped
         facts = {
-            "Formula": self.formula,
+            **text_fact(self.formula),
             "Family": f"{self.family.name}, {self.family.link.name} link",
             "Rows": f"{self.nobs:,.10g}",
         }

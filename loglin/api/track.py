@@ -6,6 +6,7 @@ from typing import Any, Unpack, cast
 import numpy as np
 import pandas as pd
 
+from loglin.api.fit_report import text_fact
 from loglin.api.league_methods import Forecasts
 from loglin.api.rated import Rated, best_first
 from loglin.api.types import Scale, TrackOptions
@@ -117,7 +118,7 @@ class Track(Rated):
         held = self.params[last.owner < 0]
         arrivals = last.matches.items.names[(last.past_experience == 0) & (last.experience > 0)]
         facts = {
-            "Formula": self.model.formula,
+            **text_fact(self.model.formula),
             "Matches": self._count_matches(),
             "Step": _describe_step(last) + f", {plan.passes} passes" * (plan.passes > 1),
             "Held": ", ".join(f"{name} = {value:.4g}" for name, value in held.items()),

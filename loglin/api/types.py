@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, TypedDict, TypeVar
 
 from numpy.typing import ArrayLike
 
+from loglin.contests.measures import Counts, Number
 from loglin.contests.outcomes import Outcomes
 from loglin.contests.prior import Prior
 from loglin.contests.steps import Step
@@ -19,7 +20,7 @@ LinkName = Literal[
     "identity", "log", "sqrt", "inverse", "inverse_squared", "logit", "probit", "cloglog", "cauchit"
 ]
 Method = Literal["ml", "firth"]
-Cov = Literal["model", "robust", "hc0", "hc1"]
+Cov = Literal["model", "observed", "robust", "hc0", "hc1"]
 Scale = Literal["log", "ratio", "krach", "elo"]
 PredictionScale = Literal["response", "link"]
 Residual = Literal["deviance", "pearson", "response", "working"]
@@ -30,7 +31,8 @@ Rule = Literal["one_step", "markov"]
 At = Mapping[str, Any] | None
 Columns = Mapping[str, str] | None
 Constraints = Mapping[str, float] | str | Sequence[str] | None
-OutcomeTables = Mapping[Any, Any] | Outcomes | Sequence[Outcomes] | None
+Block = Outcomes | Counts | Number
+OutcomeTables = Mapping[Any, Any] | Block | Sequence[Block] | None
 Priors = float | Prior | Sequence[float | Prior] | None
 Steps = float | Literal["exact", "simplified"] | Step | Callable[[Any, Any], Any] | None
 
@@ -67,11 +69,14 @@ class _Shared(TypedDict, total=False):
     constrain: Constraints
     weights: ArrayLike | None
     family: FamilyName | Family | None
-    link: LinkName | Link | None
     context: Mapping[str, Any] | None
 
 
-class RegressionOptions(_Shared, FitOptions, total=False):
+class _Linked(TypedDict, total=False):
+    link: LinkName | Link | None
+
+
+class RegressionOptions(_Shared, _Linked, FitOptions, total=False):
     eliminate: str | Sequence[str] | None
     offset: ArrayLike | None
 
@@ -81,18 +86,23 @@ class _Declared(_Shared, Generic[E], total=False):
     estimator: E
     influence: ArrayLike | None
     items: Any
+    sides: Sequence[str]
     normalise: Literal["auto", "logistic", "arithmetic", "geometric"]
     grand_slam: float
     case_sensitive: bool
     step: Steps
 
 
-class OptionsButPrior(_Declared[E], total=False):
+class OptionsButLink(_Declared[E], total=False):
+    prior: Priors
+
+
+class OptionsButPrior(_Declared[E], _Linked, total=False):
     reweight: bool | int
 
 
-class OptionsButReweight(_Declared[E], total=False):
-    prior: Priors
+class OptionsButReweight(OptionsButLink[E], _Linked):
+    pass
 
 
 class ModelOptions(OptionsButPrior[E], OptionsButReweight[E]):

@@ -91,9 +91,11 @@ def _likelihood(density: Density, assembly: Assembly) -> Likelihood:
     seen = {key: Sum((Fixed(key.name, Seen(seen_key(key))),)) for key in keys}
     count = len(density.inner)
     moments = stacked([*density.scores, density.information], [1] * count + [count**2])
-    trees = (assembly.tree(root, seen) for root in (density.log, stacked(density.inner), moments))
+    log, inner, both = (
+        assembly.tree(x, seen) for x in (density.log, stacked(density.inner), moments)
+    )
     outlook = tuple(assembly.tree(root) for root in density.args or density.inner)
-    return Likelihood(density, *trees, outlook)  # type: ignore[call-arg]
+    return Likelihood(density, log, inner, both, outlook)
 
 
 def seen_key(key: Own) -> str:

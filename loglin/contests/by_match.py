@@ -4,14 +4,19 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
+from typing import cast
 
 import numpy as np
 from scipy import sparse
 
 from loglin.contests.cells import BATCH_CELLS, Cells
 from loglin.contests.matches import Matches
+from loglin.contests.measured import scored_parts
+from loglin.contests.observed import Tallies
 from loglin.engine.arrays import Array, Sparse, clean_difference, ratio, scale_rows
+from loglin.engine.part import Local, Part
 from loglin.errors import LimitError, ModelError
+from loglin.fitting.variances import observations
 from loglin.inference.diagnostics import leverage
 from loglin.inference.result import Result
 from loglin.inference.sandwich import Sandwich
@@ -60,6 +65,45 @@ class Influenced(Result):
         return self.spread
 
 
+@dataclass(frozen=True, eq=False)
+class Measured(Result):
+    """A fit to counts or numbers. Its cells are those of the outcomes, and of the counts' result."""
+
+    @classmethod
+    def of_result(cls, result: Result) -> "Measured":
+        return cls(**{field.name: getattr(result, field.name) for field in fields(result)})
+
+    @property
+    def _cells(self) -> Cells:
+        return cast(Cells, self.task.observations)
+
+    def locals(self) -> Iterator[tuple[Part, Local]]:
+        cells, values = self._cells, self.estimates().values
+        parts = (cells.part(self.task.tree, "auto", batch) for batch in cells.batches)
+        return ((part, part.at(values)) for part in parts)
+
+    @property
+    def deviance(self) -> float:
+        return sum(part.at(self.solution.coefficients).deviance for part in self.parts)
+
+    @cached_property
+    def pearson_chi2(self) -> float:
+        return float(sum(ratio(own.score**2, own.weight).sum() for _, own in self.locals()))
+
+    @cached_property
+    def df_resid(self) -> float:
+        matches, listed = self._cells.matches, [part for part in self.parts if not part.is_scored]
+        values = cast(Tallies, matches.observed).measured.values()
+        count = sum((~np.isnan(own) * matches.sizes()).sum() for own in values)
+        return float(count + observations(listed, False) - self.rank)
+
+    def require_cells(self, what: str) -> None:
+        raise ModelError(
+            f"{what} needs a likelihood made of cells, which that of counts and numbers is not. "
+            "Use match_residuals() and key_results()."
+        )
+
+
 def match_sandwich(cells: Cells, result: Result, clusterings: list[Array]) -> Sandwich:
     """Robust errors, for which a match with all its blocks is the smallest unit."""
     blocks = cells.matches.layout.blocks
@@ -91,11 +135,17 @@ def _match_units(cells: Cells, result: Result, split_counts: bool) -> Units:
     counts = counts * weights[match]
     means = matches.response.exposure(counts) * shares
     values, pieces, step = result.estimates().values, [], BATCH_CELLS // len(counts)
-    for start in range(0, len(match), step):
+    blocks = [b for b in matches.layout.slices.values() if matches.response.is_listed[b.start]]
+    for part, own in scored_parts(matches, "auto", match):
+        local = part.at(values)
+        root = np.sqrt(local.weight.ravel())
+        rows = scale_rows(local.design.rows(), root)
+        pieces.append((rows, ratio(local.score.ravel(), root), np.tile(own, len(part.y))))
+    for start in range(0, len(match) * bool(blocks), step):
         batch = slice(start, start + step)
         design = matches.predictor(matches.inputs.take(match[batch])).at(values)[1].rows()
         own = np.arange(len(match))[batch]
-        for block in matches.layout.slices.values():
+        for block in blocks:
             contrasts = _contrasts(design, block, counts[:, batch], means[:, batch])
             pieces += [(rows, residuals, own) for rows, residuals in contrasts]
     rows, residuals, owner = zip(*pieces, strict=True)

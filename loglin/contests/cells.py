@@ -86,6 +86,11 @@ class Cells:
             same = np.array_equal(self.pairing[other.example][other.pairing], self.pairing)
             cells = self._counted(self.matches, other.pairing, other.example)
         priors = [[prior.weight for prior in c.matches.model.priors] for c in (self, other)]
+        own, theirs = (getattr(c.matches.observed, "measured", {}) for c in (self, other))
+        same &= len(own) == len(theirs) and all(
+            np.array_equal(*pair, equal_nan=True)
+            for pair in zip(own.values(), theirs.values(), strict=True)
+        )
         if not (same and np.array_equal(cells.counts, other.counts) and priors[0] == priors[1]):
             raise ModelError(
                 "The fits are not nested models of the same matches, outcomes and prior. "
@@ -134,7 +139,10 @@ class Cells:
         """The data's, and then one for each prior."""
         matches, size = self.matches, self.compiled.size
         sets, items, model = matches.sets, matches.items, matches.model
-        priors = [prior.part(sets, items, size, model.distribution) for prior in model.priors]
+        priors = [
+            prior.part(sets, self.compiled.tree, items, size, model.distribution)
+            for prior in model.priors
+        ]
         return self.data_parts(tree, form) + priors
 
     def data_parts(self, tree: Sum, form: str) -> list[Part]:

@@ -155,7 +155,8 @@ class Chances:
 
 def _by_label(block: Outcomes, lines: Sequence[Statement]) -> dict[Hashable, Statement]:
     """With None for a line that serves every other outcome."""
-    labels, found = {label_key(label): label for label in block.outcomes}, {}
+    labels = {label_key(label): label for label in block.outcomes}
+    found: dict[Hashable, Statement] = {}
     for line in lines:
         if line.word and label_key(line.word[0]) not in labels:
             line.refuse(

@@ -209,16 +209,18 @@ class PairedCompiler(Compiler):
         return Strength(index.name, labels, EITHER, (side,), sign)
 
     def item_value(self, name: str, column: str) -> Factor:
-        return self._of_items(Atom(name, is_column=True), column, "", Number)
+        index = Index(name, name, column, column, (column,))
+        return self._of_items(Atom(name, is_column=True), index, Number)
 
-    def _of_items(self, atom: Atom, column: str, prefix: str, kind: type[Variable]) -> Factor:
+    def _of_items(self, atom: Atom, index: Index, kind: type[Variable]) -> Factor:
         self.by_outcome[EITHER] = np.ones((1, 2))
         rows = self.items.rows_of(self.item_table)
         covariate = ItemCovariate(kind(atom, rows, self.context))
         key = covariate.variable.key
         self.traits[key], self.by_item[key] = covariate, covariate.read(rows)
-        labels = [prefix + label for label in covariate.labels]
-        return Trait(key, labels, EITHER, (self.sides.index(column),))
+        labels = [f"{index.shown}.{label}" for label in covariate.labels]
+        side, sign = self.sides.index(index.column), self.signs.get(index.name, 1.0)
+        return Trait(key, labels, EITHER, (side,), index.name, sign)
 
     def _in_declaration(self, atom: Atom) -> Factor | None:
         """In a line `name ~ terms`, which has one value for a whole match."""
@@ -230,7 +232,7 @@ class PairedCompiler(Compiler):
         if index and index.column in self.sides and self.item_table is not None:
             known = as_frame(self.item_table).columns
             if any(name in known for name in atom.columns(known)):
-                return self._of_items(atom, index.column, f"{index.shown}.", Variable)
+                return self._of_items(atom, index, Variable)
         for name in self._own.intersection(atom.columns(self)):
             raise FormulaError(f"{name} belongs to the outcome. Use it in an equation, with =.")
         return None

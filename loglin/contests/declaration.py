@@ -1,7 +1,7 @@
 """Everything that defines a paired model, checked before any data are seen."""
 
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 from math import inf
 from numbers import Real
@@ -140,6 +140,8 @@ class Declaration:
                 f"The blocks are {listing(names)}. Each needs a name of its own, and one must be "
                 "outcomes or counts, to say who won. Name a result by result=Outcomes(name, ...)."
             )
+        if any(block.is_counted for block in layout.blocks) and measures:
+            raise ModelError("Counts and numbers are a single match's, so no block can use count=.")
         statements, context = parse_statements(self.formula), self.context or {}
         system = System.of_blocks(statements, layout, measures, context, self._traits)
         return OutcomeTable(layout, measures), system
@@ -162,7 +164,7 @@ class Declaration:
         if block and number.text != block.name and (block.value or not mean):
             raise FormulaError(f"The left side must be {block.name}, the name of the block.")
         number = Atom.of(block.value.replace("^", "**")) if block and block.value else number
-        family = find_family(block.family if block else self.family, self.link)
+        family = find_family(self.family or block.family, self.link)
         if mean is None:
             return NumericResponse(number, family, context), None
         refuse_link(self.link)
@@ -209,7 +211,10 @@ class Declaration:
 
     @cached_property
     def priors(self) -> tuple[Prior, ...]:
-        return as_priors(self.prior)
+        priors = as_priors(self.prior)
+        if self.system and self.system.equations.columns_of("strength"):
+            return tuple(replace(prior, name=prior.name or "strength") for prior in priors)
+        return priors
 
     @property
     def expression(self) -> Expression:

@@ -81,8 +81,7 @@ class Grid:
         return self._boxes[place]
 
     def tiles(self, *args: Array) -> Iterator[Tile]:
-        rows = max(np.shape(arg)[-1] if np.ndim(arg) else 1 for arg in (0.0, *args))
-        search = _Search(self, [np.atleast_2d(arg) for arg in args], rows * all(map(np.size, args)))
+        search = _Search(self, [np.atleast_2d(arg) for arg in args], np.broadcast(0, *args).size)
         first = product(*[(0, -1) if self.counts.signed else (0,)] * len(self.counts.counts))
         yield from search.spreading(list(first), np.ones(len(search.top), dtype=bool))
         if self.is_exact and (is_short := search.mass < 1 - 1e-7).any():

@@ -109,7 +109,7 @@ class NoItems(Items):
         return 1
 
     @property
-    def names(self) -> NoReturn:  # type: ignore[override]
+    def names(self) -> NoReturn:
         raise ModelError(
             "This model has no sides, and so no items to rate. Index strength by two columns, as "
             "in strength[home] - strength[away], or name the columns in sides=."

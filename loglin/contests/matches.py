@@ -117,10 +117,14 @@ class Matches:
         return replace(self, source=source, inputs=self.read(table), repeats=None, **observed)
 
     def predictor(self, inputs: Inputs) -> Predictor:
-        """For forecasts, and so with any equations' probabilities checked."""
         own = self.compiled.tree.bind(inputs, self.compiled.size, offset=self.layout.offsets)
+        return self.checked(own, inputs)
+
+    def checked(self, predictor: Predictor, inputs: Inputs) -> Predictor:
         system = self.model.system
-        return Checked(own, system, inputs, self.items) if system and system.layout.blocks else own
+        return (
+            Checked(predictor, system, inputs, self.items) if system and system.lines else predictor
+        )
 
     def read(self, fixtures: Table, item_table: Any = None) -> Inputs:
         """The formula's values for other matches. Only traits can describe a new item."""

@@ -16,7 +16,7 @@ from loglin.contests.observed import Tallies
 from loglin.engine.arrays import Array, ratio
 from loglin.engine.chained import by_loading
 from loglin.engine.designs import Design, build_design
-from loglin.engine.observed import ScoredPart
+from loglin.engine.observed import WRITTEN_OUT, DensityPart, ScoredPart
 from loglin.errors import LimitError, ModelError
 from loglin.formula.curves import Curve
 from loglin.formula.factors import Inputs
@@ -72,7 +72,7 @@ class Whitened:
         return scores, build_design(slots, shape, self.size, self.form)
 
 
-def _with_observed(matches: Matches, own: Likelihood) -> tuple[Inputs, Array]:
+def with_observed(matches: Matches, own: Likelihood) -> tuple[Inputs, Array]:
     """Each match's inputs with its own values, and which matches have those."""
     measure, observed = own.density.measure, matches.observed
     assert isinstance(observed, Tallies)
@@ -96,8 +96,13 @@ def scored_part(
         tree.curve(replace(inputs, outcomes=height))
         for tree, height in ((own.inner, count), (own.moments, count + count**2))
     )
-    density = own.log.bind(inputs, size, "factored" if form == "auto" else form)
-    return ScoredPart.of(Whitened(inner, moments, size, form), count, density, weights)
+    density = density_part(own, inputs, weights, size)
+    return ScoredPart.of(Whitened(inner, moments, size, form), count, density)
+
+
+def density_part(own: Likelihood, inputs: Inputs, weights: Array, size: int) -> DensityPart:
+    predictor = own.log.bind(inputs, size, "factored")
+    return DensityPart(predictor, WRITTEN_OUT, np.zeros((1, len(weights))), weights[None])
 
 
 def scored_parts(
@@ -106,7 +111,7 @@ def scored_parts(
     """Each with its rows' matches. Like matches are pooled, unless the `rows` are chosen."""
     weights = matches.per_row(matches.weights)
     for own in likelihoods_of(matches.compiled):
-        inputs, is_known = _with_observed(matches, own)
+        inputs, is_known = with_observed(matches, own)
         chosen = np.flatnonzero(is_known & (weights > 0)) if rows is None else rows[is_known[rows]]
         totals = weights[chosen]
         if rows is None and len(chosen):
@@ -142,12 +147,12 @@ def measure_forecast(
 ) -> pd.Series | pd.DataFrame:
     """A number's mean, or the chance of each score. `chances` is the forecast of the outcomes."""
     measure, grid, layout = own.density.measure, own.density.grid, matches.layout
-    found, is_open = _outlook(matches, own, inputs, values), np.isnan(chances).any(axis=0)
+    found, is_open = _outlook(matches, own, inputs, values), np.isnan(chances.sum(axis=0))
     if isinstance(measure, Number):
         shares = chances[layout.slices[measure.given]] if measure.given else 1.0
         return pd.Series((shares * found[0]).sum(axis=0), index, name="estimate").mask(is_open)
     assert grid
-    results, columns = chances[layout.slices[measure.result.name]], {}
+    results, columns = chances[layout.slices[measure.result.name]], dict[Any, Array]()
     with np.errstate(all="ignore"):
         for tile in grid.tiles(*found):
             # A result that only an infinite estimate rules out has no scores either.

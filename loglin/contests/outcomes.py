@@ -154,14 +154,11 @@ class Outcomes:
         if len(self.given) > 1:
             raise ModelError(f"{self.name} can be given only one other block.")
         for label, outcome in self.outcomes.items():
-            if outcome.only_if and (
-                own := set(condition_columns(outcome.only_if)) & set(self.columns)
-            ):
-                if self.name in own or not any(o.condition for o in self.outcomes.values()):
-                    raise ModelError(
-                        f"The only_if of {label!r} uses {own.pop()}, which is its result. Use what "
-                        "is known before the match."
-                    )
+            if outcome.only_if and self.name in condition_columns(outcome.only_if):
+                raise ModelError(
+                    f"The only_if of {label!r} uses {self.name}, which is its result. Use what is "
+                    "known before the match."
+                )
         self.require([o.mirror for o in self.outcomes.values() if o.mirror is not None])
         for condition, shares in self.split.items():
             parse_condition(condition)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from loglin.contests.items import Items
-from loglin.contests.terms import StrengthSet
+from loglin.contests.terms import StrengthSet, level_terms
 from loglin.data.table import listing
 from loglin.engine.arrays import Array
 from loglin.engine.factored import FactoredDesign
@@ -19,6 +19,7 @@ from loglin.engine.penalties import Penalty
 from loglin.engine.slots import Slot
 from loglin.engine.strata import BlockStrata
 from loglin.errors import DataError, ModelError
+from loglin.formula.tree import Sum
 
 WIN, LOSS = np.array([[1.0], [0.0]]), np.array([[0.0], [1.0]])
 
@@ -72,8 +73,13 @@ class Prior:
                 "link='log', or Random(strength(home, away), sd=...) in place of the prior."
             )
 
-    def part(self, sets: Sequence[StrengthSet], items: Items, size: int, family: Family) -> Part:
-        own = _parameters(sets, self.name)
+    def part(
+        self, sets: Sequence[StrengthSet], tree: Sum, items: Items, size: int, family: Family
+    ) -> Part:
+        levels = [t.parameters() for t in level_terms(tree, self.name or "") if t.is_shared]
+        if levels and (self.centre is not None or self.against):
+            raise ModelError(f"centre and against are for items, which don't index {self.name}.")
+        own = levels[0] if levels else _parameters(sets, self.name)
         opponents = None if self.against is None else _parameters(sets, self.against)
         centres = None if self.centre is None else np.resize(self.centres(items), len(own))
         if _takes_wins(family):

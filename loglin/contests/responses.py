@@ -10,7 +10,7 @@ import pandas as pd
 from scipy.special import log_softmax
 
 from loglin.contests.layout import Layout
-from loglin.contests.measures import Measure, read_measure
+from loglin.contests.measures import Counts, Measure, read_measure
 from loglin.contests.observed import Numbers, Observed, Tallies
 from loglin.contests.tallies import Tally, observe, refuse_partial_results
 from loglin.data.table import Table, read_numbers
@@ -53,6 +53,13 @@ class Response(ABC):
     family: Family
     # Whether matches of one pairing can be summed into one row of counts.
     pools: ClassVar[bool]
+    measures: tuple[Measure, ...] = ()
+
+    @property
+    def is_listed(self) -> Array:
+        """Which cells have a likelihood of their own, as the result of some counts has not."""
+        results = [own.result.name for own in self.measures if isinstance(own, Counts)]
+        return np.array([block not in results for block, _ in self.layout.labels])
 
     @abstractmethod
     def columns(self, source: Table) -> list[str]:
@@ -107,7 +114,7 @@ class Response(ABC):
 
     def shares(self, means: Array) -> Array:
         """Forecasts for one match, from the fitted values of pairings; 0 in a block not seen."""
-        return ratio(means, self.exposure(means))
+        return means
 
     def expected_points(self, means: Array) -> Array:
         """The first side's and the second side's, for each fixture."""
@@ -155,8 +162,14 @@ class OutcomeTable(Response):
         return block_probabilities(estimates, eta, design, self.layout.slices.values())
 
     def exposure(self, amounts: Array, sizes: Array | float = 1.0) -> Array:
-        blocks = (amounts[rows] for rows in self.layout.slices.values())
-        return np.vstack([np.broadcast_to(own.sum(axis=0), own.shape) for own in blocks])
+        blocks = [amounts[rows] for rows in self.layout.slices.values()]
+        return np.repeat([own.sum(axis=0) for own in blocks], [*map(len, blocks)], axis=0)
+
+    def shares(self, means: Array) -> Array:
+        shares = np.empty(means.shape)
+        for rows in self.layout.slices.values():
+            np.multiply(means[rows], ratio(np.ones(1), means[rows].sum(axis=0)), out=shares[rows])
+        return shares
 
     def points(self, amounts: Array, sizes: Array | float = 1.0) -> Array:
         return self.layout.points.T @ amounts

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from loglin.contests.assembly import venue_indicators
 from loglin.contests.matches import Matches
 from loglin.contests.terms import Advantage
 from loglin.data.table import Table, listing
@@ -16,7 +17,6 @@ from loglin.formula.columns import Holds
 from loglin.formula.conditions import label_key
 from loglin.formula.factors import Covariate, Inputs
 from loglin.formula.random_terms import Periods
-from loglin.formula.tree import Linear
 
 
 class Settings(NamedTuple):
@@ -112,11 +112,12 @@ def _at_levels(matches: Matches, at: Mapping[str, Any] | None) -> Array:
 
 
 def _venue_indicators(matches: Matches) -> set[str]:
-    names = set()
-    for term in matches.compiled.tree.walk():
-        for factor, _ in term.factors if isinstance(term, Linear) else ():
-            if isinstance(factor, Advantage) and isinstance(factor.covariate, Covariate):
-                name = factor.covariate.variable.key
-                if np.isin(matches.inputs.by_row[name], (-1, 0, 1)).all():
-                    names.add(name)
-    return names
+    variables, system = matches.compiled.variables, matches.model.system
+    named = venue_indicators(system) if system else set()
+    keys = {key for key, variable in variables.items() if variable.name in named}
+    for term in matches.compiled.tree.every_linear:
+        for factor, _ in term.factors:
+            own = factor.covariate if isinstance(factor, Advantage) else factor
+            is_venue = own is not factor or term.owner == "advantage"
+            keys |= {own.variable.key} if is_venue and isinstance(own, Covariate) else set()
+    return {key for key in keys if np.isin(matches.inputs.by_row[key], (-1, 0, 1)).all()}

@@ -78,7 +78,8 @@ class System:
         lines, others = _by_block(statements, names, derived)
         equations = Equations(others, context, traits)
         densities = tuple(_density(own, lines[own.name], layout, equations) for own in measures)
-        pieces, exact, formulas, has_gaps = {}, {}, defaultdict(list), False
+        pieces, formulas, has_gaps = {}, defaultdict(list), False
+        exact: dict[str, tuple[Statement, bool]] = {}
         ordered = sum("ordered" in own[0].right for own in lines.values())
         for block in (block for block in layout.blocks if block.name not in derived):
             first = lines[block.name][0]
@@ -179,6 +180,11 @@ class System:
                     f"{suggest(key.name, others)} If that is meant, declare it: "
                     f"{key.name}[item] ~ item."
                 )
+
+    @cached_property
+    def may_mirror(self) -> bool:
+        """Whether other parameters can turn the effect of strength round."""
+        return len(self.signs("strength", self.equations.columns_of("strength"))) > 1
 
     def signs(self, name: str, sides: Sequence[str]) -> set[float]:
         """1 if an item gains by this parameter of its own, and -1 if it loses; both, if either."""

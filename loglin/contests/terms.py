@@ -9,16 +9,25 @@ from loglin.engine.arrays import Array
 from loglin.engine.part import LOG_OF_NOTHING
 from loglin.engine.slots import Slot
 from loglin.formula.factors import Categorical, Factor, Inputs
-from loglin.formula.tree import Sum
+from loglin.formula.tree import Linear, Sum
 
 # In `Inputs.by_item` if some items are new, and so have random effects of 0.
 NEWCOMERS = "\0newcomers"
 
 
 class ItemFactor(Factor):
-    """A factor that says how good each item is."""
+    """A factor that says how good each item is.
+
+    Attributes:
+        name: That of the strength to which it adds.
+        sides: 0 for the first side, 1 for the second.
+        sign: -1 if an item is the worse for more of that strength, and 0 if neither.
+    """
 
     is_shared = True
+    name: str
+    sides: tuple[int, ...]
+    sign: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,8 +36,6 @@ class Strength(ItemFactor):
 
     Attributes:
         score: The key of the two-sided values in `Inputs.by_outcome`.
-        sides: 0 for the first side, 1 for the second.
-        sign: -1 if an item is the worse for more of it, and 0 if neither.
     """
 
     name: str
@@ -64,6 +71,8 @@ class Trait(ItemFactor):
     labels: list[str]
     score: str
     sides: tuple[int, ...] = (0, 1)
+    name: str = "strength"
+    sign: float = 1.0
     is_numeric = True
 
     def names(self, reduced: bool) -> list[str]:
@@ -181,6 +190,17 @@ class StrengthSet:
     is_level: bool
     score: str
     sign: float
+
+    @property
+    def direction(self) -> float:
+        return self.sign or 1.0
+
+
+def level_terms(tree: Sum, name: str) -> list[Linear]:
+    """The terms of an indexed name, as one of its columns has them, if those are not sides."""
+    terms = {term.span: term for term in tree.every_linear if term.owner == name}.values()
+    factors = (factor for term in terms for factor, _ in term.factors)
+    return list(terms) if any(isinstance(f, Categorical) and f.is_shared for f in factors) else []
 
 
 def strength_sets(tree: Sum) -> list[StrengthSet]:

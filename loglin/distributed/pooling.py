@@ -82,6 +82,7 @@ class Pooling:
         for block, tally in zip(self.model.layout.blocks, results.reading.tallies, strict=True):
             counts = [table[o.count] for o in block.outcomes.values() if o.count]
             keys += counts or [tally.pattern, tally.incomplete]
+        keys += [row for values in results.reading.measured.values() for row in values]
         kind, size = np.zeros(len(table), dtype=np.int64), 1
         for key in keys:
             codes, distinct = pd.factorize(key, use_na_sentinel=False)

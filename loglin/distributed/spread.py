@@ -13,6 +13,7 @@ import pandas as pd
 from loglin.contests.cells import Cells
 from loglin.contests.declaration import Declaration
 from loglin.contests.matches import Matches, Results, compile_matches
+from loglin.contests.measures import columns_of
 from loglin.contests.observed import Numbers
 from loglin.contests.settings import factor_columns, matching_rows
 from loglin.data.table import Table, listing
@@ -47,6 +48,7 @@ def dask_cells(
     ]
 
     results = [name for block in model.layout.blocks for name in block.columns]
+    results += [name for own in model.response.measures for name in columns_of(own)]
     needed = dict.fromkeys(map(sample.source.source, [*exact, *averaged, *results]))
     partitions = data[list(needed)].to_delayed()
     variables = list(sample.compiled.variables.values())
@@ -131,6 +133,8 @@ class SpreadCells(Cells):
     problem_type = RemoteProblem
 
     def data_parts(self, tree: Sum, form: str) -> list[Part]:
+        if self.matches.response.measures:
+            self.require_matches("A block of counts or numbers")
         shared = dask.delayed(tree, traverse=False)
         return RemotePart.of(
             [dask.delayed(Cells.part)(c, shared, form, slice(None)) for c in self.remote]
@@ -143,7 +147,7 @@ class SpreadCells(Cells):
             yield cells.inputs, sizes, cells.amounts()
 
     def batch_inputs(self) -> NoReturn:
-        self.require_matches("A nonlinear term")
+        self.require_matches("A term such as Mult")
 
     def require_matches(self, what: str) -> NoReturn:
         raise ModelError(

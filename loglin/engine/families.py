@@ -105,6 +105,14 @@ class Family:
             weights = self.at(means, self.link.link(means)).weight
         return float(np.median(weights)) if np.allclose(weights, weights[0], 1e-9, 0) else None
 
+    @cached_property
+    def is_canonical(self) -> bool:
+        """Whether the observed information of a linear predictor is the expected one."""
+        with np.errstate(all="ignore"):
+            means = self._examples(self.mean_range, ends=False)
+            gains = self.link.slope(self.link.link(means)) / self.variance(means)
+        return bool(np.allclose(gains, gains[0], 1e-9, 0))
+
     def _deviances(self, y: Array, means: Array) -> Array:
         return self.deviance(*np.broadcast_arrays(y, means))
 

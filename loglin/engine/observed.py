@@ -75,7 +75,7 @@ class DensityPart(Part):
         weights = self.prior_weights()
         with np.errstate(all="ignore"):
             logs, design = self.predictor.at(coefficients)
-            deviance = -2 * np.vdot(weights, logs)
+            deviance = -2 * float(np.vdot(weights, logs))
         return Local(
             Bent(design, weights, None), logs, deviance, weights, weights, np.zeros(0).copy
         )
@@ -92,10 +92,9 @@ class ScoredPart(Part):
     is_scored = True
 
     @classmethod
-    def of(cls, scores: Predictor, count: int, density: Predictor, weights: Array) -> "ScoredPart":
-        own = DensityPart(density, WRITTEN_OUT, np.zeros((1, len(weights))), weights[None])
-        cells = np.zeros((count, len(weights)))
-        return cls(scores, WRITTEN_OUT, cells, cells + weights, density=own)
+    def of(cls, scores: Predictor, count: int, density: DensityPart) -> "ScoredPart":
+        cells = np.zeros((count, density.size))
+        return cls(scores, WRITTEN_OUT, cells, cells + density.prior_weights(), density=density)
 
     def with_predictor(self, wrap: Callable[[Predictor], Predictor]) -> Part:
         density = replace(self.density, predictor=wrap(self.density.predictor))

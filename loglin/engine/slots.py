@@ -29,7 +29,9 @@ class Slot(NamedTuple):
 
     def lean(self, rows: int) -> "Slot":
         """With `EVERY_OUTCOME` for a loading that is the same in all, and a native index."""
-        slot = self._replace(index=self.index if np.isscalar(self.index) else np.intp(self.index))
+        slot = (
+            self if isinstance(self.index, int) else self._replace(index=self.index.astype(np.intp))
+        )
         if np.ptp(slot.loading):
             return slot
         return slot._replace(loading=EVERY_OUTCOME).times(self.loading[:1, :1], rows)

@@ -14,10 +14,17 @@ from loglin.engine.dense_solver import DenseSolver
 from loglin.engine.directions import Centring, Directions, Runaways, row_problem
 from loglin.engine.graded_solver import GradedSolver
 from loglin.engine.information import Information
+from loglin.engine.observed import observed
 from loglin.engine.part import Part
 from loglin.engine.problem import Problem, State
 from loglin.engine.recession import recession_bounds
-from loglin.engine.solvers import DENSE_INFERENCE_SIZE, Solver, factorise_for_inference
+from loglin.engine.solvers import (
+    DENSE_INFERENCE_SIZE,
+    Solver,
+    factorise,
+    factorise_for_inference,
+    identified,
+)
 from loglin.errors import ModelError
 
 # With weights as even as this, the fit's own information shows the aliases as clearly as any.
@@ -84,6 +91,28 @@ class Solution:
         is_small = self.method == "auto" and problem.size <= DENSE_INFERENCE_SIZE
         method = "dense" if is_small else self.method
         return GradedSolver(problem, self.coefficients, method, self.centring)
+
+    @cached_property
+    def observed_solver(self) -> Solver | GradedSolver:
+        """Solves with minus the Hessian of the log-likelihood, for estimable quantities."""
+        problem = self.problem.holding(self.runaways.held)
+        if problem.is_linear and all(part.family.is_canonical for part in problem.parts):
+            return self.solver
+        self.require_near_origins("The observed information")
+        free = identified(problem.free, self.directions.basis)
+        problem = Problem(tuple(map(observed, problem.parts)), free)
+        is_dense = self.method == "dense" or problem.size <= DENSE_INFERENCE_SIZE
+        state, ridge = problem.evaluate(self.coefficients), np.zeros(problem.size)
+        solver = factorise(problem, state, "dense" if is_dense else self.method, ridge)
+        if (self.state.has_cells_below(1e-12) and self.is_graded) or (
+            is_dense and np.isinf(solver.log_determinant())
+        ):
+            raise ModelError(
+                "The observed information can't be inverted here: the log-likelihood is all but "
+                "flat in some direction, or still rising at an edge. Use the default errors, or "
+                "profile intervals."
+            )
+        return solver
 
     @property
     def _is_plain(self) -> bool:

@@ -11,7 +11,7 @@ from loglin.errors import LimitError, ModelError
 MOST_STARTS = 10_000
 CHOICES: dict[str, tuple[str | None, ...]] = {
     "method": ("ml", "firth"),
-    "cov": (None, "model", "robust", "hc0", "hc1"),
+    "cov": (None, "model", "observed", "robust", "hc0", "hc1"),
     "design": ("auto", *FORMS),
 }
 
@@ -56,9 +56,9 @@ class Options:
             raise LimitError(
                 f"starts is {self.starts:,}; the limit is {MOST_STARTS:,}. Take fewer."
             )
-        if self.cov == "model" and self.cluster is not None:
-            raise ModelError("cov='model' ignores clusters. Drop one of the two.")
+        if self.cov in ("model", "observed") and self.cluster is not None:
+            raise ModelError(f"cov={self.cov!r} ignores clusters. Drop one of the two.")
 
     @property
     def is_robust(self) -> bool:
-        return self.cluster is not None or self.cov not in (None, "model")
+        return self.cluster is not None or self.cov not in (None, "model", "observed")

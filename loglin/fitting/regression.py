@@ -139,6 +139,12 @@ class Regression:
         """Each row's stratum, if the engine profiles them out."""
         return self.eliminated.codes if self.eliminated and not self.compiled.hidden else None
 
+    def null(self) -> "Regression":
+        """The same rows, with only an intercept and any eliminated factor."""
+        compiled = Compiled(Sum((Linear("Intercept", (), range(1)),)), ["Intercept"], {})
+        hidden = self.compiled.hidden
+        return replace(self, compiled=_with_hidden_levels(compiled, hidden) if hidden else compiled)
+
     def own_rows(self) -> NewRows:
         every = np.ones(len(self.y), bool)
         return NewRows(self.index, every, self.inputs, self.offset, self.profiled)

@@ -68,7 +68,7 @@ class Differenced:
         return difference(lambda change: self.function(*before, x + change, *after), step)
 
 
-def difference(moved: Callable[[Any], Array], step: Array) -> Array:
+def difference(moved: Callable[[Any], Array], step: Array | float) -> Array:
     """The derivative at 0, with an error of the fourth order in the step."""
     return (8 * (moved(step) - moved(-step)) - (moved(2 * step) - moved(-2 * step))) / (12 * step)
 

@@ -1,7 +1,7 @@
 """A predictor on particular rows: linear, or an expression of a few that are."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from itertools import combinations_with_replacement
@@ -121,9 +121,8 @@ class Curve:
             constants = dict(zip(fixed, evaluate(fixed, dict(data)), strict=True))
         return cls(root, merged, data | constants, shape)
 
-    @property
-    def is_linear(self) -> bool:
-        return _is_affine(self.root, frozenset(own.value for own in self.lines))
+    def is_linear_in(self, predictors: Iterable[Expr]) -> bool:
+        return _is_affine(self.root, frozenset(own.value for own in predictors))
 
     @cached_property
     def has_remote_covariate(self) -> bool:
@@ -134,19 +133,18 @@ class Curve:
         return Point(self, self.constants | predictors)
 
     def predictor(self, size: int, form: str = "auto") -> Predictor:
-        if not self.is_linear:
+        if not self.is_linear_in(self.lines):
             return CurvedPredictor(self, size, form)
         with np.errstate(all="ignore"):
             origin = self.at(np.zeros(size))
             design = build_design(origin.slots, self.shape, size, form)
             return LinearPredictor(design, origin.value(), self.has_remote_covariate)
 
-    def reindexed(self, indices: Mapping[int, Array]) -> "Curve":
-        """With other parameters for some slots, which are numbered through all the lines."""
-        lines, at = {}, iter(range(sum(len(line.slots) for line in self.lines.values())))
-        for own, line in self.lines.items():
-            slots = [slot._replace(index=indices.get(next(at), slot.index)) for slot in line.slots]
-            lines[own] = replace(line, slots=slots)
+    def reindexed(self, index_of: Callable[[Slot], Any]) -> "Curve":
+        lines = {
+            own: replace(line, slots=[slot._replace(index=index_of(slot)) for slot in line.slots])
+            for own, line in self.lines.items()
+        }
         return replace(self, lines=lines)
 
 

@@ -147,7 +147,8 @@ class Equations:
         return is_plain and self.declared[key.name].right == "1"
 
     def symbol(self, key: Unknown | Datum, line: Statement | None = None) -> Expr:
-        self.first_use.setdefault(key, line or (self._path or [self.declared.get(key[0])])[-1])  # type: ignore[arg-type]
+        line = line or (self._path[-1] if self._path else self.declared[key[0]])
+        self.first_use.setdefault(key, line)
         return symbol(key)
 
     def _settled(self, node: Expr, scope: Scope, depth: int) -> Expr:

@@ -182,6 +182,7 @@ def _steps(roots: tuple[Expr, ...], zero_wins: bool) -> list[tuple[Expr, Callabl
 def _function(node: Expr, zero_wins: bool) -> Callable[..., Any]:
     if node.op == "number":
         return partial(np.float64, node.value)
+    function: Callable[..., Any]
     if node.op in STRUCTURES:
         function = partial(STRUCTURES[node.op], node.value)
     else:

@@ -31,12 +31,17 @@ def _log1mexp(x: Array) -> Array:
 
 
 def _log_hyp0f1(order: Array, z: Array) -> Array:
-    value = np.log(special.hyp0f1(order, z))
-    if np.isfinite(value).all():
-        return value
+    """By Bessel's function, and by the series where that underflows. SciPy's own overflows."""
     root = 2 * np.sqrt(z)
-    large = np.log(special.ive(order - 1, root)) + root - (order - 1) * np.log(root / 2)
-    return np.where(np.isfinite(value), value, large + special.gammaln(order))
+    scaled = np.log(special.ive(order - 1, root))
+    value = scaled + root - (order - 1) * np.log(root / 2) + special.gammaln(order)
+    if (is_small := (scaled < -600) | (z == 0)).any():
+        term = total = np.ones(1)
+        for k in range(100):
+            term = term * z * is_small / ((order + k) * (k + 1))
+            total = total + term
+        value = np.where(is_small, np.log(total), value)
+    return value
 
 
 def _trigamma(x: Array) -> Array:

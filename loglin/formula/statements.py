@@ -10,7 +10,7 @@ from loglin.errors import FormulaError, LimitError
 from loglin.formula.arithmetic import parse_arithmetic, spelt
 from loglin.formula.expressions import Expr
 from loglin.formula.functions import INVERSES
-from loglin.formula.syntax import literal, parse_call
+from loglin.formula.syntax import literal, parse_call, updated_formula
 from loglin.formula.text import QUOTED, depths, split
 
 MOST_LINES = 2000
@@ -164,6 +164,22 @@ def _declared(statement: Statement, text: str) -> Statement:
             if inner.is_mean or (inner.name and call.name in INVERSES):
                 return inner
     return statement
+
+
+def updated_text(old: str, new: str | None) -> str:
+    """In a formula, a dot is that side as it was. Equations are replaced whole."""
+    if new is None or (isinstance(new, str) and lone_formula(new) is None):
+        return old if new is None else new
+    if lone_formula(old) is not None:
+        return updated_formula(lone_formula(old), lone_formula(new))
+    if updated_formula("y ~ x", new) != updated_formula("v ~ u", new):
+        raise FormulaError("A dot can't stand for equations. Give the whole new text.")
+    return new
+
+
+def statements_shown(text: str) -> str:
+    """A line for each statement, without comments."""
+    return "\n".join(line for _, line in _lines(text))
 
 
 def response_text(statement: Statement) -> str:

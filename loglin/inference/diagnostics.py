@@ -43,6 +43,7 @@ def _residuals(part: Part, local: Local, kind: str) -> Array:
 
 def leverage(result: Result) -> Array:
     """The diagonal of the hat matrix, eliminated parameters included."""
+    result.require_cells("Leverage")
     unscaled, pieces = Estimates(result.solution, result.task.names), []
     for part, local in result.locals():
         rows = scale_rows(part.centred_rows(local), np.sqrt(local.weight.ravel()))

@@ -83,6 +83,7 @@ class Estimates:
     Attributes:
         df: The degrees of freedom of t statistics; infinite where the dispersion is known.
             Robust errors may give each quantity its own, so ask `degrees_of_freedom`.
+        is_observed: Whether variances come from the observed information, not the expected.
     """
 
     solution: Solution
@@ -91,6 +92,7 @@ class Estimates:
     df: float = np.inf
     chart: Chart | None = None
     sandwich: RobustErrors | None = None
+    is_observed: bool = False
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
@@ -312,13 +314,14 @@ class Estimates:
     def _solver_for(self, count: int) -> Solver | GradedSolver:
         if count > MOST_ITERATIVE_VARIANCES:
             _refuse_dense(self.size, f"Finding {count:,} variances among {self.size:,} parameters")
-        solver = self.solution.solver
+        solver = self.solution.observed_solver if self.is_observed else self.solution.solver
         many = count > min(self.size, 50 + self.size**2 / 200_000, MOST_ITERATIVE_VARIANCES)
         return self._dense_solver if many and not isinstance(solver, DenseSolver) else solver
 
     @cached_property
     def _dense_solver(self) -> Solver | GradedSolver:
-        return replace(self.solution, method="dense").solver
+        dense = replace(self.solution, method="dense")
+        return dense.observed_solver if self.is_observed else dense.solver
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -338,7 +341,7 @@ class Shifted(Estimates):
     @cached_property
     def _near(self) -> Estimates:
         own = self.solution, self.names, self.dispersion, self.df
-        return Estimates(*own, self.ties, self.sandwich)
+        return Estimates(*own, self.ties, self.sandwich, self.is_observed)
 
     def _pulled(self, gradients: Sparse) -> Sparse:
         return clean_product(gradients, self.origins, ROUNDING)

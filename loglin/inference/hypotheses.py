@@ -13,6 +13,7 @@ from loglin.engine.solvers import factorise_for_inference
 from loglin.errors import ModelError
 from loglin.fitting.regression import ELIMINATED
 from loglin.formula.tree import Fixed, Linear, Node, Sum
+from loglin.formula.written import equations_of
 from loglin.inference.diagnostics import by_label
 from loglin.inference.estimates import Estimates
 from loglin.inference.result import Result
@@ -103,6 +104,10 @@ def score_statistic(small: Result, large: Result) -> float:
     problem = large.task.problem
     same_names = small.task.names == large.task.names
     is_restriction = same_names and len(small.task.tree.nonlinear) == len(large.task.tree.nonlinear)
+    if is_restriction and not problem.is_linear:
+        # Two sets of equations can have the same names, and be different functions of them.
+        at_small = problem.evaluate(small.estimates().values).deviance
+        is_restriction = bool(np.isclose(at_small, small.solution.state.deviance, 1e-6, 1e-4))
     if not (problem.is_linear or is_restriction):
         raise ModelError(
             "A nonlinear term that the smaller model lacks has no score. Use test='lr'."
@@ -123,7 +128,7 @@ def score_statistic(small: Result, large: Result) -> float:
 
 def sequential_models(result: Result) -> Iterator[tuple[str, Result]]:
     """The intercept and offsets alone, and then each term added in turn."""
-    terms = by_label(result.task.tree)
+    terms = _terms(result)
     present = [term for own in terms.values() for term in own if _is_always_kept(term)]
     added = [label for label, own in terms.items() if not _is_always_kept(own[0])]
     for label in ["(null)", *added]:
@@ -134,7 +139,7 @@ def sequential_models(result: Result) -> Iterator[tuple[str, Result]]:
 
 def models_without_each_term(result: Result) -> Iterator[tuple[str, Result]]:
     """Only terms that no interaction contains can go."""
-    terms = by_label(result.task.tree)
+    terms = _terms(result)
     factors = {
         label: {factor for term in own if isinstance(term, Linear) for factor, _ in term.factors}
         for label, own in terms.items()
@@ -143,6 +148,15 @@ def models_without_each_term(result: Result) -> Iterator[tuple[str, Result]]:
         is_marginal = factors[label] and any(factors[label] < other for other in factors.values())
         if not (_is_always_kept(own[0]) or is_marginal):
             yield label, _refit(result, [t for t in result.task.tree.terms if t not in own])
+
+
+def _terms(result: Result) -> dict[str, list[Node]]:
+    if equations_of(result.task.tree):
+        raise ModelError(
+            "Equations have no terms to add or drop in turn. Compare two fits, as in "
+            "ll.anova(fit.update(constrain={'rho': 0}), fit)."
+        )
+    return by_label(result.task.tree)
 
 
 def _is_always_kept(term: Node) -> bool:

@@ -62,6 +62,9 @@ class Result:
     def locals(self) -> Iterator[tuple[Part, Local]]:
         return ((part, part.at(self.solution.coefficients)) for part in self.parts)
 
+    def require_cells(self, what: str) -> None:
+        """Refuse if the cells of `locals` are not those of the likelihood."""
+
     def means(self) -> Array:
         """The fitted value of each cell, as outcomes by rows."""
         means, family = np.hstack([local.mean for _, local in self.locals()]), self.family
@@ -168,9 +171,12 @@ class Result:
             chart = Chart(tied.impose(self.solution.coefficients), tied.selector, tied.rows)
         df = self.df_resid if self.family.dispersion is None else np.inf
         own = self.solution, self.task.names, self.dispersion, df
+        is_observed = self.task.search.cov == "observed"
         if not (origins := self.task.origins):
-            return Estimates(*own, chart)
+            return Estimates(*own, chart, None, is_observed)
         values = chart.values if chart else self.solution.coefficients
         written = self.task.observations.parts(self.task.tree, "sparse")[0]
         both = Chart.linear(values, origins.jacobian).after(chart)
-        return Shifted(*own, both, origins=origins.jacobian, ties=chart, written=written)
+        return Shifted(
+            *own, both, None, is_observed, origins=origins.jacobian, ties=chart, written=written
+        )

@@ -72,7 +72,8 @@ def _with_mean_teams(fitted: Maximised, neutral: bool) -> Estimates:
     """The estimates, with the first two items made into teams of log strength 0.
 
     Such a team keeps the mean difference between its sets of strengths, as of offence from
-    defence; and that of home from away, unless the ground is neutral.
+    defence; and that of home from away, unless the ground is neutral. In equations, whose scales
+    are the user's own, it has each set's mean.
     """
     estimates, sets = fitted.estimates, fitted.matches.sets
     nothing = sparse.csr_array((1, estimates.size))
@@ -80,12 +81,13 @@ def _with_mean_teams(fitted: Maximised, neutral: bool) -> Estimates:
     levels = [each for each in sets if each.is_level]
     centre = sum((means[each] for each in levels), nothing) / max(len(levels), 1)
     targets: dict[int, Sparse] = {}
+    is_written = bool(fitted.matches.model.system)
     for each in sets:
         target = means[each]
-        if neutral and len(each.sides) == 1:
+        if neutral and len(each.sides) == 1 and not is_written:
             twins = [means[other] for other in sets if other.score == each.score]
             target = sum(twins, nothing) / len(twins)
-        if each.is_level:
+        if each.is_level and not is_written:
             target = clean_difference(target, centre)
         targets |= dict.fromkeys(each.parameters[:2].tolist(), target)
     if neutral:

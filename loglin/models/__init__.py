@@ -1,10 +1,19 @@
-"""The catalogue. Each entry is a formula and an outcome table, which `print(model)` shows.
+"""The catalogue. Each entry is a formula or equations, and an outcome table: see `print(model)`.
 
 Entries read the columns `home`, `away`, `home_score` and `away_score`, and take `Model`'s options.
 """
 
 from loglin.models.association_football import alt3
-from loglin.models.nonlinear import generalised_davidson, judge_discrimination, rao_kupper
+from loglin.models.goals import bivariate_poisson, dixon_coles, maher, skellam
+from loglin.models.nonlinear import (
+    crowd,
+    cumulative,
+    generalised_davidson,
+    judge_discrimination,
+    rao_kupper,
+    sets,
+    thurstone,
+)
 from loglin.models.ratings import elo, elo_goal_difference, least_squares, markov, pugh
 from loglin.models.rugby_points import RugbyPoints
 from loglin.models.rugby_union import rugby
@@ -13,8 +22,12 @@ from loglin.models.wins import bradley_terry, davidson, krach, league, preferenc
 __all__ = [
     "RugbyPoints",
     "alt3",
+    "bivariate_poisson",
     "bradley_terry",
+    "crowd",
+    "cumulative",
     "davidson",
+    "dixon_coles",
     "elo",
     "elo_goal_difference",
     "generalised_davidson",
@@ -22,9 +35,13 @@ __all__ = [
     "krach",
     "league",
     "least_squares",
+    "maher",
     "markov",
     "preference",
     "pugh",
     "rao_kupper",
     "rugby",
+    "sets",
+    "skellam",
+    "thurstone",
 ]

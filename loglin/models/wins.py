@@ -77,6 +77,12 @@ def preference(
         advantage: Whether there is an order effect.
         response: A column that holds the outcome, from 1 to `levels`, in place of the two scores.
     """
+    name, outcomes = graded(levels, response)
+    return Model(f"{name} ~ {strengths(advantage)} + propensity()", outcomes, **options)
+
+
+def graded(levels: int | Sequence[float], response: str | None) -> tuple[str, dict[int, Outcome]]:
+    """The name and the outcomes of a preference scale."""
     if not isinstance(levels, Integral | Iterable):
         raise ModelError(f"levels is {levels!r}, but must be a whole number or a list of scores.")
     given = levels if isinstance(levels, Iterable) else range(levels - 1, -1, -1)
@@ -95,5 +101,4 @@ def preference(
         )
         for level, (own, other) in enumerate(zip(scores, scores[::-1], strict=True), start=1)
     }
-    formula = f"`{response}`" if response else "preference"
-    return Model(f"{formula} ~ {strengths(advantage)} + propensity()", outcomes, **options)
+    return f"`{response}`" if response else "preference", outcomes

@@ -7,28 +7,28 @@ from loglin.contests.matches import Matches
 from loglin.data.table import Table
 from loglin.engine.arrays import Array
 from loglin.engine.slots import Slot
+from loglin.formula.calculus import difference
 from loglin.formula.factors import Inputs
 from loglin.ratings.design import is_rating, owners, side_of
-from loglin.ratings.tracking import Run, overall_sets
+from loglin.ratings.tracking import Run, unit_rise
 
 
 def lead_derivative(matches: Matches, inputs: Inputs, slots: list[Slot]) -> Array:
     """Of each cell's predictor, as the first side gains half a unit and the second loses half."""
-    items, overall = owners(matches), np.concatenate(overall_sets(matches))
-    owner = np.full(matches.compiled.size, -1)
-    owner[overall] = items[overall]
-    derivative = np.zeros(inputs.shape)
+    owner, rise, derivative = owners(matches), unit_rise(matches), np.zeros(inputs.shape)
     for slot in slots:
         if is_rating(slot, owner):
-            derivative += (0.5 - side_of(slot, inputs, owner)) * slot.entries()
+            derivative += (0.5 - side_of(slot, inputs, owner)) * rise[slot.index] * slot.entries()
     return derivative
 
 
 def _of_run(run: Run) -> pd.DataFrame:
     matches, eta = run.matches, run.predictor()
     derivative = np.empty(eta.shape)
-    for rows, design in run.designs():
-        derivative[:, rows] = lead_derivative(matches, design.inputs, design.slots)
+    rise = unit_rise(matches)
+    for (rows, design), ratings in zip(run.designs(), run.before, strict=True):
+        halves = (0.5 - np.array(design.sides(run.owner))) * rise[design.index[0]]
+        derivative[:, rows] = difference(lambda h: design.at(ratings + h * halves), 1e-3)  # noqa: B023
     return _table(matches, derivative, eta, matches.response.means(eta), matches.table)
 
 

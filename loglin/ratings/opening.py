@@ -165,7 +165,9 @@ def _held(params: Any, matches: Matches) -> dict[str, float]:
     if isinstance(params, Fitted):
         return _finite(_split_params(params)[1], "params")
     given = _numbers(params, "params must map parameter names to numbers")
-    of_sets = tuple(f"{each.name}[" for each in matches.sets)
+    of_sets = tuple(
+        f"{matches.compiled.names[own.parameters[0]].split('[')[0]}[" for own in matches.sets
+    )
     return _finite(given.drop([n for n in given.index if str(n).startswith(of_sets)]), "params")
 
 

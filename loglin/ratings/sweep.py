@@ -2,15 +2,18 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from loglin.contests.lineups import Lineups
 from loglin.contests.matches import Matches
 from loglin.engine.arrays import Array
 from loglin.errors import ConvergenceError, ModelError
 from loglin.ratings import kernels
-from loglin.ratings.design import RatingDesign
+from loglin.ratings.design import CurvedRatings, RatingDesign
+from loglin.ratings.waves import SingleMatches, waves
 
 BATCH_CELLS = 130_000
 
@@ -45,7 +48,9 @@ class Sweep:
         """
         matches = self.matches
         design = RatingDesign.of(matches, matches.inputs.take(rows), coefficients, self.owner)
-        if isinstance(steps, float) and (slope := self._slope_of_difference(design)):
+        if isinstance(design, CurvedRatings):
+            before, after = self._in_waves(coefficients, design, rows, steps)
+        elif isinstance(steps, float) and (slope := self._slope_of_difference(design)):
             before, after = self._two_outcomes(coefficients, design, rows, steps, slope)
         else:
             before, after = self._any_outcomes(coefficients, design, rows, steps)
@@ -55,6 +60,26 @@ class Sweep:
                 f"The ratings left their range in {matches.table.row_name(at)}. "
                 "Take a smaller step."
             )
+        return before, after
+
+    @cached_property
+    def _singles(self) -> SingleMatches:
+        return SingleMatches(self.matches)
+
+    def _in_waves(
+        self, ratings: Array, design: RatingDesign, rows: Array | slice, steps: Array | float
+    ) -> tuple[Array, Array]:
+        index, own = design.index, np.arange(self.matches.inputs.rows)[rows]
+        sizes = (
+            np.broadcast_to(steps, (len(index), 2))[:, design.sides(self.owner)] * self.free[index]
+        )
+        before, after = np.zeros((2, *index.shape))
+        with np.errstate(all="ignore"):
+            for wave in waves(Lineups.of(design.inputs), len(self.matches.items)):
+                before[wave], score = ratings[index[wave]], self._singles.score(own[wave], ratings)
+                ratings[index[wave]] = after[wave] = before[wave] + sizes[wave] * score[index[wave]]
+                if not np.isfinite(after[wave]).all():
+                    break
         return before, after
 
     @property

@@ -16,7 +16,7 @@ from loglin.errors import ModelError
 from loglin.fitting.options import Options
 from loglin.fitting.parameters import read_constraints
 from loglin.ratings.design import owners
-from loglin.ratings.tracking import Opening, Plan, Run, overall_sets, run
+from loglin.ratings.tracking import Opening, Plan, Run, overall_sets, run, unit_rise
 from loglin.strengths.fitted import Maximised, Ratings, within_groups
 
 
@@ -100,7 +100,8 @@ class Tracked(Ratings):
         known = pd.Series(last.coefficients, last.matches.compiled.names)
         values = known.reindex(matches.compiled.names).to_numpy(copy=True)
         for parameters in overall_sets(matches):
-            values[parameters[np.isnan(values[parameters])]] = last.plan.newcomer
+            new = parameters[np.isnan(values[parameters])]
+            values[new] = last.plan.newcomer * unit_rise(matches)[new]
         found = matches.response.means(
             matches.predictor(matches.inputs).at(np.nan_to_num(values))[0]
         )

@@ -1,4 +1,4 @@
-"""One gradient step a match: Elo's method, for any model that is linear in its strengths."""
+"""One gradient step a match: Elo's method, for any model."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import logsumexp
 
+from loglin.contests.cells import Cells
 from loglin.contests.lineups import Lineups, largest_first
 from loglin.contests.matches import Matches
 from loglin.contests.steps import NAMED, Constant, Step, as_step, require_number
@@ -18,10 +19,11 @@ from loglin.engine.arrays import Array
 from loglin.errors import LimitError, ModelError
 from loglin.fitting.parameters import given_values, read_constraints
 from loglin.progress import progress
-from loglin.ratings.design import RatingDesign, owners, refuse_random_terms
+from loglin.ratings.design import CurvedRatings, RatingDesign, owners, refuse_random_terms
 from loglin.ratings.kernels import should_compile
 from loglin.ratings.sweep import Sweep, batches, is_least_squares
 from loglin.ratings.timeline import Timeline
+from loglin.ratings.waves import SingleMatches
 from loglin.strengths.overall import strength_rows
 
 MOST_PASSES = 100_000
@@ -170,12 +172,20 @@ def run(matches: Matches, plan: Plan, opening: Opening) -> Run:
     if is_founding:
         arrivals &= ~_playing(matches, timeline.rows(slice(*timeline.spans()[0])))
     for parameters in overall_sets(matches):
-        coefficients[parameters[arrivals & free[parameters]]] = plan.newcomer or 0
+        own = parameters[arrivals & free[parameters]]
+        coefficients[own] = plan.newcomer * unit_rise(matches)[own] if plan.newcomer else 0
 
     experience = np.zeros(len(matches.items))
     if earlier:
         experience[matches.items.positions(earlier.matches.items.names)] = earlier.experience
-    step = plan.step or _default_step(matches, coefficients, owner)
+    is_continued = earlier and not earlier.plan.step
+    step = plan.step or (earlier.step if earlier and is_continued else None)
+    step = step or _default_step(matches, np.where(owner < 0, coefficients, 0), owner, timeline)
+    if matches.model.system or matches.model.has_gaps:
+        # What a fit would refuse: an impossible result, or probabilities that are none.
+        pooled = Cells.of(matches)
+        pooled.check(coefficients, True)
+        pooled.data_parts(matches.compiled.tree, "auto")
     steps = _step_sizes(step, matches, timeline, experience) / plan.step_unit
     cells = matches.inputs.rows * matches.layout.size * plan.passes
     sweep = Sweep(matches, owner, free, should_compile(plan.compiled, cells))
@@ -204,10 +214,17 @@ def _links(matches: Matches, opening: Opening, rated: Array, placed: Array) -> A
 
 
 def overall_sets(matches: Matches) -> list[Array]:
-    """The parameters whose mean is an item's rating: `strength[...]`, or else every main set."""
-    levels = [each for each in matches.sets if each.is_level]
+    """The parameters that make up an item's rating: `strength[...]`, or else every main set."""
+    levels = [each for each in matches.sets if each.is_level and each.sign > 0]
     main = [each for each in levels if each.is_main] or levels or matches.sets
     return [each.parameters for each in [s for s in main if s.name == "strength"] or main]
+
+
+def unit_rise(matches: Matches) -> Array:
+    """A change in those parameters that adds 1 to every item's rating."""
+    rise = np.zeros(matches.compiled.size)
+    rise[np.concatenate(overall_sets(matches))] = 1
+    return rise / (strength_rows(matches) @ rise).mean() if matches.model.system else rise
 
 
 def _opening_values(matches: Matches, opening: Opening, owner: Array) -> tuple[Array, Array, Array]:
@@ -246,14 +263,27 @@ def _playing(matches: Matches, rows: Array | slice) -> Array:
     return matches.lineups.take(rows).playing(len(matches.items))
 
 
-def _default_step(matches: Matches, coefficients: Array, owner: Array) -> Step:
+def _default_step(matches: Matches, equals: Array, owner: Array, timeline: Timeline) -> Step:
+    design = RatingDesign.of(matches, matches.inputs.take(slice(1)), equals, owner)
+    if isinstance(design, CurvedRatings):
+        # Between equals, Elo's step is this share of the inverse of a match's information.
+        first = int(np.arange(timeline.count)[timeline.rows(slice(1))][0])
+        information = SingleMatches(matches).information(first, equals)[owner >= 0]
+        return as_step(float(ELO_STEP / 4 / (information.max() or 0.25)))
     if not matches.layout.blocks:
         return NAMED["exact"] if is_least_squares(matches) else as_step(ELO_STEP)
     if matches.model.rates_by_mass:
         return as_step(MARKOV_STEP)
-    design = RatingDesign.of(matches, matches.inputs.take(slice(1)), coefficients, owner)
     result = next(iter(matches.layout.slices.values()))
-    stake = max(float(np.ptp(slot.loading[result])) for slot in design.slots) or 1.0
+    stake = (
+        max(
+            float(
+                np.ptp(slot.entries()[result, 0] if matches.model.system else slot.loading[result])
+            )
+            for slot in design.slots
+        )
+        or 1.0
+    )
     # The log odds move by step x stake^2. Richer results bear up to four times Elo's move.
     return as_step(ELO_STEP * min(max(stake, 1), 4) / stake**2)
 

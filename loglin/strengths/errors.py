@@ -1,10 +1,16 @@
 """Strengths with their standard errors, on the scales that people print them."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
+from loglin.data.table import suggest
 from loglin.engine.arrays import Array, Sparse
+from loglin.errors import DataError
 from loglin.inference.contrasts import about_means, comparable, comparison_df
+from loglin.inference.estimates import Estimates
 from loglin.inference.quasi import quasi_errors, quasi_variances, simple_errors
 from loglin.inference.wald import intervals
 from loglin.strengths.fitted import Maximised
@@ -19,6 +25,23 @@ def strength_table(fitted: Maximised, rows: Sparse, chosen: Array, se: bool) -> 
     return pd.DataFrame(
         columns | {"group": fitted.groups[chosen] + 1}, fitted.matches.items.names[chosen]
     )
+
+
+def find_levels(levels: pd.Index, wanted: Sequence[Any]) -> Array:
+    found = levels.get_indexer(pd.Index(list(wanted)))
+    if (found < 0).any():
+        name = list(wanted)[found.argmin()]
+        raise DataError(f"{levels.name} has no level {name!r}.{suggest(name, levels)}")
+    return found
+
+
+def level_table(
+    estimates: Estimates, rows: Sparse, levels: pd.Index, wanted: Sequence[Any] | None
+) -> pd.DataFrame:
+    """For a name whose index is not a side."""
+    chosen = np.arange(len(levels)) if wanted is None else find_levels(levels, wanted)
+    values, errors = estimates.evaluate(rows[chosen])
+    return pd.DataFrame({"estimate": values, "se": errors}, levels[chosen])
 
 
 def _errors(fitted: Maximised, rows: Sparse, chosen: Array) -> tuple[Array, Array, Array]:

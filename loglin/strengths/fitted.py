@@ -8,10 +8,11 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
-from loglin.contests.by_match import Influenced, match_sandwich
+from loglin.contests.by_match import Influenced, Measured, match_sandwich
 from loglin.contests.cells import Cells
 from loglin.contests.lineups import Lineups
 from loglin.contests.matches import Matches
+from loglin.contests.measured import with_measures_drawn
 from loglin.data.table import Table
 from loglin.engine.arrays import Array, Sparse
 from loglin.engine.part import LOG_OF_NOTHING
@@ -24,6 +25,7 @@ from loglin.inference.estimates import Estimates, with_limits
 from loglin.inference.prediction import Forecast
 from loglin.inference.result import Result
 from loglin.inference.units import read_clusters
+from loglin.strengths.mirror import right_way_up
 from loglin.strengths.normalisation import normalised
 from loglin.strengths.overall import finite_classes, strength_rows
 
@@ -126,6 +128,10 @@ class Maximised(Fitted):
         matches = cells.matches
         clusterings = read_clusters(matches.source, matches.played, search.cluster)
         result = Result.of(Task.of(cells, matches.model.constrain, search), True)
+        if search.start is None:
+            result = right_way_up(result, cells)
+        if matches.response.measures:
+            result = Measured.of_result(result)
         if matches.influence is not None and not matches.response.pools:
             result = Influenced.of_result(result, matches)
         estimates = normalised(result.estimates(), cells)
@@ -171,9 +177,8 @@ class Maximised(Fitted):
         observed, copies = matches.observed, matches.per_row(matches.copies)
         if kind == "parametric":
             means = self.outlook(cells.inputs).possible[:, cells.pairing]
-            other = replace(
-                matches, observed=observed.simulated(means, copies, self.dispersion, rng)
-            )
+            observed = observed.simulated(means, copies, self.dispersion, rng)
+            other = with_measures_drawn(replace(matches, observed=observed), self.values, rng)
         elif clusters is not None:
             other = replace(matches, copies=copies * cluster_multiplicities(clusters, rng))
         else:

@@ -12,6 +12,7 @@ from scipy.special import expit
 from loglin.contests.cells import Cells
 from loglin.contests.matches import Matches
 from loglin.engine.arrays import Array, Sparse, clean_difference, has_entries, ratio, unit_rows
+from loglin.engine.observed import observed
 from loglin.errors import ModelError
 from loglin.inference.estimates import Chart, Estimates
 from loglin.strengths.overall import finite_classes, point_rows, trait_terms
@@ -79,7 +80,8 @@ def _changes_nothing(estimates: Estimates, moves: Sparse) -> bool:
     """In a nonlinear model a shift may be free only to first order."""
     problem, before = estimates.solution.problem.without_priors(), estimates.values
     after = before + moves @ np.ones(moves.shape[1])
-    return all(np.allclose(p.at(before).mean, p.at(after).mean, 1e-9, 0) for p in problem.parts)
+    parts = (observed(part) if part.is_scored else part for part in problem.parts)
+    return all(np.allclose(p.at(before).mean, p.at(after).mean, 1e-9, 0) for p in parts)
 
 
 def _levels(matches: Matches, shifts: Shifts) -> tuple[Sparse, Array]:
@@ -87,11 +89,12 @@ def _levels(matches: Matches, shifts: Shifts) -> tuple[Sparse, Array]:
     size, moved = matches.compiled.size, shifts.owner >= 0
     by_side = [tuple(each for each in shifts.sets if side in each.sides) for side in (0, 1)]
     blocks = [
-        reduce(add, (unit_rows(each.parameters[moved], size) for each in sets))
+        reduce(add, (each.direction * unit_rows(each.parameters[moved], size) for each in sets))
         for sets in dict.fromkeys(by_side)
         if sets
     ]
-    traits = [term for term in trait_terms(matches) if len(term.factors) == 1]
+    owners = {"", *(each.name for each in shifts.sets)}
+    traits = [t for t in trait_terms(matches) if len(t.factors) == 1 and t.owner in owners]
     if traits and shifts.sets[0].is_main:
         blocks = [
             rows + point_rows(matches, traits, np.array([1.0, 0]), {})[moved] for rows in blocks

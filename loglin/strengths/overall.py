@@ -5,17 +5,20 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from loglin.contests.lineups import Lineups
 from loglin.contests.matches import Matches
 from loglin.contests.settings import settings
-from loglin.contests.terms import ItemFactor, Strength, Trait
+from loglin.contests.terms import ItemFactor, Trait, level_terms
 from loglin.data.table import listing
 from loglin.engine.arrays import CANCELLATION, Array, Sparse, unit_rows
 from loglin.engine.long_form import SparseDesign
 from loglin.errors import LimitError, ModelError
+from loglin.formula.factors import Categorical, Inputs
 from loglin.formula.tree import Linear, Sum
+from loglin.formula.written import equations_of
 
 MOST_AVERAGED = 20_000_000
 
@@ -26,16 +29,22 @@ def strength_rows(
     """A row for each item: the named set's parameters, or its overall strength.
 
     Overall strength is what a point is worth to the item, averaged over the two sides. Where a
-    model has a set called `strength`, its other sets don't count towards it.
+    model has a set called `strength`, its other sets don't count towards it. Equations without one
+    have the sum of the sets that help an item, less those that harm it.
     """
     main = {each.name: each for each in matches.sets if each.is_main}
-    if name is not None and name not in main:
+    known = list(dict.fromkeys([*main, *(factor.name for _, factor in _item_terms(matches))]))
+    if len(matches.items.names) and not known:
+        raise ModelError("The model has no strengths. Add strength[home] - strength[away].")
+    if name is not None and name not in (known if matches.model.system else main):
         raise ModelError(f"The model has no strengths called {name!r}. It has {listing(main)}.")
-    terms = overall_terms(matches)
-    if name is not None or not terms:
+    terms = overall_terms(matches, name)
+    if not terms or (name is not None and not matches.model.system):
         if at or not main:
             raise ModelError("at= needs strengths that enter linearly, and can't go with name=.")
         return unit_rows(main[name or next(iter(main))].parameters, matches.compiled.size)
+    sides = {side for term in terms for side in _item_factor(term).sides}
+    signs = [_item_factor(term).sign if name is None else 2 / len(sides) for term in terms]
     used = {f.variable.key for t in terms for f, _ in t.factors if hasattr(f, "variable")}
     chosen, count = (
         settings(matches, at, used & matches.compiled.variables.keys()),
@@ -48,28 +57,60 @@ def strength_rows(
         )
     total = sparse.csr_array((count, matches.compiled.size))
     for values, share in chosen.each(count):
-        total += share * point_rows(matches, terms, np.array([0.5, 0.5]), values)
+        for sign in set(signs):
+            own = [term for term, each in zip(terms, signs, strict=True) if each == sign]
+            total += share * point_rows(matches, own, np.full(2, sign / 2), values)
     return total
 
 
-def overall_terms(matches: Matches) -> list[Linear]:
-    """The linear terms that make up overall strength, each set of parameters once."""
-    terms: dict[Any, Linear] = {}
+def _item_factor(term: Linear) -> ItemFactor:
+    return next(factor for factor, _ in term.factors if isinstance(factor, ItemFactor))
+
+
+def _item_terms(matches: Matches) -> list[tuple[Linear, ItemFactor]]:
+    """Those that add to the predictor, or to one of the equations' predictors."""
+    tree = matches.compiled.tree
+    sums = [tree, *(written.arguments if (written := equations_of(tree)) else ())]
+    terms = (term for each in sums for term in each.linear)
+    return [
+        (t, _item_factor(t)) for t in terms if any(isinstance(f, ItemFactor) for f, _ in t.factors)
+    ]
+
+
+def overall_terms(matches: Matches, name: str | None = None) -> list[Linear]:
+    """The linear terms that make up overall strength, or a named one: each once for each side."""
+    found, terms, covered = _item_terms(matches), [], set[Any]()
     names = {each.name for each in matches.sets}
     main = {each.name for each in matches.sets if each.is_main}
-    counted = names & {"strength"} or main or names
-    for term in matches.compiled.tree.linear:
-        for factor, _ in term.factors:
-            other_set = isinstance(factor, Strength) and factor.name not in counted
-            if isinstance(factor, ItemFactor) and not other_set:
-                terms.setdefault((term.span, getattr(factor, "sides", ())), term)
-    return list(terms.values())
+    if matches.model.system:
+        names, main = {f.name for _, f in found}, {f.name for _, f in found if f.sign}
+    counted = {name} if name else names & {"strength"} or main or names
+    for term, factor in sorted(found, key=lambda pair: -len(pair[1].sides)):
+        is_counted = factor.name in counted or (isinstance(factor, Trait) and not term.owner)
+        own = {(term.span, side) for side in factor.sides}
+        if is_counted and (name or factor.sign) and not own & covered:
+            terms.append(term)
+            covered |= own
+    return terms
 
 
 def trait_terms(matches: Matches) -> list[Linear]:
-    return [
-        t for t in matches.compiled.tree.linear if any(isinstance(f, Trait) for f, _ in t.factors)
-    ]
+    return [term for term, factor in _item_terms(matches) if isinstance(factor, Trait)]
+
+
+def rows_by_level(matches: Matches, name: str | None) -> tuple[Sparse, pd.Index] | None:
+    """An indexed name at each of its levels, if those are not items."""
+    terms = level_terms(matches.compiled.tree, name) if name else []
+    factors = {factor for term in terms for factor, _ in term.factors}
+    if not terms:
+        return None
+    if not all(isinstance(factor, Categorical) and factor.is_shared for factor in factors):
+        raise ModelError(f"{name} depends on covariates too. Read its parameters with tidy().")
+    variables = [factor.variable for factor in factors if isinstance(factor, Categorical)]
+    levels = pd.Index(list(variables[0].levels), name=variables[0].name)  # type: ignore[arg-type]
+    each = Inputs(len(levels), {own.key: np.arange(len(levels)) for own in variables})
+    slots = Sum(tuple(terms)).line(each).slots
+    return SparseDesign.of(slots, each.shape, matches.compiled.size).matrix, levels
 
 
 def point_rows(

@@ -72,7 +72,8 @@ class ShiftFinder:
     def _test(self, sets: Sequence[StrengthSet], groups: Array) -> tuple[Any, Array]:
         members = np.concatenate([each.parameters for each in sets])
         owner, count = np.tile(groups, len(sets)), groups.max() + 1
-        ones = self._columns(members, owner, 1.0, count)
+        signs = np.repeat([each.direction for each in sets], len(groups))
+        ones = self._columns(members, owner, signs, count)
         cross = as_dense(self._coupling @ ones)
         undo = -self._inverse @ cross
         left = (ones * self._times(ones)).sum(axis=0) + (cross * undo).sum(axis=0)
