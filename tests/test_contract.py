@@ -577,7 +577,9 @@ def plot_calibration(case):
 def plot_paths(case):
     ends = [line.get_ydata()[-1] for line in ll.plot.rating_paths(case.result, ax=axes()).lines]
     track = case.result
-    ratings = track.params[track.history["parameter"]] if "parameter" in track.history else track.ratings
+    ratings = (
+        track.params[track.history["parameter"]] if "parameter" in track.history else track.ratings
+    )
     assert all(np.isclose(ends, rating).any() for rating in ratings)
 
 

@@ -1,25 +1,32 @@
 """A paired model's equations compiled against its matches."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields, replace
+from itertools import product
 from typing import Any
 
 import numpy as np
 
 from loglin.contests.chances import Own, attributes, stacked
 from loglin.contests.compiler import DIFFERENCE, EITHER, PairedCompiler
-from loglin.contests.densities import Density
+from loglin.contests.densities import Density, Largest
+from loglin.contests.measures import Counts, read_measure
 from loglin.contests.system import System
 from loglin.contests.terms import Attribute, Seen
+from loglin.data.table import Table
 from loglin.engine.arrays import Array
 from loglin.errors import LoglinError
+from loglin.formula.calculus import is_positive
 from loglin.formula.compiler import Compiled
 from loglin.formula.equations import Datum, Unknown
-from loglin.formula.expressions import Expr, nodes_of
-from loglin.formula.factors import Inputs
+from loglin.formula.expressions import Expr, apply, nodes_of
+from loglin.formula.factors import Covariate, Inputs
 from loglin.formula.syntax import parse_terms
 from loglin.formula.tree import Fixed, Sum
+from loglin.formula.variables import Variable
 from loglin.formula.written import Assembly
+
+LOWEST = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,13 +48,31 @@ class Likelihood:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class CompiledSystem(Compiled):
-    """Attributes:
+    """Equations, with their further trees.
 
-    direct: The tree with 0 for the results of counts.
+    Attributes:
+        direct: The tree with 0 for the results of counts.
+        edges: The factors that must stay positive, each with its number of cells in a match.
     """
 
     direct: Sum
     likelihoods: tuple[Likelihood, ...]
+    edges: tuple[tuple[Sum, int], ...]
+
+
+class LargestCount(Variable):
+    """The same in every row, and learned from the first matches that it reads."""
+
+    def __init__(self, counts: Counts) -> None:
+        self.name = self.key = f"the largest of {counts.name}"
+        self.columns, self.labels, self.levels, self.kinds = [], [self.name], None, {}
+        self._recipe = self._snippet = None
+        self._counts, self._largest = counts, np.nan
+
+    def read(self, table: Table) -> Array:
+        if np.isnan(self._largest):
+            self._largest = np.nanmax(np.abs(read_measure(self._counts, table)), initial=0)
+        return np.full((len(table), 1), self._largest)
 
 
 def likelihoods_of(compiled: Compiled) -> tuple[Likelihood, ...]:
@@ -77,13 +102,17 @@ def compile_system(system: System, compiler: PairedCompiler) -> tuple[Compiled, 
             assembly.arguments[Own(block.name, name)] = Sum(
                 (Fixed(name, Attribute(label, [name])),)
             )
+    for key in (key for key in system.root.leaves if isinstance(key, Largest)):
+        largest = compiler.learned(LargestCount(key.counts))
+        assembly.arguments[key] = Sum((Fixed(largest.name, Covariate(largest)),))
     tree, direct = (
         Sum((*assembly.tree(root).terms, *barred)) for root in (system.root, system.direct)
     )
     likelihoods = tuple(_likelihood(density, assembly) for density in system.densities)
+    edges = tuple(_edges(system, assembly, compiler))
     compiled, inputs = assembly.compiled(tree)
     own_fields = {each.name: getattr(compiled, each.name) for each in fields(compiled)}
-    return CompiledSystem(**own_fields, direct=direct, likelihoods=likelihoods), inputs
+    return CompiledSystem(**own_fields, direct=direct, likelihoods=likelihoods, edges=edges), inputs
 
 
 def _likelihood(density: Density, assembly: Assembly) -> Likelihood:
@@ -96,6 +125,43 @@ def _likelihood(density: Density, assembly: Assembly) -> Likelihood:
     )
     outlook = tuple(assembly.tree(root) for root in density.args or density.inner)
     return Likelihood(density, log, inner, both, outlook)
+
+
+def _edges(
+    system: System, assembly: Assembly, compiler: PairedCompiler
+) -> Iterator[tuple[Sum, int]]:
+    for factor in doubtful_factors(system.direct):
+        blocks = [key.block for key in factor.leaves if isinstance(key, Own)]
+        heights = [sum(node.value) for node in nodes_of(factor) if node.op == "stack"]
+        yield (
+            assembly.tree(factor),
+            len(system.layout.block(blocks[0]).outcomes) if blocks else max(heights, default=1),
+        )
+    for density in (density for density in system.densities if density.grid):
+        # A factor that alters a few scores alters the lowest.
+        name, counts = density.measure.name, density.measure.values
+        lowest = range(-LOWEST * getattr(density.measure, "signed", 0), LOWEST + 1)
+        grid = np.array(list(product(lowest, repeat=len(counts))), dtype=float)
+        own = {}
+        for count, values in zip(counts, grid.T, strict=True):
+            compiler.by_outcome[label := f"{name}.{count} by outcome"] = values[:, None]
+            own[Own(name, count)] = Sum((Fixed(count, Attribute(label, [count])),))
+        for factor in doubtful_factors(density.log):
+            yield assembly.tree(factor, own), len(grid) if factor.leaves & own.keys() else 1
+
+
+def doubtful_factors(log: Expr) -> list[Expr]:
+    """What has its log taken, depends on parameters, and is not positive by its form."""
+    found = []
+    for node in (node for node in nodes_of(log) if node.op in ("log", "xlogy", "log1mexp")):
+        factor = -apply("expm1", *node.args) if node.op == "log1mexp" else node.args[-1]
+        ops = [inner.op for inner in nodes_of(factor)]
+        is_in_sum = "counter" in ops and not {"sum", "logsum"} & set(ops)
+        if any(isinstance(k, Unknown) for k in factor.leaves) and not (
+            is_positive(factor) or is_in_sum
+        ):
+            found.append(factor)
+    return list(dict.fromkeys(found))
 
 
 def seen_key(key: Own) -> str:

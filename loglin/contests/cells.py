@@ -17,9 +17,10 @@ from loglin.contests.measures import Counts
 from loglin.contests.observed import Tallies
 from loglin.contests.settings import matching_rows
 from loglin.engine.arrays import Array, Sparse, clean_product, unit_rows
-from loglin.engine.part import LOG_OF_NOTHING, Part
+from loglin.engine.edges import Edges
+from loglin.engine.part import LOG_OF_NOTHING, Part, Predictor
 from loglin.engine.problem import Problem
-from loglin.engine.slots import Slot
+from loglin.engine.slots import Shape, Slot
 from loglin.errors import LimitError, ModelError
 from loglin.formula.compiler import Compiled
 from loglin.formula.factors import Inputs
@@ -192,19 +193,25 @@ class Cells:
             )
         return replace(part, weights=1.0 - impossible) if impossible.any() else part
 
+    def edges(self) -> Edges | None:
+        has_any = isinstance(self.compiled, CompiledSystem) and self.compiled.edges
+        return Edges(self._edge_factors) if has_any else None
+
+    def _edge_factors(self) -> list[tuple[Predictor, Shape]]:
+        assert isinstance(self.compiled, CompiledSystem)
+        pairs = ((t, replace(self.inputs, outcomes=height)) for t, height in self.compiled.edges)
+        return [(tree.bind(inputs, self.compiled.size), inputs.shape) for tree, inputs in pairs]
+
     def check(self, coefficients: Array, is_start: bool) -> None:
         """At a start a few pairings show a slip. At the estimate, counts have checked themselves."""
         system = self.matches.model.system
-        lines = (system and system.lines) or {}
-        listed = [line for line, needs_sum in lines.values() if needs_sum]
+        lines = system.lines if system else {}
         if is_start and lines:
             some = np.unique(np.linspace(0, self.inputs.rows - 1, 20).astype(int))
             predictor = self.matches.predictor(self.inputs.take(some))
             assert isinstance(predictor, Checked)
             replace(predictor, when="at the starting values").at(coefficients)
-        elif len(listed) > sum(
-            own.density.grid is not None for own in likelihoods_of(self.compiled)
-        ):
+        elif any(needs_sum and line.name == name for name, (line, needs_sum) in lines.items()):
             for batch in self.batches:
                 self.matches.predictor(self.inputs.take(batch)).at(coefficients)
 

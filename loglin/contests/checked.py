@@ -1,5 +1,6 @@
 """Probabilities that the user wrote are checked wherever they are used, and never rescaled."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +14,7 @@ from loglin.engine.designs import Design
 from loglin.engine.part import Predictor
 from loglin.errors import ModelError
 from loglin.formula.factors import Inputs
+from loglin.formula.statements import Statement
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,26 +36,34 @@ class Checked:
     def at(self, coefficients: Array) -> tuple[Array, Design]:
         with np.errstate(all="ignore"):
             eta, design = self.predictor.at(coefficients)
-            for name, (line, needs_sum) in (self.system.lines or {}).items():
-                logs = eta[self.system.layout.slices[name]]
-                if np.isnan(logs).any():
-                    outcome, row = np.argwhere(np.isnan(logs))[0]
-                    label = list(self.system.layout.block(name).outcomes)[outcome]
-                    raise ModelError(
-                        f"{line.where()} the chance of {label!r} is negative or undefined "
-                        f"{self._for(row)}. {self._cure()}"
-                    )
-                sums = np.exp(logs).sum(axis=0) if needs_sum else np.ones(1)
-                if (wrong := np.abs(sums - 1) > TOLERANCE).any():
-                    row = int(np.argmax(wrong * np.abs(sums - 1)))
-                    is_listed = line.name == name
-                    raise ModelError(
-                        f"{line.where()} the probabilities of {line.name}"
-                        f"{'' if is_listed else ', with any negative ones taken as positive,'} add "
-                        f"up to {sums[row]:.7g} {self._for(row)}. Correct them; or, if they are "
-                        f"only in proportion, write weight({line.name}{' = ...' * bool(line.word)})."
-                    )
+        for name, line, sums in self._sums(eta):
+            if np.isnan(sums).any():
+                outcome, row = np.argwhere(np.isnan(eta[self.system.layout.slices[name]]))[0]
+                label = list(self.system.layout.block(name).outcomes)[outcome]
+                raise ModelError(
+                    f"{line.where()} the chance of {label!r} is negative or undefined "
+                    f"{self._for(row)}. {self._cure()}"
+                )
+            if (misses := np.abs(sums - 1)).max(initial=0) > TOLERANCE:
+                row, of_counts = int(misses.argmax()), line.name != name
+                raise ModelError(
+                    f"{line.where()} the probabilities of {line.name}"
+                    f"{', with any negative ones taken as positive,' * of_counts} add up to "
+                    f"{sums[row]:.7g} {self._for(row)}. Correct them; or, if they are only in "
+                    f"proportion, write weight({line.name}{' = ...' * bool(line.word)})."
+                )
         return eta, design
+
+    def faults(self, eta: Array) -> Array:
+        """The rows whose probabilities are none."""
+        return np.any([~(np.abs(sums - 1) <= TOLERANCE) for *_, sums in self._sums(eta)], axis=0)
+
+    def _sums(self, eta: Array) -> Iterator[tuple[str, Statement, Array]]:
+        for name, (line, needs_sum) in self.system.lines.items():
+            logs = eta[self.system.layout.slices[name]]
+            with np.errstate(all="ignore"):
+                sums = np.exp(logs).sum(axis=0) if needs_sum else np.ones(eta.shape[1])
+            yield name, line, np.where(np.isnan(logs).any(axis=0), np.nan, sums)
 
     def _for(self, row: int) -> str:
         if isinstance(self.items, NoItems):

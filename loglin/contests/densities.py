@@ -41,6 +41,13 @@ DISTRIBUTIONS = {
 }
 
 
+@dataclass(frozen=True)
+class Largest:
+    """A symbol's key for the largest size of some counts in the data."""
+
+    counts: Counts
+
+
 @dataclass(frozen=True, eq=False)
 class Density:
     """A likelihood in a few `inner` quantities, such as two log rates, or a mean and a dispersion.
@@ -92,7 +99,7 @@ def of_counts(counts: Counts, line: Statement, equations: Equations) -> Density:
     slots = dict(zip([*parts, *data], placeholders(len(parts) + len(data)), strict=True))
     slots |= {each: symbol(name) for name, each in own.items()}
     grid = Grid(counts, substitute(size, slots), len(parts), line.scale == "P")
-    args, log = (*parts.values(), *data), log_of(value)
+    args, log = (*parts.values(), *data, symbol(Largest(counts))), log_of(value)
     scores = [substitute(derivative(size, part), parts) for part in parts]
     if not grid.is_exact:
         log -= LogMass(grid, True).of(*args)

@@ -19,7 +19,9 @@ from loglin.formula.nonlinear import placeholders
 
 # A tile's neighbour is visited if their border has this log chance, beside the likeliest cell.
 NEGLIGIBLE = np.log(1e-9)
-TILE_CELLS, MOST_CELLS, GAP_CELLS = 40_000, 2_000_000, 16_000
+TILE_CELLS, GAP_CELLS = 40_000, 16_000
+# By number of counts: sums end at 64 more than this many times the largest count observed.
+REACH = {1: 100, 2: 6, 3: 3}
 # By number of counts: the width of the first tiles. Further out they grow.
 WIDTHS = {1: 32, 2: 8, 3: 6}
 # How far from 1 the sizes of a block's probabilities may add up.
@@ -56,6 +58,7 @@ class Grid:
     Attributes:
         log: The log of each combination's chance, or of its size if that is negative. Its symbols
             are the counts' names and the `placeholders`, of which the first `moving` are predictors.
+            A last argument is the largest count in the data, which sets how far sums may go.
         is_exact: Whether the chances should add up to 1 as they are.
     """
 
@@ -82,16 +85,20 @@ class Grid:
 
     def tiles(self, *args: Array) -> Iterator[Tile]:
         search = _Search(self, [np.atleast_2d(arg) for arg in args], np.broadcast(0, *args).size)
-        first = product(*[(0, -1) if self.counts.signed else (0,)] * len(self.counts.counts))
-        yield from search.spreading(list(first), np.ones(len(search.top), dtype=bool))
-        if self.is_exact and (is_short := search.mass < 1 - 1e-7).any():
+        first = list(product(*[(0, -1) if self.counts.signed else (0,)] * len(self.counts.counts)))
+        yield from search.spreading(first, np.ones(len(search.top), dtype=bool))
+        is_short = (search.mass < 1 - 1e-7) & np.isfinite(search.top) & ~search.is_endless
+        if self.is_exact and is_short.any():
             # A second mode may lie beyond a gap.
             reach = GAP_CELLS ** (1 / len(self.counts.counts)) / (1 + self.counts.signed)
             steps = [
                 at for at in range(-40 * self.counts.signed, 40) if abs(self._edge(at)) < reach
             ]
-            near = product(steps, repeat=len(self.counts.counts))
-            yield from search.spreading(list(near), is_short & (search.top > -np.inf))
+            yield from search.spreading(list(product(steps, repeat=len(first[0]))), is_short)
+        if not self.is_exact and search.is_endless.any():
+            # Weights that have not died away have no known sum.
+            tile = search.tile(first[0], np.flatnonzero(search.is_endless))[0]
+            yield tile._replace(chances=tile.chances * np.nan)
 
     def sums(self, *args: Array, squared: bool = False) -> Sums:
         rows, size = np.broadcast(0, *args).size, len(self.counts.result.outcomes)
@@ -137,6 +144,8 @@ class _Search:
     def __init__(self, grid: Grid, args: list[Array], rows: int) -> None:
         self._grid, self._args = grid, dict(zip(placeholders(len(args)), args, strict=True))
         self.top, self.mass, self._cells = np.full(rows, -np.inf), np.zeros(rows), np.zeros(rows)
+        self._reach = 64 + REACH[len(grid.counts.counts)] * args[-1].max(initial=0)
+        self.is_endless = np.zeros(rows, dtype=bool)
         self._done: dict[Place, Array] = {}
 
     def spreading(self, places: list[Place], chosen: Array) -> Iterator[Tile]:
@@ -145,21 +154,22 @@ class _Search:
         while queue:
             distance, place = heappop(queue)
             done = self._done.setdefault(place, np.zeros(len(chosen), dtype=bool))
-            rows = np.flatnonzero(wanted.pop(place) & ~done & (self._cells < MOST_CELLS))
+            rows = np.flatnonzero(wanted.pop(place) & ~done)
             done[rows] = True
+            if max(self._grid._edge(max(at, -at - 1)) for at in place) > self._reach:
+                self.is_endless[rows] = True
+                continue
             length = max(TILE_CELLS // self._grid._box(place)[1].shape[1], 1)
             for start in range(0, len(rows), length):
-                tile, logs = self._tile(place, rows[start : start + length])
+                tile, logs = self.tile(place, rows[start : start + length])
                 yield tile
                 for other, going in self._neighbours(place, tile.rows, logs):
                     if other not in wanted:
                         wanted[other] = np.zeros(len(chosen), dtype=bool)
                         heappush(queue, (distance + 1, other))
                     wanted[other][going] = True
-        if not self._grid.is_exact and (self._cells >= MOST_CELLS).any():
-            raise Endless
 
-    def _tile(self, place: Place, rows: Array) -> tuple[Tile, Array]:
+    def tile(self, place: Place, rows: Array) -> tuple[Tile, Array]:
         grid = self._grid
         axes, counts, members = grid._box(place)
         known = {key: arg if arg.size == 1 else arg[:, rows] for key, arg in self._args.items()}
@@ -194,10 +204,6 @@ class _Search:
                 yield other, rows[going]
 
 
-class Endless(Exception):
-    """The weights have no finite sum."""
-
-
 @dataclass(frozen=True)
 class Summed:
     """A grid's sums, as a node whose value others pick from."""
@@ -206,13 +212,7 @@ class Summed:
     squared: bool = False
 
     def __call__(self, *args: Array) -> Sums:
-        try:
-            return self.grid.sums(*args, squared=self.squared)
-        except Endless:
-            moving, rows = self.grid.moving, np.broadcast(0, *args).size
-            size = len(self.grid.counts.result.outcomes)
-            shapes = (size, rows), (moving, size, rows), (moving, moving, rows)
-            return Sums(*(np.full(shape, np.nan) for shape in shapes))
+        return self.grid.sums(*args, squared=self.squared)
 
     def partial(self, node: Expr, at: int) -> Expr:
         return ZERO

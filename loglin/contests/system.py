@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -53,7 +53,7 @@ class System:
 
     root: Each cell's log weight, or the predictor of a lone number.
     direct: The same with 0 for the results of counts, whose likelihood is their `densities`.
-    lines: For each block of probabilities, its first line, and whether their sum needs checking.
+    lines: For each block with equations: its first line, and whether its sum needs checking.
     """
 
     equations: Equations
@@ -61,7 +61,7 @@ class System:
     root: Expr
     direct: Expr
     densities: tuple[Density, ...] = ()
-    lines: Mapping[str, tuple[Statement, bool]] | None = None
+    lines: Mapping[str, tuple[Statement, bool]] = field(default_factory=dict)
     has_gaps: bool = False
 
     @classmethod
@@ -92,11 +92,11 @@ class System:
                 )
             own = Chances(block, lines[block.name], equations, f"{block.name}." * (ordered > 1))
             pieces[block.name], has_gaps = own.logs, has_gaps or own.has_gaps
-            exact |= {block.name: (first, own.needs_sum)} if first.scale == "P" else {}
+            exact[block.name] = first, own.needs_sum
             _refuse_response_in_terms(equations, own.logs, block.columns)
         equations.refuse_unused()
         results = {d.grid.counts.result.name: d for d in densities if d.grid}
-        exact |= {name: (d.line, True) for name, d in results.items() if d.line.scale == "P"}
+        exact |= {name: (own.line, own.line.scale == "P") for name, own in results.items()}
         heights = [len(block.outcomes) for block in layout.blocks]
 
         def cells(own: Mapping[str, Expr]) -> Expr:

@@ -146,6 +146,9 @@ class SpreadCells(Cells):
             sizes = cells.sizes(matching_rows(cells.matches, at, self.matches))
             yield cells.inputs, sizes, cells.amounts()
 
+    def edges(self) -> None:
+        return None
+
     def batch_inputs(self) -> NoReturn:
         self.require_matches("A term such as Mult")
 

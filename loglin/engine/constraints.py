@@ -55,10 +55,10 @@ class Constraints:
         """The pivots are no longer free, and whatever values they hold are ignored."""
         free = problem.free.copy()
         free[self.pivots] = False
-        parts = (
-            part.with_predictor(partial(Constrained, constraints=self)) for part in problem.parts
-        )
-        return replace(problem, parts=tuple(parts), free=free)
+        wrap = partial(Constrained, constraints=self)
+        parts = tuple(part.with_predictor(wrap) for part in problem.parts)
+        edges = problem.edges and problem.edges.with_predictor(wrap)
+        return replace(problem, parts=parts, free=free, edges=edges)
 
 
 @dataclass(frozen=True, eq=False)

@@ -85,6 +85,7 @@ class Part:
         penalty: Whose pseudo-observations these are, if they are not data.
         trials: Of successes and failures, whose weight is this times the row's own.
         barrier: The weight of a log barrier that keeps each predictor off the family's walls.
+        is_at_edge: Whether some chance may be near the end of its range, where its log is steep.
     """
 
     predictor: Predictor
@@ -96,6 +97,7 @@ class Part:
     penalty: "Penalty | None" = None
     barrier: float = 0.0
     trials: Array | None = None
+    is_at_edge: bool = False
     is_scored: ClassVar[bool] = False
 
     def without(self, cells: Array) -> "Part":
@@ -104,7 +106,14 @@ class Part:
         return replace(self, dropped=cells if self.dropped is None else cells | self.dropped)
 
     def evenly_weighted(self) -> "Part":
-        return EvenPart(self.predictor, self.family, self.y, self.weights, self.strata)
+        return EvenPart(
+            self.predictor,
+            self.family,
+            self.y,
+            self.weights,
+            self.strata,
+            is_at_edge=self.is_at_edge,
+        )
 
     def with_barrier(self, weight: float) -> "Part":
         return replace(self, barrier=weight) if self.family.walls else self
@@ -347,5 +356,9 @@ class EvenPart(Part):
     def at(self, coefficients: Array) -> Local:
         with np.errstate(all="ignore"):
             design = self.predictor.at(coefficients)[1]
-        nothing = np.zeros(self.y.shape)
-        return Local(design, nothing, 0.0, nothing, self.live.astype(float), np.zeros(0).copy)
+        nothing, weight = np.zeros(self.y.shape), self.live.astype(float)
+        if self.is_at_edge:
+            lengths = design.rows().power(2).sum(axis=1).reshape(weight.shape)
+            usual = np.median(lengths[lengths > 0]) if lengths.any() else 1.0
+            weight /= np.maximum(lengths / (100 * usual), 1)
+        return Local(design, nothing, 0.0, nothing, weight, np.zeros(0).copy)

@@ -1,8 +1,9 @@
 """A likelihood to maximise: parts that share coefficients, some of which may be held fixed."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,6 +11,9 @@ from loglin.engine.arrays import Array
 from loglin.engine.information import Information
 from loglin.engine.part import Part
 from loglin.engine.penalties import Penalty
+
+if TYPE_CHECKING:
+    from loglin.engine.edges import Edges
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,10 +60,12 @@ class Problem:
 
     Attributes:
         free: Which coefficients are estimated. The others keep their starting values.
+        edges: What bounds the range of the probabilities, if the user wrote them.
     """
 
     parts: tuple[Part, ...]
     free: Array
+    edges: "Edges | None" = field(default=None, kw_only=True)
     may_diverge = True
 
     @property

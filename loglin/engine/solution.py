@@ -39,6 +39,7 @@ class Solution:
         problem: The problem without the cells that infinite estimates fit exactly.
         is_graded: Whether only a `GradedSolver` is accurate here.
         walled: For each part, the cells whose mean is at an end of its range, if there are any.
+        on_edge: Which coefficients hold some probability at 0, if any do.
     """
 
     problem: Problem
@@ -49,6 +50,7 @@ class Solution:
     centring: Centring | None = None
     is_graded: bool = False
     walled: tuple[Array, ...] = ()
+    on_edge: Array | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         # Sparse factorisations don't pickle, and can be made again.
@@ -80,7 +82,7 @@ class Solution:
 
     @property
     def is_a_good_start(self) -> bool:
-        return not (self.is_limit or self.walled)
+        return not (self.is_limit or self.walled or self.on_edge is not None)
 
     @cached_property
     def solver(self) -> Solver | GradedSolver:
@@ -116,7 +118,8 @@ class Solution:
 
     @property
     def _is_plain(self) -> bool:
-        return not (self.is_graded or self.runaways or self.state.has_cells_below(EVEN_ENOUGH))
+        is_uneven = self.on_edge is not None or self.state.has_cells_below(EVEN_ENOUGH)
+        return not (self.is_graded or self.runaways or is_uneven)
 
     @cached_property
     def directions(self) -> Directions:

@@ -171,6 +171,9 @@ class Regression:
     def check(self, coefficients: Array, is_start: bool) -> None:
         """The family has its own range."""
 
+    def edges(self) -> None:
+        return None
+
     def first_guess(self, tree: Sum) -> None:
         return None
 

@@ -10,6 +10,7 @@ import numpy as np
 from loglin.engine.arrays import Array
 from loglin.engine.bias_reduction import BiasReduced
 from loglin.engine.constraints import Constraints
+from loglin.engine.edges import Edges
 from loglin.engine.part import Part
 from loglin.engine.problem import Problem
 from loglin.engine.solution import Solution
@@ -42,6 +43,8 @@ class Observations(Protocol):
 
     def check(self, coefficients: Array, is_start: bool) -> None:
         """Refuse probabilities that are none, at the estimate or at a start."""
+
+    def edges(self) -> Edges | None: ...
 
     def batch_inputs(self) -> Sequence[Inputs]: ...
 
@@ -98,7 +101,9 @@ class Task:
             self.tree, self.search.design
         )
         penalties = [each.part(len(self.fixed)) for each in self.penalties]
-        problem = self.observations.problem_type((*parts, *penalties), np.isnan(self.fixed))
+        problem = self.observations.problem_type(
+            (*parts, *penalties), np.isnan(self.fixed), edges=self.observations.edges()
+        )
         problem = self.tied.restrict(problem) if self.tied else problem
         return BiasReduced.of(problem) if self.search.method == "firth" else problem
 

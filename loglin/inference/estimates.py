@@ -196,8 +196,13 @@ class Estimates:
 
         Robust errors would take means on a wall for known, so they are all lacking.
         """
-        if self.sandwich and self.solution.walled:
+        on_edge = self.solution.on_edge
+        if (self.sandwich and self.solution.walled) or (
+            on_edge is not None and (self.sandwich or self.is_observed)
+        ):
             return np.ones(gradients.shape[0], dtype=bool)
+        if on_edge is not None:
+            return abs(gradients) @ on_edge > 0
         lacking = self.rests_on_walls(gradients)
         if inner := self._off_walls:
             lacking |= has_entries(inner._flat_rates(inner.solution.directions, gradients))

@@ -19,7 +19,7 @@ from loglin.engine.arrays import (
 from loglin.engine.cone import Cone
 from loglin.engine.designs import Design
 from loglin.engine.families import Family
-from loglin.engine.part import Predictor
+from loglin.engine.part import LOG_OF_NOTHING, Predictor
 from loglin.engine.recession import recession_bounds
 from loglin.engine.walls import onto_walls
 from loglin.errors import LimitError, ModelError
@@ -163,13 +163,15 @@ def _limits_against_leader(
     trend, count = eta, eta.shape[1]
     if not estimates.solution.runaways:
         trend = design.apply(estimates.undetermined @ estimates.solution.cone.interior)
+    trend = np.where(eta < LOG_OF_NOTHING / 2, -np.inf, trend)
     leader = block.start + trend[block, rows].argmax(axis=0)
     cells = np.arange(block.start, block.stop)[:, None] * count + rows
     leaders = np.broadcast_to(leader * count + rows, cells.shape)
     odds = clean_difference(design.rows(cells.ravel()), design.rows(leaders.ravel()), 1e-10)
     limits = estimates.limits(odds, 1.0).reshape(cells.shape)
     # A stand-in can lag behind an outcome that will overtake it.
-    return np.where(limits > 0, np.nan, limits)
+    limits = np.where(limits > 0, np.nan, limits)
+    return np.where(eta[block, rows] < LOG_OF_NOTHING / 2, -1, limits)
 
 
 def check_draws(draws: int, cells: int) -> None:

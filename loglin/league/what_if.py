@@ -10,6 +10,7 @@ import pandas as pd
 from loglin.contests.matches import Matches, compile_matches
 from loglin.data.table import Table
 from loglin.engine.arrays import Array
+from loglin.engine.part import LOG_OF_NOTHING
 from loglin.errors import ModelError
 from loglin.fitting.regression import checked_response
 from loglin.league.association import ending_probabilities
@@ -40,6 +41,14 @@ def what_if(
         endings = Endings.of(matches.layout)
         labels, futures = endings.labels, list(endings.includes)
         chances = ending_probabilities(fitted, endings, fitted.predict(fixture))[:, 0]
+        if matches.model.has_gaps:
+            eta = matches.predictor(matches.read(fixture)).at(fitted.values)[0][:, 0]
+            kept = np.flatnonzero(endings.includes @ (eta < LOG_OF_NOTHING / 2) == 0)
+            labels, futures, chances = (
+                [labels[k] for k in kept],
+                [futures[k] for k in kept],
+                chances[kept],
+            )
     else:
         if isinstance(responses, Sized):
             limit_refits(len(responses), matches.inputs.rows, "Try fewer responses.")

@@ -10,6 +10,7 @@ import pandas as pd
 
 from loglin.contests.by_match import Influenced, Measured, match_sandwich
 from loglin.contests.cells import Cells
+from loglin.contests.checked import Checked
 from loglin.contests.lineups import Lineups
 from loglin.contests.matches import Matches
 from loglin.contests.measured import with_measures_drawn
@@ -240,9 +241,16 @@ class Ratings(Fitted):
 def forecast(
     matches: Matches, estimates: Estimates, inputs: Inputs, values: Array | None = None
 ) -> Forecast:
+    predictor, values = matches.predictor(inputs), estimates.values if values is None else values
     with np.errstate(all="ignore"):
-        eta, design = matches.predictor(inputs).at(estimates.values if values is None else values)
-    return matches.response.forecast(estimates, eta, design)
+        if not (isinstance(predictor, Checked) and estimates.solution.is_limit):
+            return matches.response.forecast(estimates, *predictor.at(values))
+        # The stand-ins for infinity can take a new pairing beyond what the equations can give.
+        eta, design = predictor.predictor.at(values)
+        is_lost = predictor.faults(eta)
+        eta[:, is_lost] = 0
+        found = matches.response.forecast(estimates, eta, design)
+    return found._replace(undetermined=found.undetermined | is_lost)
 
 
 def within_groups(forecasts: Array, groups: Array, inputs: Inputs) -> Array:
