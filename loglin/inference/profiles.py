@@ -19,6 +19,8 @@ from loglin.inference.result import Result
 DOUBLINGS, LEVEL = 12, 1e-4
 # Rival ridges are sought with the parameters of nonlinear terms multiplied by these.
 RIVAL_SCALES = 0.1, 4
+# A pole is approached to within this share of the first step, in at most so many short steps.
+NEAREST, MOST_SHORT_STEPS = 1e-3, 60
 
 
 class Profile:
@@ -130,12 +132,14 @@ class Profile:
             rise = 0.0 if value == self.centre else self.excess(value)
             return min(np.sqrt(rise) - critical, 10 * critical)
 
-        is_concave, nearest_to_zero = self._result.task.problem.is_concave, 1e-3 * abs(start)
-        doublings, failures, level = 0, 0, np.nan
+        is_concave = self._result.task.problem.is_concave
+        least = NEAREST * min(abs(step), abs(start) or np.inf)
+        doublings, failures, short_steps, level = 0, 0, 0, np.nan
         while doublings < DOUBLINGS:
-            # A nonlinear term may have a pole near 0, with a good fit on its far side.
-            is_wary = not is_concave and start * (start + step) < 0 and abs(start) > nearest_to_zero
-            end = start / 6 if is_wary else start + step
+            # The fit may be bad only beside a pole, and good again on its far side.
+            end, is_wary = start + step, not is_concave and short_steps < MOST_SHORT_STEPS
+            while is_wary and abs(end - start) > least and self._may_pass_pole(start, end):
+                end = (start + end) / 2
             try:
                 if self._is_inside(end, critical) != inside:
                     root = brentq(distance, start, end, xtol=1e-9 * abs(end - start))
@@ -149,8 +153,8 @@ class Profile:
                     # That was a jump off the ridge, so go on from here alone, in shorter steps.
                     self._visited = {root: self._visited[root]}
                     start, step, inside = root, (end - start) / (4 if inside else -4), True
-                elif is_wary:
-                    start = end
+                elif end != start + step:
+                    start, short_steps = end, short_steps + 1
                     continue
                 else:
                     start, step, earlier, level = end, 2 * step, level, self.excess(end)
@@ -162,6 +166,21 @@ class Profile:
                 if failures > 20:
                     raise
         return np.inf * step
+
+    def _may_pass_pole(self, start: float, end: float) -> bool:
+        """Across a pole a predictor moves against its slope at both ends. 0 is always suspect."""
+        if start and start * end <= 0:
+            return True
+        nearest, row = min(self._visited, key=lambda v: abs(v - start)), self._row.toarray()[0]
+        along = row / (row @ row)
+        ends = [self._visited[nearest] + (value - nearest) * along for value in (start, end)]
+        with np.errstate(all="ignore"):
+            for part in self._result.task.problem.parts:
+                (before, first), (after, last) = map(part.predictor.at, ends)
+                change = (after - before) * ~np.isclose(after, before, 1e-9, 0) * (end - start)
+                if ((first.apply(along) * change < 0) & (last.apply(along) * change < 0)).any():
+                    return True
+        return False
 
     def _is_inside(self, value: float, critical: float) -> bool:
         """A path from the estimate may stay on a ridge that another has since overtaken."""
