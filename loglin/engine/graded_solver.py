@@ -79,7 +79,7 @@ class GradedSolver:
 
     Attributes:
         step: The scoring step, if it was asked for.
-        reach: The most that the step moves any cell, in units of its predictor.
+        moves: How far the step moves each cell, in units of its predictor.
     """
 
     def __init__(
@@ -112,7 +112,7 @@ class GradedSolver:
         if for_step:
             step = self._solve(score)
             self.step, self.decrement = self._natural(step), float(score @ step)
-            self.reach = float(np.abs(in_units @ step).max(initial=0))
+            self.moves = in_units @ step
 
     def solve(self, right: Array, accuracy: float = 0.0) -> Array:
         if self._centring:

@@ -84,14 +84,31 @@ class GradedStepper(Stepper):
         super().__init__(problem, method)
         self._centring = centring
         self._graded: GradedSolver | None = None
+        self._is_on_tail = False
 
     def full_step(self, state: State, accuracy: float) -> Array:
-        self._graded = GradedSolver(
-            self.problem, state.coefficients, self.method, self._centring, self._graded, True
-        )
-        in_cells = self._graded.reach**2 * dispersion_of(self.problem, state)
+        self._graded, earlier = self._solved(state), self.decrement
+        in_cells = np.max(self._graded.moves**2, initial=0) * dispersion_of(self.problem, state)
         self.decrement = max(self._graded.decrement, in_cells)
+        is_unseen = self._graded.decrement < rounding(self.problem, state)
+        self._is_on_tail = is_unseen and self.decrement > earlier / 2
         return self._graded.step
+
+    def _solved(self, state: State) -> GradedSolver:
+        at = state.coefficients
+        return GradedSolver(self.problem, at, self.method, self._centring, self._graded, True)
+
+    def advance(self, state: State, step: Array, is_slow: bool) -> State | None:
+        """A step down a tail shrinks its cells by only e, so go on for as long as they pull."""
+        if not (self._graded and self._is_on_tail):
+            return super().advance(state, step, is_slow)
+        better = self._search(state, step)
+        for doublings in range(1, 10):
+            trial = self._try(state, step * 2**doublings)
+            if not trial or self._solved(trial).moves @ self._graded.moves <= 0:
+                break
+            better = trial
+        return better
 
 
 class DampedStepper(Stepper):
