@@ -12,7 +12,7 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg, sparse
 
-from loglin.engine.arrays import Array, Sparse, has_entries, pivots_of, ratio, unit_rows
+from loglin.engine.arrays import Array, Sparse, has_entries, pivots_of, ratio, scale_rows, unit_rows
 from loglin.engine.directions import STILL, Runaways, live_rows
 from loglin.engine.problem import Problem, State
 from loglin.engine.recession import suspects
@@ -71,8 +71,16 @@ class Hold:
 
     def tangents(self, chosen: Array, held: Array) -> Array:
         """By column: a unit change in each chosen coefficient, with the free ones adjusted."""
-        columns = unit_rows(chosen, len(held)).T.toarray()
-        return columns - self.solver(held).solve(self.state.information @ columns)
+        solver, columns = self.solver(held), unit_rows(chosen, len(held)).T.toarray()
+        columns -= solver.solve(self.state.information @ columns)
+        # The information has half the digits of the rows, so what it missed is measured on them.
+        missed = np.zeros(columns.shape)
+        for part in self.problem.parts:
+            local = part.at(self.state.coefficients)
+            for column, pull in zip(columns.T, missed.T, strict=True):
+                change = part.centre(local.design.apply(column), local.weight)
+                pull += local.design.transpose_apply(local.weight * change)
+        return columns - solver.solve(missed)
 
 
 class Chase:
@@ -254,7 +262,7 @@ class Chase:
         while failures < MOST_FAILURES and len(slopes) < MOST_STRIDES:
             trial = self._refit(problem, state.coefficients + stride)
             noise = min(rounding(problem, state), LEFT_OVER * scale)
-            if not trial.is_valid or trial.deviance > state.deviance + noise:
+            if not (trial.deviance <= state.deviance + noise and _is_smooth(problem, trial)):
                 stride, length, last, growth = stride / 4, length / 4, None, 1
                 successes, failures = 0, failures + 1
                 if length < SHORTEST_STRIDE * reach:
@@ -293,10 +301,48 @@ class Chase:
             > STILL * self._problem.parts[0].unit
         )
         is_true = (moved.sum(axis=0) == 0) | self._problem.parts[0].family.saturates
-        units = before.units * ~held
+        units = np.maximum(before.units, self._settling(now, joint) / STILL) * ~self._must_diverge
         return Runaways(
             held, sparse.csr_array(directions), signs, is_true, units, aliased, self.origin
         )
+
+    def _settling(self, now: Hold, joint: Array) -> Array:
+        """A bound on the rate of each coefficient that is slowing down to a finite value.
+
+        For each doubling of a runaway, one that diverges moves at least as far as it did before.
+        """
+        bounds = np.zeros(self._problem.size)
+        for index in joint[self._must_diverge[joint]][:MOST_SUSPECTS]:
+            shares = [(at - self.origin)[index] / self._strides[index] for _, at in self._trail]
+            if behind := [k for k, share in enumerate(shares) if 0 < share < 1 / 3]:
+                share, then = shares[behind[-1]], now.at(self._trail[behind[-1]][1])
+                late, early = (
+                    np.abs(hold.tangents(np.array([index]), self.held)[:, 0] * self._strides[index])
+                    for hold in (now, then)
+                )
+                bounds += 2 * late * (late < share**1.25 * early)
+        return bounds
+
+
+def vetted(runaways: Runaways, rest: Problem, coefficients: Array) -> Runaways:
+    """A tangent that could bring back a vanishing cell, which no bound guards, is not true."""
+    is_true = runaways.is_true
+    for part in rest.parts if runaways else ():
+        if len(cells := np.flatnonzero(part.live & (part.escape != 0))):
+            rows = part.anchored_rows(part.at(coefficients), cells)[0]
+            harm = scale_rows(rows @ runaways.directions, -part.escape.ravel()[cells])
+            harm = harm.maximum(-harm.multiply(runaways.signs == 0))
+            is_true = is_true & ((harm > STILL * part.unit).sum(axis=0) == 0)
+    return replace(runaways, is_true=is_true)
+
+
+def _is_smooth(problem: Problem, state: State) -> bool:
+    """Far enough out, a term magnifies its own rounding error until that seems to fit the data."""
+    if not state.is_valid:
+        return False
+    nudge = 1e-13 * state.coefficients * problem.free * np.cos(np.arange(problem.size))
+    change = problem.evaluate(state.coefficients + nudge).deviance - state.deviance
+    return bool(abs(change + 2 * nudge @ state.score) <= LEFT_OVER * dispersion_of(problem, state))
 
 
 def _decay_length(places: list[float], slopes: list[float]) -> float:

@@ -11,7 +11,7 @@ from loglin.engine.graded_solver import rests_on_light_cells
 from loglin.engine.information import DENSE_SIZE
 from loglin.engine.problem import Problem, State
 from loglin.engine.recession import FAINT, drop_vanishing_cells, suspects
-from loglin.engine.runaways import CLOSE, NEGLIGIBLE, Chase
+from loglin.engine.runaways import CLOSE, NEGLIGIBLE, Chase, vetted
 from loglin.engine.solution import Solution
 from loglin.engine.solvers import METHODS, Solver
 from loglin.engine.steps import DampedStepper, GradedStepper, Stepper, dispersion_of, rounding
@@ -54,15 +54,7 @@ def maximise(
     with nullcontext() if is_large_and_dense else one_thread(), np.errstate(all="ignore"):
         if problem.may_diverge and any(part.family.walls for part in problem.parts):
             return _between_walls(problem, start, control)
-        solution = Ascent(problem, start, control, like).run()
-        if any(p.family.walls for p in problem.parts) and touches_wall(
-            problem, solution.coefficients
-        ):
-            raise ModelError(
-                "Bias reduction has no solution inside the range of the means. Use method='ml', "
-                "with profile intervals."
-            )
-        return solution
+        return Ascent(problem, start, control, like).run()
 
 
 def improve(
@@ -73,7 +65,8 @@ def improve(
         state = problem.evaluate(start)
         stepper = (DampedStepper if problem.may_saturate else Stepper)(problem, method)
         for taken in range(steps if state.is_valid else 0):
-            goal = _thresholds(problem, state, tolerance)[0]
+            # In typical cells, so that no search depends on the scale of the weights.
+            goal = tolerance**2 * dispersion_of(problem, state) + _thresholds(problem, state, 0)[0]
             step = stepper.full_step(state, np.sqrt(goal) / 30)
             if stepper.decrement <= goal or not (better := stepper.advance(state, step, False)):
                 return state, taken
@@ -126,11 +119,17 @@ class Ascent:
         self._chase = Chase(problem, control.solver, self._refit) if problem.may_saturate else None
         self._runaways, self._further_steps = Runaways.none(problem.size), 0
         self._is_graded = self._centring is not None and not self._chase
+        self._has_no_barrier = not problem.may_diverge and bool(problem.parts[0].family.walls)
         self._stepper, self._progress = self._new_stepper(like), Progress()
 
     def run(self) -> Solution:
         for iteration in range(self._control.max_iterations + 1):
             state, stepper, progress = self._state, self._stepper, self._progress
+            if self._has_no_barrier and touches_wall(self._problem, state.coefficients):
+                raise ModelError(
+                    "Bias reduction leads to the edge of the range of the means, and has no "
+                    "solution there. Use method='ml', with profile intervals."
+                )
             goal, floor = _thresholds(self._problem, state, self._control.tolerance)
             step = stepper.full_step(state, accuracy=np.sqrt(goal) / 30)
             progress.record(stepper.decrement, state.deviance)
@@ -248,7 +247,7 @@ class Ascent:
             self._state,
             iterations + self._further_steps,
             self._control.solver,
-            self._runaways,
+            vetted(self._runaways, self._problem, self._state.coefficients),
             self._centring,
             self._is_graded,
         )

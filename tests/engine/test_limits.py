@@ -216,3 +216,23 @@ def test_no_method_is_sure_of_a_difference_between_two_zeros(options):
     assert np.isnan(fit.bse["x"])
     if not options:
         close(fit.profile_intervals("Intercept")["lower"], 0, 1e-8)
+
+
+def test_a_profile_ends_in_a_narrow_rejected_stretch_beside_a_pole():
+    x = np.array([0.5, 1, 2, 3, 4, 6, 8, 10])
+    y = 1 + 3 * x / (0.6 + x) + np.random.default_rng(3).normal(0, 0.3, 8)
+    context = {"Curve": ll.term(lambda e, h, x: e * x / (h + x))}
+    fit = ll.gnm("y ~ Curve(Param(e), Param(h), Const(x))", {"x": x, "y": y}, context=context)
+
+    def excess(h):
+        squares = np.linalg.lstsq(np.c_[x / (h + x), np.ones(8)], y, rcond=None)[1][0]
+        return (squares - fit.deviance) / fit.dispersion - stats.chi2.ppf(0.95, 1)
+
+    close(fit.profile_intervals("h").lower.item(), optimize.brentq(excess, -0.49, -0.1), 1e-5)
+
+
+def test_bias_reduction_that_leads_to_an_edge_says_so():
+    # Group b's adjusted score is positive at any chance below 1.
+    table = {"y": [0.5, 1], "n": [4, 3], "g": ["a", "b"]}
+    with pytest.raises(ll.ModelError, match="edge of the range"):
+        ll.gnm("y ~ g", table, family="binomial", link="log", weights="n", method="firth")
