@@ -7,7 +7,8 @@ import pandas as pd
 
 from loglin.data.table import listing
 from loglin.engine.arrays import Array
-from loglin.engine.runaways import FADED, LEFT_OVER
+from loglin.engine.problem import Problem, State
+from loglin.engine.runaways import FADED, LEFT_OVER, Hold
 from loglin.engine.scoring import Control, improve, maximise
 from loglin.engine.solution import Solution
 from loglin.engine.steps import dispersion_of, rounding
@@ -19,6 +20,9 @@ STARTS_PER_OPTIMUM, MOST_STARTS = 4, 24
 # The work of an iteration, counted in cells, that is cheap; and of all the unasked starts.
 CHEAP, MOST_WORK = 4000, 2_500_000
 SLOW_ITERATIONS, MOST_RETURNS = 40, 2
+# A probe's stride changes its parameter's information by a factor, and it goes on while the
+# deviance falls or is near the best, in typical cells.
+MOST_PROBES, MOST_STOPS, RESHAPED, NEAR = 4, 7, 5, 4
 
 
 class Explorer:
@@ -67,7 +71,9 @@ class Explorer:
         self._attempt(self._starter.start(self._rng))
         for _ in range(wanted - 1):
             self._attempt(self._starter.start(self._rng, at_random=True))
-        return self._explore()
+        self._explore()
+        with np.errstate(all="ignore"):
+            return self._probe() if self._is_cheap else None
 
     def _attempt_by_block(self, wanted: int) -> float:
         """Start from each independent block's own best fit. No joint fit can beat their total."""
@@ -100,13 +106,48 @@ class Explorer:
                     self._attempt(start, counted=False)
                     if self._iterations > budget:
                         break
-                if self._failure and self._is_better(_deviance(self._failure), self._best, 100):
-                    # The way back from a limit can be a long valley.
-                    self._attempt(self._failure.state.coefficients, counted=False)
+                self._resume()
             has_second = len(self.reached) > 1 or not self._is_doubtful()
             if (self._iterations > budget and has_second) or not self._is_worth_another():
                 return
             self._attempt(self._starter.elsewhere(self._rng))
+
+    def _resume(self) -> None:
+        """Go on from a failure that beats the best, which may only have been in a long valley."""
+        if (
+            self._best
+            and self._failure
+            and self._is_better(_deviance(self._failure), self._best, 100)
+        ):
+            self._attempt(self._failure.state.coefficients, counted=False)
+
+    def _probe(self) -> None:
+        """Hold each loose parameter further and further out, and let it go where that promises.
+
+        A rival maximum at which a term has another shape draws in few random starts.
+        """
+        problem, best = self._problem, self._best
+        if best is None or not len(loose := _loose(best, self._is_doubtful())):
+            return
+        base = self._starter.start(np.random.default_rng(0)) if best.is_limit else best.coefficients
+        first, near = problem.evaluate(base), NEAR * dispersion_of(problem, best.state)
+        hold = Hold.of(problem, first, "auto")
+        strides = filter(np.any, (_stride(hold, held, sign) for held in loose for sign in (1, -1)))
+        starts = [
+            at for s in strides for at in _dips(problem, first, s, best.state.deviance + near)
+        ]
+        if starts and best.runaways:
+            # Chasing a limit is dear, so few whole starts were tried. These need only beat it.
+            starts += [self._starter.elsewhere(self._rng) for _ in range(MOST_STARTS)]
+        found = [improve(problem, start, "auto", 30, 0.01)[0] for start in starts]
+        for state in sorted(found, key=lambda state: state.deviance)[:MOST_PROBES]:
+            if self._is_better(state.deviance, self._best or best, 1):
+                self._attempt(state.coefficients, counted=False)
+                self._resume()
+
+    @property
+    def _is_cheap(self) -> bool:
+        return self._work <= CHEAP * self._blocks and not self._starter.is_given
 
     @property
     def _work(self) -> int:
@@ -136,11 +177,10 @@ class Explorer:
         return bool(self._best.state.deviance > 3 * known * max(freedom, 1))
 
     def _is_worth_another(self) -> bool:
-        is_cheap = self._work <= CHEAP * self._blocks and not self._starter.is_given
         optima = self._count_optima() + (self._best is None or bool(self._best.runaways))
-        optima += is_cheap and self._fits_badly()
+        optima += self._is_cheap and self._fits_badly()
         wanted = min(STARTS_PER_OPTIMUM * optima, MOST_STARTS)
-        return len(self.reached) < wanted and (is_cheap or self._is_doubtful())
+        return len(self.reached) < wanted and (self._is_cheap or self._is_doubtful())
 
     def _returns(self, limit: Solution) -> Iterator[Array]:
         """Starts with what diverges held at finite values, in case the limit is only local."""
@@ -181,6 +221,49 @@ class Explorer:
         state, problem = than.state, self._problem
         slack = margin * LEFT_OVER * dispersion_of(problem, state) + rounding(problem, state)
         return deviance < state.deviance - slack
+
+
+def _loose(best: Solution, is_doubtful: bool) -> Array:
+    """Masks for the few parameters that act on most rows, in a way that the data leave open."""
+    problem, at = best.problem, best.before_limit
+    design, each = problem.parts[0].predictor.at(at)[1], np.eye(problem.size)[problem.free]
+    shares = np.array([design.apply(one).any(axis=0).mean() for one in each])
+    masks = each[shares > 3 / 4] > 0
+    if is_doubtful or not len(masks):
+        return masks[:MOST_PROBES]
+    hold, variances = (
+        Hold.of(problem, best.state, "auto"),
+        masks * best.solver.solve(masks.T * 1.0).T,
+    )
+    moves = np.sqrt(NEAR * dispersion_of(problem, best.state) * np.abs(variances))
+    is_loose = [_is_reshaped(hold, move) or _is_reshaped(hold, -move) for move in moves]
+    return masks[is_loose][:MOST_PROBES]
+
+
+def _dips(problem: Problem, first: State, stride: Array, ceiling: float) -> list[Array]:
+    """The low points of a rough profile."""
+    path, held = [first], problem.holding(stride != 0)
+    for _ in range(MOST_STOPS):
+        path.append(improve(held, path[-1].coefficients + stride, "auto", 8, 0.1)[0])
+        last, before = path[-1].deviance, path[-2].deviance
+        if np.isclose(last, before, 1e-4, 0) or not last < max(ceiling, before):
+            break
+    falls = np.diff([*(state.deviance for state in path), np.inf]) < 0
+    return [path[k + 1].coefficients for k in np.flatnonzero(falls[:-1] & ~falls[1:])]
+
+
+def _stride(hold: Hold, held: Array, sign: int) -> Array:
+    """The least move after which a parameter acts otherwise; none if it is linear."""
+    for size in 2.0 ** np.arange(-8, 6, 0.5):
+        move = held * sign * size * hold.units
+        if _is_reshaped(hold, move):
+            return move
+    return 0 * move
+
+
+def _is_reshaped(hold: Hold, move: Array) -> bool:
+    before, after = hold.own[move != 0], hold.at(hold.state.coefficients + move).own[move != 0]
+    return not ((before <= after * RESHAPED) & (after <= before * RESHAPED)).all()
 
 
 def _deviance(failure: ConvergenceError) -> float:

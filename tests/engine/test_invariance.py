@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import optimize, special
 from support import close, examples
 
 import loglin as ll
@@ -138,4 +139,50 @@ def test_forecasts_depend_on_no_accident_of_the_data(name, seed):
 def test_walls_beside_vanishing_cells_and_heavy_weights(seed):
     test_fitted_values_depend_on_no_accident_of_the_data.hypothesis.inner_test(
         "binomial", "log", seed
+    )
+
+
+def best_davidson_llf(table, start):
+    """The generalised model's nearest maximum, from its definition. The last strength is 0."""
+
+    def loss(values):
+        strength, (draw, scale, mode) = np.r_[values[:-3], 0], values[-3:]
+        lead, m = strength[table.home] - strength[table.away], special.expit(mode)
+        p, q = special.log_expit(lead), special.log_expit(-lead)
+        closeness = m * (p - np.log(m)) + (1 - m) * (q - np.log1p(-m))
+        logs = special.log_softmax([q, draw + np.exp(scale) * closeness, p], axis=0)
+        return -logs[1 + table.home_score - table.away_score, table.index].sum()
+
+    return -optimize.minimize(loss, start).fun
+
+
+@pytest.mark.parametrize(
+    ("seed", "start"),
+    [
+        (26, [-0.2, 0.3, 0.6, 0.4, 0.3, 0, 4, 0.1]),
+        (141, [0, 0.1, 0.2, -0.2, 5.7, 0]),
+        (318, [-0.3, 0.2, -0.3, 3.4, 0.1]),
+    ],
+)
+def test_a_maximum_that_few_random_starts_reach(seed, start):
+    table = matches("generalised_davidson", seed)[0]
+    close(ll.models.generalised_davidson().fit(table).llf, best_davidson_llf(table, start), 1e-5)
+
+
+def test_rounding_error_far_along_a_curve_is_not_a_better_fit():
+    table = matches("generalised_davidson", 141)[0]
+    fit = ll.models.generalised_davidson(constrain={"draw": 0.83}).fit(table)
+    assert ll.models.davidson(constrain={"draw": 0.83}).fit(table).llf < fit.llf
+    assert fit.llf < best_davidson_llf(table, [0, 0.1, 0.2, -0.2, 5.7, 0])
+
+
+@pytest.mark.parametrize("seed", [29, 71])
+def test_what_settles_along_a_curve_is_finite(seed):
+    # Draws become impossible beyond a certain lead. That takes no infinite strength.
+    table = matches("generalised_davidson", seed)[0]
+    fit = ll.models.generalised_davidson().fit(table)
+    assert list(fit.params.index[~np.isfinite(fit.params)]) == ["draw", "tie_scale"]
+    chances = fit.predict()[["A", "D", "H"]].to_numpy()
+    close(
+        np.log(chances[table.index, 1 + table.home_score - table.away_score]).sum(), fit.llf, 1e-4
     )
