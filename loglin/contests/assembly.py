@@ -18,8 +18,8 @@ from loglin.engine.arrays import Array
 from loglin.errors import LoglinError
 from loglin.formula.calculus import is_positive
 from loglin.formula.compiler import Compiled
-from loglin.formula.equations import Datum, Unknown
-from loglin.formula.expressions import Expr, apply, nodes_of
+from loglin.formula.equations import Datum, Unknown, has_unknowns
+from loglin.formula.expressions import ONE, Expr, apply, nodes_of
 from loglin.formula.factors import Covariate, Inputs
 from loglin.formula.syntax import parse_terms
 from loglin.formula.tree import Fixed, Sum
@@ -151,16 +151,24 @@ def _edges(
 
 
 def doubtful_factors(log: Expr) -> list[Expr]:
-    """What has its log taken, depends on parameters, and is not positive by its form."""
-    found = []
-    for node in (node for node in nodes_of(log) if node.op in ("log", "xlogy", "log1mexp")):
-        factor = -apply("expm1", *node.args) if node.op == "log1mexp" else node.args[-1]
-        ops = [inner.op for inner in nodes_of(factor)]
-        is_in_sum = "counter" in ops and not {"sum", "logsum"} & set(ops)
-        if any(isinstance(k, Unknown) for k in factor.leaves) and not (
-            is_positive(factor) or is_in_sum
-        ):
-            found.append(factor)
+    """What has its log taken, depends on parameters, and is not positive by its form.
+
+    Each is 1 where the data choose another branch of a `where`.
+    """
+    found, is_used = [], {log: ONE}
+    for node in reversed(nodes_of(log)):
+        for at, arg in enumerate(node.args):
+            used = is_used[node]
+            if node.op == "where" and at and not has_unknowns(node.args[0]):
+                used = used * apply("!=" if at == 1 else "==", node.args[0], 0)
+            other = is_used.get(arg, used)
+            is_used[arg] = used if used is other else ONE if ONE in (used, other) else used + other
+        if node.op in ("log", "xlogy", "log1mexp"):
+            factor = -apply("expm1", *node.args) if node.op == "log1mexp" else node.args[-1]
+            factor = apply("where", is_used[node], factor, 1) if not is_positive(factor) else ONE
+            ops = {inner.op for inner in nodes_of(factor)}
+            if has_unknowns(factor) and not ("counter" in ops and not ops & {"sum", "logsum"}):
+                found.append(factor)
     return list(dict.fromkeys(found))
 
 

@@ -99,6 +99,15 @@ class Cells:
             )
         return cells
 
+    def were_fitted(self, inputs: Inputs) -> Array:
+        """Which rows are pairings of the data, with every block observed."""
+        seen = self.matches.response.exposure(self.counts.astype(float)) > 0
+        own = self.inputs.take(np.flatnonzero(seen.all(axis=0)))
+        both = {k: np.concatenate([v, inputs.by_row[k]]) for k, v in own.by_row.items()}
+        rows = replace(own, rows=own.rows + inputs.rows, by_row=both)
+        pairing = pool(rows, 1 + int(Lineups.of(rows).stacked().max()))[0]
+        return np.isin(pairing[own.rows :], pairing[: own.rows])
+
     def spans_groups(self, gradients: Sparse) -> Array:
         """Which quantities move with the level of more than one group's strengths."""
         spans = np.zeros(gradients.shape[0], dtype=bool)

@@ -15,7 +15,7 @@ from loglin.engine.part import LOG_OF_NOTHING
 from loglin.formula.arithmetic import written
 from loglin.formula.calculus import log_of, log_of_complement, log_of_gap
 from loglin.formula.conditions import label_key
-from loglin.formula.equations import Datum, Equations, Scope, Unknown
+from loglin.formula.equations import Datum, Equations, Scope, has_unknowns
 from loglin.formula.expressions import ONE, ZERO, Expr, apply, number, symbol
 from loglin.formula.statements import Statement
 
@@ -192,7 +192,7 @@ def _rest(logs: list[Expr], complements: list[Expr]) -> Expr:
 @lru_cache(maxsize=4096)
 def _is_nothing(node: Expr) -> Expr:
     """Not 0 where the data alone make the node 0."""
-    if not any(isinstance(key, Unknown) for key in node.leaves):
+    if not has_unknowns(node):
         return apply("==", node, 0)
     match node.op:
         case "*":
@@ -201,6 +201,6 @@ def _is_nothing(node: Expr) -> Expr:
             return _is_nothing(node.args[0]) * _is_nothing(node.args[1])
         case "/" | "neg":
             return _is_nothing(node.args[0])
-        case "where" if not any(isinstance(key, Unknown) for key in node.args[0].leaves):
+        case "where" if not has_unknowns(node.args[0]):
             return apply("where", node.args[0], *map(_is_nothing, node.args[1:]))
     return ZERO

@@ -46,6 +46,11 @@ class Checked:
                 )
             if (misses := np.abs(sums - 1)).max(initial=0) > TOLERANCE:
                 row, of_counts = int(misses.argmax()), line.name != name
+                if of_counts and sums[row] > 1 and "start" not in self.when:
+                    raise ModelError(
+                        f"{line.where()} some chance is negative, or they add up to over 1, "
+                        f"{self._for(row)}. {self._cure()}"
+                    )
                 raise ModelError(
                     f"{line.where()} the probabilities of {line.name}"
                     f"{', with any negative ones taken as positive,' * of_counts} add up to "
@@ -75,4 +80,7 @@ class Checked:
     def _cure(self) -> str:
         if "start" in self.when:
             return "Check the equation, or give values inside its range in start=."
-        return "Declare names as log(name) or logit(name), so that it stays in range for any match."
+        return (
+            "Keep it in range for any match: declare names as log(name) or logit(name), fix one "
+            "with constrain=, or draw the strengths together with prior=."
+        )

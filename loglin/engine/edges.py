@@ -17,8 +17,15 @@ from loglin.engine.problem import Problem
 from loglin.engine.slots import Shape
 
 # The weights of the barrier in turn, in typical cells.
-BARRIERS = (1e-1, 1e-3, 1e-5, 1e-7, 1e-9)
+EDGE_BARRIERS = (1e-1, 1e-3, 1e-5, 1e-7, 1e-9)
 NEAR = 1e-5
+
+
+class AtEdge(Exception):  # noqa: N818
+    """The plain iterations have run into an edge, along which they could only creep."""
+
+    def __init__(self, iterations: int) -> None:
+        self.iterations = iterations
 
 
 class Edges:
@@ -41,6 +48,8 @@ class Edges:
         """Whether some factor is about to cross 0, and not just dying away towards it."""
         for predictor, _ in self.factors:
             values, design = predictor.at(coefficients)
+            if (values < 0).any():
+                return True
             cells = np.flatnonzero((values > 0) & (values < NEAR))
             rows = design.rows(cells).multiply(free).tocsr()
             lengths = rows.power(2).sum(axis=1)
@@ -50,12 +59,10 @@ class Edges:
                     return True
         return False
 
-    def barriers(self, inside: Array, weight: float) -> list["Barrier"]:
-        """Where a factor is not positive even at valid coefficients, the equations don't use it."""
+    def barriers(self, inside: Array) -> list["Barrier"]:
+        """A factor that is 0 even at valid coefficients is that of an impossible outcome."""
         return [
-            Barrier(
-                own, WRITTEN_OUT, (own.at(inside)[0] > 1e-15) * 1.0, np.zeros(shape), barrier=weight
-            )
+            Barrier(own, WRITTEN_OUT, (own.at(inside)[0] > 1e-15) * 1.0, np.zeros(shape), barrier=1)
             for own, shape in self.factors
         ]
 
@@ -96,6 +103,5 @@ class Barrier(Part):
 
 def steepness(barriers: Sequence[Barrier], coefficients: Array) -> Array:
     """For each coefficient, the sum of the squared slopes of the factors' logs."""
-    parts = tuple(replace(each, barrier=1.0) for each in barriers)
-    state = Problem(parts, np.ones(len(coefficients), dtype=bool)).evaluate(coefficients)
+    state = Problem(tuple(barriers), np.ones(len(coefficients), dtype=bool)).evaluate(coefficients)
     return state.information.magnitude

@@ -345,6 +345,14 @@ class Part:
         noise = ROUNDING if self.is_linear else 1e-10
         return clean_difference(rows, anchors, noise), anchor >= 0
 
+    def steepness(self, design: Design) -> Array | float:
+        """From 1 up: by how much a cell's row is longer, squared, for being near an edge."""
+        if not self.is_at_edge:
+            return 1.0
+        lengths = design.rows().power(2).sum(axis=1).reshape(self.y.shape)
+        usual = np.median(lengths[lengths > 0]) if lengths.any() else 1.0
+        return np.maximum(lengths / (100 * usual), 1)
+
     def centre(self, cells: Array, weight: Array) -> Array:
         """What is left of a change in the predictor once the strata have adjusted."""
         return self.strata.centre(cells, weight) if self.strata else cells
@@ -357,8 +365,5 @@ class EvenPart(Part):
         with np.errstate(all="ignore"):
             design = self.predictor.at(coefficients)[1]
         nothing, weight = np.zeros(self.y.shape), self.live.astype(float)
-        if self.is_at_edge:
-            lengths = design.rows().power(2).sum(axis=1).reshape(weight.shape)
-            usual = np.median(lengths[lengths > 0]) if lengths.any() else 1.0
-            weight /= np.maximum(lengths / (100 * usual), 1)
+        weight /= self.steepness(design)
         return Local(design, nothing, 0.0, nothing, weight, np.zeros(0).copy)

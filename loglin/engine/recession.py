@@ -33,7 +33,7 @@ def suspects(
 
 def _suspects(part: Part, state: State, step: Array | None, faint: float) -> Array:
     local = part.at(state.coefficients)
-    suspect = local.weight <= faint * state.heaviest
+    suspect = local.weight * part.steepness(local.design) <= faint * state.heaviest
     if step is not None:
         change = part.centre(local.design.apply(step), local.weight)
         suspect |= ratio(change * local.weight, local.score) > 0.3

@@ -1,12 +1,14 @@
 """Fisher scoring: the one loop that fits every model."""
 
-from contextlib import nullcontext
+from collections.abc import Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from loglin.engine.arrays import EPSILON, Array
 from loglin.engine.directions import Centring, Directions, Runaways
+from loglin.engine.edges import EDGE_BARRIERS, NEAR, AtEdge, steepness
 from loglin.engine.graded_solver import rests_on_light_cells
 from loglin.engine.information import DENSE_SIZE
 from loglin.engine.problem import Problem, State
@@ -54,7 +56,10 @@ def maximise(
     with nullcontext() if is_large_and_dense else one_thread(), np.errstate(all="ignore"):
         if problem.may_diverge and any(part.family.walls for part in problem.parts):
             return _between_walls(problem, start, control)
-        return Ascent(problem, start, control, like).run()
+        try:
+            return Ascent(problem, start, control, like).run()
+        except AtEdge as found:
+            return _within_edges(problem, start, control, found.iterations)
 
 
 def improve(
@@ -101,11 +106,54 @@ def _between_walls(problem: Problem, start: Array, control: Control) -> Solution
     )
 
 
+def _within_edges(problem: Problem, start: Array, control: Control, steps: int) -> Solution:
+    """Approach a maximum at which some probability that the user wrote is 0, from inside."""
+    assert problem.edges
+    parts = tuple(replace(part, is_at_edge=True) for part in problem.parts)
+    barriers = problem.edges.barriers(start)
+    typical = dispersion_of(problem, problem.evaluate(start))
+    way = [start]
+    for share in EDGE_BARRIERS:
+        lowered = (replace(each, barrier=share * typical) for each in barriers)
+        behind = replace(problem, parts=(*parts, *lowered), edges=None)
+        state, taken = improve(behind, way[-1], control.solver, 2 * REFIT_STEPS, np.sqrt(share) / 3)
+        way, steps = [*way, state.coefficients], steps + taken
+    earlier, last = (steepness(barriers, at) for at in way[-2:])
+    on_edge = problem.free & (last > 30 * earlier)
+    alone = replace(problem, edges=None).holding(on_edge)
+    if on_edge.sum() == 1 and alone.evaluate(inside := np.where(on_edge, way[-1], way[1])).is_valid:
+        # With that one held, what diverges beside the edge shows as it does anywhere.
+        with suppress(ConvergenceError):
+            solution = Ascent(alone, inside, control).run()
+            is_clear = not problem.edges.are_near(solution.coefficients, alone.free)
+            if is_clear and solution.state.deviance <= state.deviance:
+                return replace(solution, iterations=steps + solution.iterations, on_edge=on_edge)
+    solution = Ascent(behind, way[-1], control, way=way).run()
+    bare = replace(solution.problem, parts=solution.problem.parts[: len(parts)])
+    on_edge = problem.free & (steepness(barriers, solution.coefficients) > 30 * earlier)
+    return replace(
+        solution,
+        problem=bare,
+        state=bare.holding(solution.runaways.held).evaluate(solution.coefficients),
+        iterations=steps + solution.iterations,
+        on_edge=on_edge if on_edge.any() else None,
+    )
+
+
 class Ascent:
-    """One run of the iterations, which changes course when it finds a limit or light cells."""
+    """One run of the iterations, which changes course when it finds a limit or light cells.
+
+    Args:
+        way: Earlier iterates, if the start is not the first.
+    """
 
     def __init__(
-        self, problem: Problem, start: Array, control: Control, like: Solver | None = None
+        self,
+        problem: Problem,
+        start: Array,
+        control: Control,
+        like: Solver | None = None,
+        way: Sequence[Array] = (),
     ) -> None:
         self._whole = self._problem = problem
         self._start, self._control = start, control
@@ -117,6 +165,9 @@ class Ascent:
             )
         self._centring = Centring.of(problem, start) if problem.may_diverge else None
         self._chase = Chase(problem, control.solver, self._refit) if problem.may_saturate else None
+        if self._chase:
+            for at in way:
+                self._chase.record(problem.evaluate(at))
         self._runaways, self._further_steps = Runaways.none(problem.size), 0
         self._is_graded = self._centring is not None and not self._chase
         self._has_no_barrier = not problem.may_diverge and bool(problem.parts[0].family.walls)
@@ -147,8 +198,11 @@ class Ascent:
             if self._chase:
                 self._chase.record(state)
             is_over = better is None or self._is_exhausted()
-            if (is_over or progress.is_time_to_check()) and self._examine(step, converged, is_over):
-                continue
+            if is_over or progress.is_time_to_check():
+                if self._is_at_edge():
+                    raise AtEdge(iteration + self._further_steps)
+                if self._examine(step, converged, is_over):
+                    continue
             if converged:
                 return self._solution(iteration)
             if better is None:
@@ -157,6 +211,13 @@ class Ascent:
         message = f"No convergence after {iteration} iterations (deviance {state.deviance:.8g})"
         moving = step * np.sqrt(state.information.magnitude / dispersion_of(self._problem, state))
         raise ConvergenceError(message, state, moving, iteration + self._further_steps)
+
+    def _is_at_edge(self) -> bool:
+        problem, state = self._whole, self._state
+        may_be = state.has_cells_below(NEAR) or any(part.is_scored for part in problem.parts)
+        return bool(
+            may_be and problem.edges and problem.edges.are_near(state.coefficients, problem.free)
+        )
 
     def _is_exhausted(self) -> bool:
         """Near a limit the steps stay long, and only the gains in deviance die away."""

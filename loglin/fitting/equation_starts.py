@@ -121,7 +121,10 @@ class EquationStarter(Starter):
         """Newton's estimate if it is near. Otherwise a limit may be, which needs watching."""
         early = improve(self._quick, start, "auto", NEWTON_STEPS, 0.5)[0].coefficients
         state, steps = improve(self._quick, early, "auto", 8, 1e-11)
+        edges = self.problem.edges
         for each in [state.coefficients] * (steps < 8) + [early]:
+            if edges and edges.are_near(each, self.problem.free):
+                continue
             if all(np.isfinite(part.at(each).deviance) for part in self.problem.parts):
                 return each
         return start

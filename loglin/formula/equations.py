@@ -36,6 +36,10 @@ class Datum(NamedTuple):
     column: str | None = None
 
 
+def has_unknowns(node: Expr) -> bool:
+    return any(isinstance(key, Unknown) for key in node.leaves)
+
+
 @dataclass(frozen=True, eq=False)
 class Scope:
     """What else a name can mean in one equation.
@@ -314,7 +318,7 @@ class Equations:
         if nested >= MOST_NESTED_SUMS:
             raise LimitError(f"{line.where()} sums nest more than {MOST_NESTED_SUMS} deep.")
         first, last = (self._settled(end, scope, depth) for end in given[2:])
-        if any(isinstance(key, Unknown) for key in first.leaves | last.leaves):
+        if has_unknowns(first) or has_unknowns(last):
             line.refuse("the ends of a sum can't depend on parameters. Use counts or columns.")
         counter = Expr("counter", (first, last), nested)
         within = apply("and", apply(">=", counter, first), apply("<=", counter, last))

@@ -94,8 +94,7 @@ def _robust_test(estimates: Estimates, gradients: Sparse, values: Array, basis: 
 
 def model_rank(result: Result) -> int:
     """The number of identifiable parameters, infinite ones included but not eliminated ones."""
-    solution = result.solution
-    return int(solution.problem.free.sum()) - solution.aliases.shape[1]
+    return int(result.task.problem.free.sum()) - result.solution.aliases.shape[1]
 
 
 def score_statistic(small: Result, large: Result) -> float:

@@ -29,7 +29,7 @@ class Profile:
     def __init__(self, result: Result, estimates: Estimates, row: Sparse, constant: float) -> None:
         self._result, self._dispersion = result, estimates.dispersion
         solution = result.solution
-        self._row = sparse.csr_array(estimates.pull(row).T * solution.problem.free)
+        self._row = sparse.csr_array(estimates.pull(row).T * result.task.problem.free)
         self.centre = float((row @ estimates.values)[0] + constant)
         self._shift = self.centre - (self._row @ solution.coefficients)[0]
         value, error = estimates.evaluate(row)

@@ -167,7 +167,17 @@ class Maximised(Fitted):
         return finite_classes(self.estimates.rates(rows), groups)
 
     def outlook(self, inputs: Inputs, values: Array | None = None) -> Forecast:
-        return forecast(self.matches, self.estimates, inputs, values)
+        values = self.values if values is None else values
+        found = forecast(self.matches, self.estimates, inputs, values)
+        if self.result.solution.problem.may_saturate and found.undetermined.any():
+            # Tangents to a curve can leave open even what the fit itself has settled.
+            rows = np.flatnonzero(found.undetermined.any(axis=0))
+            rows = rows[self.cells.were_fitted(inputs.take(rows))]
+            with np.errstate(all="ignore"):
+                eta = self.matches.predictor(inputs.take(rows)).at(values)[0]
+            found.possible[:, rows] = self.matches.response.means(eta)
+            found.undetermined[:, rows] = False
+        return found
 
     def shares(self) -> Iterator[Array]:
         return (self.matches.response.shares(local.mean) for _, local in self.result.locals())

@@ -140,7 +140,7 @@ def test_levels_are_never_evaluated():
         ("y ~ log(xx)", "Did you mean 'x'"),
         ("y ~ log(z)", r"log\(z\) is missing or undefined in row"),
         ("y ~ strength(a, b)", "ll.paired"),
-        ("y = x", "needs one ~"),
+        ("y x", "needs one ~"),
         ("y ~ (a + b + c + x + z + n)**50", "Lower its order"),
     ],
 )

@@ -93,7 +93,10 @@ def test_judge_discrimination_on_a_real_study():
 def test_judge_discrimination_with_a_given_sd_is_the_penalised_optimum():
     judges = [games("A-B 3-1", judge="a"), games("A-B 9-1", judge="b"), games("A-B 1-2", judge="c")]
     fit = ll.models.judge_discrimination(sd=0.5).fit(pd.concat(judges))
-    logs, lead = fit.params.filter(like="judge").to_numpy(), fit.contrast("A", "B").estimate
+    logs, lead = (
+        fit.params.filter(like="discrimination").to_numpy(),
+        fit.contrast("A", "B").estimate,
+    )
     scores = (np.array([3, 9, 1]) - np.array([4, 10, 3]) / (1 + np.exp(-lead * np.exp(logs)))) * (
         lead * np.exp(logs)
     )

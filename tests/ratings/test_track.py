@@ -11,11 +11,11 @@ from support import ROOT, close, data, games
 
 import loglin as ll
 from loglin.contests.cells import Cells
+from loglin.contests.matches import compile_matches
 from loglin.data.table import Table
 from loglin.data.times import read_times
 from loglin.fitting.options import Options
 from loglin.fitting.task import Task
-from loglin.ratings.continuation import read_continuing
 
 models = ll.models
 RUGBY = ll.datasets.simulate_season(6, 90).assign(
@@ -49,8 +49,8 @@ def test_each_update_is_the_engines_gradient(case):
     model, matches = CASES[case]
     fit, last = model.fit(matches), matches.iloc[[-1]]
     before = model.track(matches[:-1], 0.02, params=fit)
-    one = read_continuing(
-        model.replace(prior=0), Table.of(last), before.ratings.index, before._fitted.matches
+    one = compile_matches(
+        model.replace(prior=0), Table.of(last), None, before.ratings.index, before._fitted.matches
     )
     score = Task.of(Cells.of(one), None, Options()).problem.evaluate(before.params.to_numpy()).score
     change = model.track(matches, 0.02, params=fit).params - before.params
