@@ -26,6 +26,8 @@ def loglin(task: str, data: pd.DataFrame) -> np.ndarray:
     if task.startswith("rc"):
         formula = f"count ~ row + column + instances(Mult(row, column), {task[2]})"
         return np.array([ll.gnm(formula, data, family="poisson").deviance])
+    if task in ("rao_kupper", "davidson", "dixon_coles", "bivariate_poisson"):
+        return np.array([getattr(ll.models, task)().fit(data).llf])
     fit = (ll.models.bradley_terry() if task == "wins" else ll.models.rugby()).fit(data)
     if task == "report":
         str(fit.summary()), fit.table()
@@ -85,6 +87,21 @@ def sklearn(task: str, data: pd.DataFrame) -> np.ndarray:
     model = LogisticRegression(C=np.inf, fit_intercept=False, tol=1e-10, max_iter=1000)
     strengths = model.fit(design, kinds % 2, sample_weight=counts).coef_[0]
     return strengths - strengths[0]
+
+
+def davidson(task: str, data: pd.DataFrame) -> np.ndarray:
+    """Our own linear model of the same results, as the measure of what equations cost."""
+    return loglin("davidson", data)
+
+
+def penaltyblog(task: str, data: pd.DataFrame) -> np.ndarray:
+    from penaltyblog import models
+
+    kind = models.DixonColesGoalModel if task == "dixon_coles" else models.BivariatePoissonGoalModel
+    columns = data.home_score, data.away_score, data.home, data.away
+    model = kind(*(column.to_numpy(copy=True) for column in columns))
+    model.fit()
+    return np.array([model.loglikelihood])
 
 
 def peak_megabytes() -> float:

@@ -1,13 +1,16 @@
-"""Simulated data for each row of the table, and who runs it."""
+"""The data for each row of the table, and who runs it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 import loglin as ll
+
+INTERNATIONALS = Path(__file__).parents[3] / "shared/data/football/internationals.csv"
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,17 @@ def association(size: int, rank: int, *peers: str) -> Workload:
     )
 
 
+def internationals() -> pd.DataFrame:
+    """Since 2018, among the teams with 30 matches or more. The file is not part of loglin."""
+    table = pd.read_csv(INTERNATIONALS).dropna().query("date >= '2018'")
+    played = pd.concat([table.home, table.away]).value_counts()
+    return table[(table.home.map(played) >= 30) & (table.away.map(played) >= 30)]
+
+
+def equations(name: str, data: Callable[[], pd.DataFrame], size: str, peer: str) -> Workload:
+    return Workload(f"{name} {size}", name, data, (peer,))
+
+
 WORKLOADS = [
     rugby(12, 132, "gnm", schedule="round_robin"),
     rugby(100, 1000, "gnm", "pyfixest"),
@@ -94,4 +108,12 @@ WORKLOADS = [
     association(50, 2, "gnm"),
     association(200, 1),
     association(200, 2),
+    equations(
+        "rao_kupper", partial(season, "football", 2000, 200_000), "2,000 / 200,000", "davidson"
+    ),
+    *(
+        equations(name, internationals, "207 / 7,832, internationals", "penaltyblog")
+        for name in ("dixon_coles", "bivariate_poisson")
+        if INTERNATIONALS.exists()
+    ),
 ]

@@ -212,7 +212,14 @@ class Summed:
     squared: bool = False
 
     def __call__(self, *args: Array) -> Sums:
-        return self.grid.sums(*args, squared=self.squared)
+        # The matches of one pairing come together, and have the same sums.
+        args = tuple(map(np.atleast_2d, args))
+        is_new = np.arange(np.broadcast(0, *args).size) == 0
+        for arg in (arg for arg in args if arg.size > 1):
+            is_new[1:] |= arg[0, 1:] != arg[0, :-1]
+        distinct = (arg if arg.size == 1 else arg[:, is_new] for arg in args)
+        found = self.grid.sums(*distinct, squared=self.squared)
+        return Sums(*(each.take(np.cumsum(is_new) - 1, axis=-1) for each in found))
 
     def partial(self, node: Expr, at: int) -> Expr:
         return ZERO

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import dask
+import numpy as np
 from distributed import futures_of
 
 from loglin.engine.arrays import Array
@@ -113,7 +114,11 @@ class RemoteProblem(Problem):
         )
         return fetch(*(dask.delayed(function)(part, *shared) for part in parts))
 
-    def evaluate(self, coefficients: Array) -> State:
+    def deviance(self, coefficients: Array) -> float:
+        state = self.evaluate(coefficients)
+        return state.deviance if state.is_valid else np.inf
+
+    def _evaluate(self, coefficients: Array, informs: bool = True) -> State:
         information, states = Information(self.size), self._each(_evaluate, coefficients)
         for state in states:
             information.add(state.information)

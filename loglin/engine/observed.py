@@ -11,6 +11,7 @@ from loglin.engine.designs import Design, bend
 from loglin.engine.families import GAUSSIAN
 from loglin.engine.information import Information
 from loglin.engine.part import Local, Part, Predictor
+from loglin.engine.problem import Problem
 from loglin.engine.strata import Strata
 
 WRITTEN_OUT = replace(GAUSSIAN, name="likelihood", dispersion=1.0, loglik=None, sample=None)
@@ -116,6 +117,13 @@ class ScoredPart(Part):
             scores, design = self.predictor.at(coefficients)
         deviance = fit.deviance if np.isfinite(scores).all() else np.inf
         return Local(design, -scores, deviance, weights * scores, weights, np.zeros(0).copy)
+
+
+def quick(problem: Problem) -> Problem:
+    """The same deviance. A scored part needs only what was observed, if it takes Newton's steps."""
+    if not any(part.is_scored for part in problem.parts):
+        return problem
+    return problem.of_parts(observed(part) if part.is_scored else part for part in problem.parts)
 
 
 def observed(part: Part) -> Part:

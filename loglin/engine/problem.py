@@ -23,6 +23,7 @@ class State:
     Attributes:
         lightest: The least working weight of any cell, and `heaviest` the most of any datum.
         merit: What a step must lower, where that is not the deviance.
+        is_stale: Whether the information is an earlier iterate's, and too rough for errors.
     """
 
     coefficients: Array
@@ -32,6 +33,7 @@ class State:
     lightest: float = np.inf
     heaviest: float = 0.0
     merit: float | None = None
+    is_stale: bool = False
 
     @classmethod
     def total(cls, states: Sequence["State"], information: Information) -> "State":
@@ -95,7 +97,28 @@ class Problem:
     def magnitude(self) -> float:
         return sum(part.magnitude for part in self.parts)
 
+    @cached_property
+    def _latest(self) -> dict[bytes, State]:
+        """A start that has been vetted is evaluated again as the first iterate."""
+        return {}
+
     def evaluate(self, coefficients: Array) -> State:
+        if (state := self._latest.pop(key := coefficients.tobytes(), None)) is None:
+            self._latest.clear()
+            state = self._latest[key] = self._evaluate(coefficients)
+        return replace(state, coefficients=coefficients)
+
+    def deviance(self, coefficients: Array) -> float:
+        """Infinite outside the range."""
+        total = sum(part.at(coefficients).deviance for part in self.parts)
+        return total if np.isfinite(total) else np.inf
+
+    def rescored(self, earlier: State, coefficients: Array) -> State:
+        """With the information of an iterate so near that it would give the same step."""
+        state = self._evaluate(coefficients, informs=False)
+        return replace(state, information=earlier.information, is_stale=True)
+
+    def _evaluate(self, coefficients: Array, informs: bool = True) -> State:
         information = Information(self.size)
         score = np.zeros(self.size)
         deviances = np.full(len(self.parts), np.inf)
@@ -109,7 +132,8 @@ class Problem:
             heaviest = max(heaviest, local.heaviest * part.is_data)
             with np.errstate(all="ignore"):
                 score += local.design.transpose_apply(local.score)
-                local.design.inform(information, local.weight, part.strata)
+                if informs:
+                    local.design.inform(information, local.weight, part.strata)
         return State(coefficients, deviances, score * self.free, information, lightest, heaviest)
 
     def curvature(self, coefficients: Array, directions: Array) -> Array:
@@ -141,7 +165,8 @@ class Problem:
         return replace(self, free=self.free & ~held) if held.any() else self
 
     def without_priors(self) -> "Problem":
-        return self.of_parts(part for part in self.parts if part.is_data)
+        data = [part for part in self.parts if part.is_data]
+        return self.of_parts(data) if len(data) < len(self.parts) else self
 
     def of_parts(self, parts: Iterable[Part]) -> "Problem":
         """The ordinary likelihood of other parts."""

@@ -118,6 +118,13 @@ class Chase:
         if len(self._trail) > LONGEST_TRAIL:
             del self._trail[1::2]
 
+    def is_at_rest(self, state: State, step: Array) -> bool:
+        """A runaway's steps stay long. Where `follow` is cheap, it looks all the same."""
+        if state.information.is_dense or self.held.any() or state.has_cells_below(FADED):
+            return False
+        is_short = step**2 * self._peak <= 1e-12 * dispersion_of(self._problem, state)
+        return bool((is_short & (state.information.magnitude >= LOOSE * self._peak)).all())
+
     def follow(self, state: State) -> State | None:
         """A state at least as good, further out, if anything is running off."""
         travel = (state.coefficients - self.origin) ** 2 * self._peak
@@ -238,8 +245,7 @@ class Chase:
                 and earlier[at] < FADED * now.at(pushed.coefficients).variances(index, held)[0]
             )
             if is_limit:
-                # Gauges that the curve doesn't involve can stay ordinary aliases.
-                tied = abs(aliases) @ (abs(aliases).T @ (np.abs(stride) > 1e-6 * units)) > 0
+                tied = _bent(aliases, np.abs(stride) > 1e-6 * units, now.at(pushed.coefficients))
                 self._hold(gauges & tied, units + (units == 0), state, False)
                 self._hold(pivot, pushed.coefficients - self.origin, state, True)
             if is_limit or self._has_gained(state, pushed):
@@ -350,6 +356,15 @@ def _decay_length(places: list[float], slopes: list[float]) -> float:
     if len(slopes) < 2 or slopes[1] >= slopes[0]:
         return np.inf
     return float(2 * (places[1] - places[0]) / np.log(slopes[0] / slopes[1]))
+
+
+def _bent(aliases: Sparse, moving: Array, there: Hold) -> Array:
+    """The coefficients of the aliases that a curve involves. Others stay ordinary aliases."""
+    involved = abs(aliases).T @ moving > 0
+    mixture = aliases @ (involved * np.random.default_rng(0).uniform(1, 2, len(involved)))
+    information = there.state.information
+    is_straight = mixture @ (information @ mixture) <= 1e-13 * information.magnitude @ mixture**2
+    return (abs(aliases) @ involved > 0) & ~is_straight
 
 
 def _gauges(aliases: Sparse, distance: Array, units: Array) -> Array:

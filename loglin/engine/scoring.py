@@ -185,12 +185,14 @@ class Ascent:
             step = stepper.full_step(state, accuracy=np.sqrt(goal) / 30)
             progress.record(stepper.decrement, state.deviance)
             converged = progress.has_reached(goal, floor)
-            if stepper.is_newton(state) and goal < stepper.decrement < min(100 * goal, 1e-16):
+            is_swift = stepper.is_newton(state) or progress.is_swift()
+            if is_swift and goal < stepper.decrement < min(100 * goal, 1e-16):
                 # So short a step lands on the estimate, and changes nothing else that shows.
                 self._state = replace(state, coefficients=state.coefficients + step)
                 converged = True
             better = None
             if not converged and iteration < self._control.max_iterations:
+                stepper.coasts = self._may_coast()
                 better = stepper.advance(state, step, progress.is_creeping(floor * 1e9))
                 has_stalled = self._is_exhausted() and progress.has_stalled()
                 if self._chase and (better is None or has_stalled or self._revives_cells(better)):
@@ -212,6 +214,14 @@ class Ascent:
         moving = step * np.sqrt(state.information.magnitude / dispersion_of(self._problem, state))
         raise ConvergenceError(message, state, moving, iteration + self._further_steps)
 
+    def _may_coast(self) -> bool:
+        """Scoring converges at a steady rate, which new information no longer improves."""
+        state, stepper = self._state, self._stepper
+        if state.information.is_dense or not self._chase or self._is_graded:
+            return False
+        is_near = stepper.decrement < dispersion_of(self._problem, state)
+        return is_near and self._progress.is_swift() and not state.has_cells_below(NEAR)
+
     def _is_at_edge(self) -> bool:
         problem, state = self._whole, self._state
         may_be = state.has_cells_below(NEAR) or any(part.is_scored for part in problem.parts)
@@ -231,7 +241,7 @@ class Ascent:
         problem, state, chase = self._problem, self._state, self._chase
         if not problem.may_diverge:
             return False
-        if chase and problem is self._whole:
+        if chase and problem is self._whole and not (converged and chase.is_at_rest(state, step)):
             better = chase.follow(state)
             if is_over:
                 better = better or chase.recall(state) or chase.deepen(state)
@@ -353,6 +363,9 @@ class Progress:
 
     def _is_slow(self, rate: float) -> bool:
         return len(self.decrements) > 1 and self.decrements[-1] > rate * self.decrements[-2]
+
+    def is_swift(self) -> bool:
+        return len(self.decrements) > 1 and not self._is_slow(0.01)
 
     def is_creeping(self, near: float) -> bool:
         """Whether the end is near but approached only at a steady rate."""

@@ -89,7 +89,8 @@ class Solution:
         """Solves with the information of the coefficients that are estimated."""
         problem = self.problem.holding(self.runaways.held)
         if not self.is_graded:
-            return factorise_for_inference(problem, self.state, self.method)
+            state = problem.evaluate(self.coefficients) if self.state.is_stale else self.state
+            return factorise_for_inference(problem, state, self.method)
         is_small = self.method == "auto" and problem.size <= DENSE_INFERENCE_SIZE
         method = "dense" if is_small else self.method
         return GradedSolver(problem, self.coefficients, method, self.centring)

@@ -36,7 +36,7 @@ def regression_start(
 
 
 def _is_in_range(problem: Problem, coefficients: Array) -> bool:
-    return all(np.isfinite(part.at(coefficients).deviance) for part in problem.parts)
+    return problem.deviance(coefficients) < np.inf
 
 
 def regress(

@@ -20,11 +20,12 @@ class Stepper:
 
     Attributes:
         decrement: The squared length of the last full step, in standard errors at dispersion 1.
+        coasts: Whether the next iterate keeps this one's information.
     """
 
     def __init__(self, problem: Problem, method: str, solver: Solver | None = None) -> None:
         self.problem, self.method, self.solver = problem, method, solver
-        self.decrement = np.inf
+        self.decrement, self.coasts = np.inf, False
         self._is_canonical = problem.is_linear and all(
             is_log_linear(part.family) for part in problem.parts
         )
@@ -55,8 +56,12 @@ class Stepper:
                 return better
         return None
 
+    def _moved(self, state: State, step: Array) -> State:
+        at = state.coefficients + step
+        return self.problem.rescored(state, at) if self.coasts else self.problem.evaluate(at)
+
     def _try(self, state: State, step: Array) -> State | None:
-        trial = self.problem.evaluate(state.coefficients + step)
+        trial = self._moved(state, step)
         return trial if self._accepts(state, trial) else None
 
     def _accepts(self, state: State, trial: State) -> bool:
@@ -165,7 +170,7 @@ class DampedStepper(Stepper):
             if self._damping > LEAST_DAMPING or caution.max() > 1:
                 step = self._solve(state, ridge)
             promised = step @ state.score + step**2 @ ridge
-            trial = self.problem.evaluate(state.coefficients + step)
+            trial = self._moved(state, step)
             gain = state.deviance - trial.deviance + noise
             if self._is_bold and not (gain > promised / 2 and self._accepts(state, trial)):
                 # Full steps are taken only for as long as each keeps its promise.

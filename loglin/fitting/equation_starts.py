@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from loglin.engine.arrays import Array
-from loglin.engine.observed import ScoredPart, observed
+from loglin.engine.observed import quick
 from loglin.engine.problem import Problem, State
 from loglin.engine.scoring import improve
 from loglin.fitting.starts import MOST_GUESSED_CELLS, Starter
@@ -52,11 +52,7 @@ class EquationStarter(Starter):
 
     @property
     def _quick(self) -> Problem:
-        """A scored part needs only what was observed, if it takes Newton's steps."""
-        if not self._has_scores:
-            return self.problem
-        parts = (observed(p) if isinstance(p, ScoredPart) else p for p in self.problem.parts)
-        return self.problem.of_parts(parts)
+        return quick(self.problem)
 
     def start(self, rng: np.random.Generator, at_random: bool = False) -> Array:
         with np.errstate(all="ignore"):
@@ -120,12 +116,12 @@ class EquationStarter(Starter):
     def _polished(self, start: Array) -> Array:
         """Newton's estimate if it is near. Otherwise a limit may be, which needs watching."""
         early = improve(self._quick, start, "auto", NEWTON_STEPS, 0.5)[0].coefficients
-        state, steps = improve(self._quick, early, "auto", 8, 1e-11)
+        state, steps = improve(self._quick, early, "auto", 10, 3e-10)
         edges = self.problem.edges
-        for each in [state.coefficients] * (steps < 8) + [early]:
+        for each in [state.coefficients] * (steps < 10) + [early]:
             if edges and edges.are_near(each, self.problem.free):
                 continue
-            if all(np.isfinite(part.at(each).deviance) for part in self.problem.parts):
+            if self.problem.deviance(each) < np.inf:
                 return each
         return start
 
@@ -222,7 +218,7 @@ class EquationStarter(Starter):
         """With noise in the chosen coefficients, as much as keeps the chances in their range."""
         noise = rng.normal(0, size, len(start)) * chosen * self._units
         trials = (start + noise / 3**shrunk for shrunk in range(8))
-        return next((each for each in trials if self._deviance(each) < np.inf), start)
+        return next((each for each in trials if self._quick.deviance(each) < np.inf), start)
 
     @cached_property
     def _units(self) -> Array:

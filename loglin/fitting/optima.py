@@ -7,6 +7,7 @@ import pandas as pd
 
 from loglin.data.table import listing
 from loglin.engine.arrays import Array
+from loglin.engine.observed import quick
 from loglin.engine.problem import Problem, State
 from loglin.engine.runaways import FADED, LEFT_OVER, Hold
 from loglin.engine.scoring import Control, improve, maximise
@@ -40,7 +41,7 @@ class Explorer:
         self._seed, self._rng, self._blocks = seed, np.random.default_rng(seed), blocks
         self._best: Solution | None = None
         self._failure: ConvergenceError | None = None
-        self._iterations = 0
+        self._iterations, self._quick = 0, quick(starter.problem)
         self.reached: list[float] = []
 
     def best(self, wanted: int, names: list[str]) -> Solution:
@@ -134,12 +135,12 @@ class Explorer:
         hold = Hold.of(problem, first, "auto")
         strides = filter(np.any, (_stride(hold, held, sign) for held in loose for sign in (1, -1)))
         starts = [
-            at for s in strides for at in _dips(problem, first, s, best.state.deviance + near)
+            at for s in strides for at in _dips(self._quick, first, s, best.state.deviance + near)
         ]
         if starts and best.runaways:
             # Chasing a limit is dear, so few whole starts were tried. These need only beat it.
             starts += [self._starter.elsewhere(self._rng) for _ in range(MOST_STARTS)]
-        found = [improve(problem, start, "auto", 30, 0.01)[0] for start in starts]
+        found = [improve(self._quick, start, "auto", 30, 0.01)[0] for start in starts]
         for state in sorted(found, key=lambda state: state.deviance)[:MOST_PROBES]:
             if self._is_better(state.deviance, self._best or best, 1):
                 self._attempt(state.coefficients, counted=False)
@@ -192,9 +193,15 @@ class Explorer:
             held = np.isin(np.arange(len(origin)), group)
             for values in (first, 2 * first - origin):
                 start = np.where(held, values, origin)
-                yield improve(self._problem.holding(held), start, "auto", 10, 0.1)[0].coefficients
+                yield improve(self._quick.holding(held), start, "auto", 10, 0.1)[0].coefficients
 
     def _attempt(self, start: Array, counted: bool = True) -> None:
+        if self._best and self._quick is not self._problem:
+            state, steps = improve(self._quick, start, "auto", 30, 1e-3)
+            self._iterations, known = self._iterations + steps, self._best.state.deviance
+            if abs(state.deviance - known) < LEFT_OVER * dispersion_of(self._problem, state):
+                self.reached += [known] * counted
+                return
         try:
             solution = maximise(self._problem, start, self._control)
         except ConvergenceError as error:

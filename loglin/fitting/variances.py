@@ -132,7 +132,10 @@ class Laplace:
         if not self._known:
             fit += self._freedom * np.log(dispersion or deviance)
         solver = _invertible(
-            self._latest.problem, self._latest.state, self._identified, self._solver
+            self._latest.problem,
+            self._latest.problem.evaluate(self.coefficients),
+            self._identified,
+            self._solver,
         )
         self._solver = solver if isinstance(solver, SparseSolver) else None
         return fit + solver.log_determinant() - sum(each.log_determinant for each in effects)

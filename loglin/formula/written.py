@@ -133,16 +133,16 @@ class Assembly:
 
     def compiled(self, tree: Sum) -> tuple[Compiled, Inputs]:
         compiled, inputs = self._compiler.finish(tree)
-        place = {name: symbol(at) for at, name in enumerate(compiled.names)}
+        place = {name: at for at, name in enumerate(compiled.names)}
         declared, derived = self._equations.declared, {}
         for name, value in self._equations.of_numbers().items():
-            own = {symbol(key): place[declared[key.name].shown] for key in value.leaves}
+            own = {symbol(key): symbol(place[declared[key.name].shown]) for key in value.leaves}
             derived[name] = substitute(value, own)
         for line in (line for line in declared.values() if line.scale and line.word):
             for name in (name for name in place if name.startswith(f"{line.shown}[")):
                 if line.right == line.word:
                     natural = f"{line.name}{name.removeprefix(line.shown)}"
-                    derived[natural] = apply(INVERSES[str(line.scale)], place[name])
+                    derived[natural] = apply(INVERSES[str(line.scale)], symbol(place[name]))
         derived = {name: value for name, value in derived.items() if name not in place}
         return replace(compiled, names=Names(compiled.names, derived)), inputs
 

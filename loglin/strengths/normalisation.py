@@ -12,7 +12,7 @@ from scipy.special import expit
 from loglin.contests.cells import Cells
 from loglin.contests.matches import Matches
 from loglin.engine.arrays import Array, Sparse, clean_difference, has_entries, ratio, unit_rows
-from loglin.engine.observed import observed
+from loglin.engine.observed import quick
 from loglin.errors import ModelError
 from loglin.inference.estimates import Chart, Estimates
 from loglin.strengths.overall import finite_classes, point_rows, trait_terms
@@ -80,8 +80,9 @@ def _changes_nothing(estimates: Estimates, moves: Sparse) -> bool:
     """In a nonlinear model a shift may be free only to first order."""
     problem, before = estimates.solution.problem.without_priors(), estimates.values
     after = before + moves @ np.ones(moves.shape[1])
-    parts = (observed(part) if part.is_scored else part for part in problem.parts)
-    return all(np.allclose(p.at(before).mean, p.at(after).mean, 1e-9, 0) for p in parts)
+    return all(
+        np.allclose(p.at(before).mean, p.at(after).mean, 1e-9, 0) for p in quick(problem).parts
+    )
 
 
 def _levels(matches: Matches, shifts: Shifts) -> tuple[Sparse, Array]:
