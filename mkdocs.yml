@@ -39,6 +39,7 @@ nav:
       - ratings.md
   - The engine:
       - regression.md
+      - equations.md
       - formulas.md
       - terms.md
       - from-r.md

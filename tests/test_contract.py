@@ -289,7 +289,7 @@ def what_if(case):
     at = {"judge": "a"} if case.name == "judge_discrimination" else None
     found = case.result.what_if(B, A, at=at, responses=responses)
     after = case.on(pd.concat([case.data, pd.DataFrame([row])], ignore_index=True)).result.table(at)
-    # Where only the result of a score is known, test_counts.py has the oracle.
+    # Where only the result of a score is known, equations/test_oracles.py has the oracle.
     columns = ["points"] if case.model.response.measures else ["rank", "points", "projected"]
     same(found.loc[label].loc[after.index, columns], after[columns], 1e-5)
     if case.name not in NUMERIC:

@@ -263,7 +263,8 @@ class Fit(InferenceMethods):
         raise NotImplementedError
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} of {'; '.join(statements_shown(self.formula).splitlines())}: deviance {self.deviance:.6g}>"
+        text = "; ".join(statements_shown(self.formula).splitlines())
+        return f"<{type(self).__name__} of {text}: deviance {self.deviance:.6g}>"
 
     def _repr_html_(self) -> str:
         return self.summary()._repr_html_()

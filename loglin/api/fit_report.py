@@ -74,7 +74,7 @@ def parameter_notes(fit: Fit, absorbed: str) -> list[str]:
         (
             estimates.lacks_error(sparse.eye_array(estimates.size, format="csr"))
             & ~estimates.aliased,
-            "With a profile interval but no standard error, for means or chances at the edge of their range",
+            "With a profile interval but no standard error, for means at the edge of their range",
         ),
         (~np.isnan(fit._result.task.fixed), "Fixed"),
     ]

@@ -85,7 +85,8 @@ class LeagueMethods(Generic[Estimator]):
     def simulate(self, draws: int = 1, *, seed: int = 0, fixtures: Any = None) -> pd.DataFrame:
         """Simulated outcomes: a column for each block, and a row for each draw of each fixture.
 
-        Counts have a column each. An outcome is missing where its block doesn't arise or its forecast is undetermined.
+        Counts have a column each. An outcome is missing where its block doesn't arise or its
+        forecast is undetermined.
         """
         layout, (index, values) = self.model.layout, self._forecast(fixtures)
         check_draws(draws, values.size)

@@ -103,9 +103,9 @@ def compile_system(system: System, compiler: PairedCompiler) -> tuple[Compiled, 
             assembly.arguments[Own(block.name, name)] = Sum(
                 (Fixed(name, Attribute(label, [name])),)
             )
-    for key in (key for key in system.root.leaves if isinstance(key, Largest)):
-        largest = compiler.learned(LargestCount(key.counts))
-        assembly.arguments[key] = Sum((Fixed(largest.name, Covariate(largest)),))
+    for bound in (key for key in system.root.leaves if isinstance(key, Largest)):
+        largest = compiler.learned(LargestCount(bound.counts))
+        assembly.arguments[bound] = Sum((Fixed(largest.name, Covariate(largest)),))
     tree, direct = (
         Sum((*assembly.tree(root).terms, *barred)) for root in (system.root, system.direct)
     )

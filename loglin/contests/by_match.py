@@ -67,7 +67,7 @@ class Influenced(Result):
 
 @dataclass(frozen=True, eq=False)
 class Measured(Result):
-    """A fit to counts or numbers. Its cells are those of the outcomes, and of the counts' result."""
+    """A fit to counts or numbers. Its cells are the outcomes', and the counts' result's."""
 
     @classmethod
     def of_result(cls, result: Result) -> "Measured":

@@ -212,7 +212,7 @@ class Cells:
         return [(tree.bind(inputs, self.compiled.size), inputs.shape) for tree, inputs in pairs]
 
     def check(self, coefficients: Array, is_start: bool) -> None:
-        """At a start a few pairings show a slip. At the estimate, counts have checked themselves."""
+        """A few pairings show a slip at a start. At the estimate, counts check themselves."""
         system = self.matches.model.system
         lines = system.lines if system else {}
         if is_start and lines:

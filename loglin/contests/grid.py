@@ -56,8 +56,8 @@ class Grid:
     """A distribution of counts.
 
     Attributes:
-        log: The log of each combination's chance, or of its size if that is negative. Its symbols
-            are the counts' names and the `placeholders`, of which the first `moving` are predictors.
+        log: The log of each combination's chance, or of its size if that is negative. Symbols
+            are the counts' names and the `placeholders`, of which the first `moving` are linear.
             A last argument is the largest count in the data, which sets how far sums may go.
         is_exact: Whether the chances should add up to 1 as they are.
     """

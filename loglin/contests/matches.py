@@ -227,10 +227,12 @@ def compile_matches(
     known: Iterable[Any] = (),
     teacher: Matches | None = None,
 ) -> Matches:
-    """Args:
+    """Read the matches and compile the model against them.
 
-    known: Items to make room for, though they may not play.
-    teacher: Earlier matches, whose factor levels and transforms such as `center` still apply.
+    Args:
+
+        known: Items to make room for, though they may not play.
+        teacher: Earlier matches, whose factor levels and transforms such as `center` still apply.
     """
     results = Results.of(model, source)
     if not results.played.any():

@@ -23,7 +23,7 @@ MOST_COUNTS = 3
 
 @dataclass(frozen=True, init=False, repr=False)
 class Counts:
-    """A block whose outcomes are all whole numbers: `Counts("score", x="home_score", y="away_score")`.
+    """A block of all whole numbers: `Counts("score", x="home_score", y="away_score")`.
 
     Args:
         name: What the equations call the block.
@@ -58,7 +58,7 @@ class Counts:
         conditions = [outcome.condition for outcome in table.outcomes.values()]
         if None in conditions or table.given or table.split or set(table.columns) - set(counts):
             raise ModelError(
-                f"Each outcome of result= needs a condition on the counts alone, {listing(counts)}, "
+                f"Each outcome of result= needs a condition on {listing(counts)} alone, "
                 f"as in Outcome('{next(iter(counts))} > 0', points=(1, 0))."
             )
         if table.name == name:

@@ -123,9 +123,11 @@ def _rounded_by_lot(trials: Array, rng: np.random.Generator) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Numbers(Observed):
-    """Attributes:
-    measure: What read them, and will read later matches alike.
-    trials: Each row's successes and failures together, if the response gives both.
+    """A numeric response.
+
+    Attributes:
+        measure: What read them, and will read later matches alike.
+        trials: Each row's successes and failures together, if the response gives both.
     """
 
     family: Family

@@ -49,11 +49,12 @@ def responses_of(line: Statement) -> list[str]:
 
 @dataclass(frozen=True, eq=False)
 class System:
-    """Attributes:
+    """The equations as arithmetic, before any data are seen.
 
-    root: Each cell's log weight, or the predictor of a lone number.
-    direct: The same with 0 for the results of counts, whose likelihood is their `densities`.
-    lines: For each block with equations: its first line, and whether its sum needs checking.
+    Attributes:
+        root: Each cell's log weight, or the predictor of a lone number.
+        direct: The same with 0 for the results of counts, whose likelihood is their `densities`.
+        lines: For each block with equations: its first line, and whether its sum needs checking.
     """
 
     equations: Equations
@@ -121,8 +122,9 @@ class System:
         if given or named:
             sides = given or named
             if not set(own) <= set(sides) or (named and named != sides):
+                others = named if given and named else own
                 raise ModelError(
-                    f"The sides are {listing(sides)} in one place, and {listing(named if given and named else own)} "
+                    f"The sides are {listing(sides)} in one place, and {listing(others)} "
                     "in another. Name the same two columns."
                 )
         elif own:
@@ -255,7 +257,7 @@ def _by_block(
             lines[name].append(line)
     for name in (name for name, own in lines.items() if not own):
         raise FormulaError(
-            f"No line says how likely {name} is. Write P({name} = label) = ... for each outcome, or "
+            f"No line says how likely {name} is. Write P({name} = label) = ... for each, or "
             f"P({name}) = ... for all; for a number, {name} = ..."
         )
     return lines, others

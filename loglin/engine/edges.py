@@ -21,7 +21,7 @@ EDGE_BARRIERS = (1e-1, 1e-3, 1e-5, 1e-7, 1e-9)
 NEAR = 1e-5
 
 
-class AtEdge(Exception):  # noqa: N818
+class AtEdge(Exception):
     """The plain iterations have run into an edge, along which they could only creep."""
 
     def __init__(self, iterations: int) -> None:

@@ -185,7 +185,7 @@ class Ascent:
             step = stepper.full_step(state, accuracy=np.sqrt(goal) / 30)
             progress.record(stepper.decrement, state.deviance)
             converged = progress.has_reached(goal, floor)
-            is_swift = stepper.is_newton(state) or progress.is_swift()
+            is_swift = stepper.is_newton(state) or (state.is_stale and progress.is_swift())
             if is_swift and goal < stepper.decrement < min(100 * goal, 1e-16):
                 # So short a step lands on the estimate, and changes nothing else that shows.
                 self._state = replace(state, coefficients=state.coefficients + step)

@@ -111,7 +111,7 @@ def log_of(node: Expr, of_size: bool = False) -> Expr:
         return apply("where", node.args[0], *(log_of(arg, of_size) for arg in node.args[1:]))
     if node.op in ("*", "/"):
         above, below = _factors(node)
-        known = [log_of(f) for f in above if is_positive(f)]
+        known = [log_of(f) for f in above if is_positive(f) and f is not ONE]
         known += [-log_of(f) for f in below if is_positive(f)]
         above, below = ([f for f in own if not is_positive(f)] for own in (above, below))
         if known:

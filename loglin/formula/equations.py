@@ -108,7 +108,7 @@ class Equations:
             circle = [*self._path[self._path.index(statement) :], statement]
             statement.refuse(
                 f"{statement.name} is defined by itself: "
-                f"{' uses '.join(str(each.name) for each in circle)}. Give one of them another name."
+                f"{' uses '.join(str(each.name) for each in circle)}. Rename one of them."
             )
         self._path.append(statement)
         try:
@@ -124,8 +124,8 @@ class Equations:
             if name not in self._used:
                 used = [key.text if isinstance(key, Datum) else key.name for key in self.first_use]
                 statement.refuse(
-                    f"{name} is declared, but the model never uses it.{suggest(name, used)} Use it, "
-                    "or remove the line."
+                    f"{name} is declared, but the model never uses it.{suggest(name, used)} "
+                    "Use it, or remove the line."
                 )
 
     def columns_of(self, name: str) -> list[str]:

@@ -194,7 +194,9 @@ class Mean:
         return max(found, key=self._reach)
 
     def _reach(self, line: Statement) -> tuple[bool, int]:
-        equations = Equations([each for each in self.statements if each.name], self.context)
+        equations = Equations(
+            [own for own in self.statements if own.name and not own.is_mean], self.context
+        )
         if line.sign == "=":
             equations.of(line, Scope())
         return line.is_mean or line.name is None, len(equations.first_use)

@@ -15,8 +15,10 @@ MOST_ENDINGS = 5000
 
 @dataclass(frozen=True, eq=False)
 class Endings:
-    """Attributes:
-    rows: Endings by blocks: the outcome's row of the layout, or -1 where the block doesn't arise.
+    """The ways in which a match can end, over all its blocks.
+
+    Attributes:
+        rows: Endings by blocks: the outcome's row of the layout, or -1 if the block doesn't arise.
     """
 
     layout: Layout

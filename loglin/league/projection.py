@@ -25,9 +25,11 @@ ORDER, SPACING = 8, 0.25
 
 
 class Projection(NamedTuple):
-    """Attributes:
-    points: Each item's projected points per match; NaN where a forecast is undetermined.
-    possible: The same, with each such forecast settled in one of the ways that fit best.
+    """Points per match against all rivals.
+
+    Attributes:
+        points: Each item's projected points per match; NaN where a forecast is undetermined.
+        possible: The same, with each such forecast settled in one of the ways that fit best.
     """
 
     points: Array

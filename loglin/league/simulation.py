@@ -36,10 +36,12 @@ MOST_SHOWN = 30
 
 
 class Simulation(NamedTuple):
-    """Attributes:
-    start: By item: `played`, `points`, `remaining` and `group` before the simulated matches.
-    points: Final points, as draws by items.
-    positions: Items by positions within their group: the share of the draws.
+    """Simulated ends of a season.
+
+    Attributes:
+        start: By item: `played`, `points`, `remaining` and `group` before the simulated matches.
+        points: Final points, as draws by items.
+        positions: Items by positions within their group: the share of the draws.
     """
 
     start: pd.DataFrame

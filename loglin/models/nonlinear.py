@@ -17,7 +17,7 @@ LONGEST_MATCH = 35
 
 
 def edge(advantage: bool | str) -> tuple[str, str]:
-    """What the first side gains, in all matches or those that a column marks; and its declaration."""
+    """What the first side gains, in all matches or as a column says; and its declaration."""
     if not advantage:
         return "", ""
     return " + advantage" + f" * {spelt(str(advantage))}" * (advantage is not True), "advantage ~ 1"

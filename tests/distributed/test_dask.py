@@ -49,6 +49,8 @@ def assert_same(spread, whole):
     ("model", "options"),
     [
         (RUGBY, {}),
+        (ll.models.thurstone(draws=True, advantage="wind"), {}),
+        (ll.models.maher(), {}),
         (RUGBY.replace(formula=RUGBY.formula + " + draw:round", weights="n"), {"cluster": "round"}),
         (WINDY.replace(prior=2, weights="n", constrain="both = -neither"), {}),
         (

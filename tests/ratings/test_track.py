@@ -247,7 +247,6 @@ def test_bad_dates(values, options, message):
         (models.davidson(), {}, "needs values for 'draw'"),
         (models.davidson(), {"params": {"drew": 1}}, "Did you mean 'draw'"),
         (models.davidson(), {"params": {"draw": -np.inf}}, "no finite value for 'draw'"),
-        (models.rao_kupper(), {"params": {"draw": 0}}, "linear in its strengths"),
         (models.elo(), {"step": -1}, "step is -1"),
         (models.elo(), {"step": "fast"}, "'exact'"),
         (models.elo(), {"step": lambda own, other: -own}, "step rule"),
