@@ -1,6 +1,7 @@
 """Analysis of deviance."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import pairwise
 from typing import Literal, get_args
 
@@ -8,7 +9,9 @@ import numpy as np
 import pandas as pd
 
 from loglin.api.fit import Fit
+from loglin.contests.by_match import Measured
 from loglin.errors import ModelError
+from loglin.formula.statements import lone_formula
 from loglin.inference.hypotheses import (
     Test,
     model_rank,
@@ -38,18 +41,25 @@ def anova(
 
     Returns:
         A row for each model: `df_resid`, `deviance`, and the test's `df`, `statistic`, `p_value`.
+        With random effects, counts or numbers, the first two give way to `parameters` and `llf`.
     """
     if not fits or not all(isinstance(fit, Fit) for fit in fits):
         raise ModelError("Pass the fits one after another: ll.anova(small, large).")
-    chosen = (test or ("f" if fits[0].family.dispersion is None else "lr")).lower()
+    is_mixed = any(fit._result.marginal for fit in fits)
+    chosen = (test or ("f" if fits[0].family.dispersion is None and not is_mixed else "lr")).lower()
     chosen = R_NAMES.get(chosen, chosen)
     if chosen not in TESTS or kind not in KINDS:
         raise ModelError(f"test must be one of {TESTS}, and kind one of {KINDS}.")
     for fit in fits:
         fit._require_likelihood("An analysis of deviance", "Use fit.wald_test(...).")
+    if is_mixed and (chosen != "lr" or fits[0].family.loglik is None):
+        raise ModelError(
+            "With random effects there is only the likelihood-ratio test, which needs a full "
+            "likelihood. Use fit.wald_test(...)."
+        )
     if len(fits) > 1:
         largest = max(fits, key=lambda fit: _size(fit._result))
-        models = [(fit.formula, fit._on_cells_of(largest)) for fit in fits]
+        models = [(_label(k, fit), fit._on_cells_of(largest)) for k, fit in enumerate(fits, 1)]
     elif kind == "sequential":
         models = list(sequential_models(fits[0]._result))
     else:
@@ -57,30 +67,47 @@ def anova(
     labels, results = zip(*models, strict=True)
     drop = kind == "drop" and len(fits) == 1
     pairs = [(result, results[0]) for result in results[1:]] if drop else list(pairwise(results))
-    tests = [_compare(pair, chosen, max(results, key=_size)) for pair in pairs]
+    tests = [_compare(pair, chosen, max(results, key=_size), is_mixed) for pair in pairs]
     columns = {
         "df_resid": [result.df_resid for result in results],
         "deviance": [result.deviance for result in results],
     }
+    if is_mixed or isinstance(fits[0]._result, Measured):
+        columns = {
+            "parameters": [model_rank(result) for result in results],
+            "llf": [_llf(fits[0], result) for result in results],
+        }
     for name in ("df", "statistic", "p_value"):
         columns[name] = [np.nan, *(getattr(each, name) for each in tests)]
     return pd.DataFrame(columns, pd.Index(labels, name="model" if fits[1:] else "term"))
+
+
+def _label(position: int, fit: Fit) -> str:
+    return lone_formula(fit.formula) or f"equations {position}"
+
+
+def _llf(fit: Fit, result: Result) -> float:
+    return replace(fit, _result=result).llf
 
 
 def _size(result: Result) -> int:
     return model_rank(result) + result.strata
 
 
-def _compare(pair: Sequence[Result], test: str, largest: Result) -> Test:
+def _compare(pair: Sequence[Result], test: str, largest: Result, is_mixed: bool) -> Test:
     small, large = sorted(pair, key=_size)
     df = _size(large) - _size(small)
     if test == "score":
         if small.strata != large.strata:
             raise ModelError("A score test needs the same eliminated factor in both fits.")
         return Test(score_statistic(small, large) / largest.dispersion, df)
-    # With a prior, this is the fall in the penalised deviance, which is what was minimised.
-    fall = small.solution.state.deviance - large.solution.state.deviance
-    fall = (max(fall, 0) if fall > -1e-8 * (1 + large.deviance) else fall) / largest.dispersion
+    if is_mixed and largest.family.dispersion is None:
+        fall, scale = 2 * (large.loglik - small.loglik), 1.0
+    else:
+        fall, scale = small.marginal_deviance - large.marginal_deviance, largest.dispersion
+    fall = (
+        max(fall, 0) if fall > -1e-8 * (1 + abs(large.deviance)) - 1e-4 * is_mixed else fall
+    ) / scale
     if test == "lr" or df == 0:
         return Test(fall, df)
     if largest.family.dispersion is not None:

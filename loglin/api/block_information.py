@@ -16,13 +16,14 @@ def block_information(result: PairedFit | Rated, fixtures: Any = None) -> pd.Dat
     """The Fisher information in one match about the difference between its sides' strengths.
 
     There is a row for each match, and a column for each block or for a numeric response. The other
-    parameters count as known. A track gives it at the ratings before each match.
+    parameters count as known. A track gives it at the ratings before each match, and a
+    filter at the last.
 
     Args:
         result: A fit or a track.
         fixtures: Other matches than those fitted, at the final ratings.
     """
-    if isinstance(result, Track) and fixtures is None:
+    if type(result) is Track and fixtures is None:
         return pd.concat([_of_run(run) for run in result._runs]) / result._fitted.dispersion
     if not isinstance(result, PairedFit | Rated):
         raise ModelError("block_information takes the result of a model's fit or track.")

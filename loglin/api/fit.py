@@ -1,6 +1,6 @@
 """What every fit offers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, Self, get_args
@@ -12,6 +12,7 @@ from loglin.api.inference_methods import InferenceMethods
 from loglin.api.types import Resampling, Residual
 from loglin.data.table import listing
 from loglin.engine.arrays import Array, unit_rows
+from loglin.engine.effects import Correlated, RandomEffects
 from loglin.engine.families import Family
 from loglin.errors import ModelError
 from loglin.formula.statements import statements_shown
@@ -66,7 +67,7 @@ class Fit(InferenceMethods):
         estimates = self._estimates
         values, errors = estimates.parameters[chosen], estimates.standard_errors(chosen)
         df = estimates.degrees_of_freedom(unit_rows(chosen, estimates.size))
-        return wald_table(values, errors, df, alpha, self._names[chosen])
+        return wald_table(values, errors, df, alpha, self._all_names[chosen])
 
     def conf_int(
         self, alpha: float = 0.05, method: Literal["wald", "profile"] = "wald"
@@ -127,9 +128,26 @@ class Fit(InferenceMethods):
     @property
     def random_sd(self) -> pd.Series:
         """The standard deviation of each set of random effects."""
-        return pd.Series(self._result.standard_deviations(), name="sd", dtype=float).rename_axis(
-            "term"
-        )
+        effects = self._result.task.penalties
+        names = [name for each in effects for name in each.names[: each.sd_count]]
+        return self.random_params[names].rename("sd")
+
+    @property
+    def random_params(self) -> pd.Series:
+        """Those, and any correlations and half-lives. A model's `random=` takes them back."""
+        return random_params(self._result.task.penalties)
+
+    @property
+    def random_corr(self) -> pd.DataFrame:
+        """The correlations of the effects of `Random(..., by=)`; by term, if there are several."""
+        found = {
+            each.label: pd.DataFrame(each.correlations, each.levels, each.levels)
+            for each in self._result.task.penalties
+            if isinstance(each, Correlated)
+        }
+        if not found:
+            raise ModelError("The model has no correlated effects. Write Random(..., by=factor).")
+        return pd.concat(found) if len(found) > 1 else found.popitem()[1]
 
     @property
     def nobs(self) -> float:
@@ -138,7 +156,7 @@ class Fit(InferenceMethods):
 
     @property
     def llf(self) -> float:
-        """The log-likelihood; NaN for a quasi-likelihood."""
+        """The log-likelihood, marginal over any random effects; NaN for a quasi-likelihood."""
         return self._result.loglik
 
     @property
@@ -153,7 +171,7 @@ class Fit(InferenceMethods):
 
     @property
     def _penalised(self) -> float:
-        return self.rank + (self.family.dispersion is None)
+        return self._result.estimated
 
     @property
     def optima(self) -> pd.DataFrame:
@@ -201,16 +219,16 @@ class Fit(InferenceMethods):
         Args:
             kind: What to draw with replacement: "matches" or "rows" (whole strata, if a factor is
                 eliminated), or "clusters"; or "parametric", to simulate from the fit. The default
-                is clusters if there are any.
+                is clusters if there are any. Random effects need "parametric", and are redrawn.
             statistic: A function of a fit that gives a number or a Series; the parameters by
-                default.
+                default, with `random_params` in place of random effects.
             cluster: The clusters, if they are not the fit's own.
             executor: A `concurrent.futures` executor or a Dask client. It changes no result.
         """
-        if self._result.task.penalties:
+        if self._result.marginal and (kind := kind or "parametric") != "parametric":
             raise ModelError(
                 "Resampling would hold the random effects still, and so understate the errors. "
-                "Use the fit's own standard errors, which allow for them."
+                "Use kind='parametric', which draws them again."
             )
         cluster = self._result.task.search.cluster if cluster is None else cluster
         kind = kind or ("rows" if cluster is None else "clusters")
@@ -240,10 +258,10 @@ class Fit(InferenceMethods):
 
     def _require_likelihood(self, what: str, cure: str) -> None:
         task = self._result.task
-        if task.search.is_robust or task.search.method != "ml" or task.penalties:
+        if task.search.is_robust or task.search.method != "ml":
             raise ModelError(
-                f"{what} rests on the ordinary likelihood, which robust errors, bias reduction "
-                f"and random effects set aside. {cure}"
+                f"{what} rests on the ordinary likelihood, which robust errors and bias "
+                f"reduction set aside. {cure}"
             )
 
     def _by_cell(self, values: Array, name: str) -> pd.Series:
@@ -270,9 +288,17 @@ class Fit(InferenceMethods):
         return self.summary()._repr_html_()
 
 
+def random_params(effects: Sequence[RandomEffects]) -> pd.Series:
+    values = {k: v for each in effects for k, v in zip(each.names, each.reported, strict=True)}
+    return pd.Series(values, name="estimate", dtype=float).rename_axis("term")
+
+
 def _statistic_of(fit: Fit, statistic: Callable[[Any], Any] | None) -> pd.Series:
     if statistic is None:
-        return fit.params.mask(fit._estimates.aliased[fit._shown])
+        params = fit.params.mask(fit._estimates.aliased[fit._shown])
+        if fit._result.marginal:
+            return pd.concat([params[~fit._compiled.is_random[fit._shown]], fit.random_params])
+        return params
     value = statistic(fit)
     if np.ndim(value) > 1:
         raise ModelError("statistic must give a number or a Series, such as one column of a table.")

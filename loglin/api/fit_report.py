@@ -34,15 +34,15 @@ def fit_facts(fit: Fit) -> dict[str, str]:
     if sandwich := fit._estimates.sandwich:
         facts["Errors"] = str(sandwich)
     if fit._result.task.penalties:
-        facts["Random SD"] = "; ".join(f"{k}: {v:.4g}" for k, v in fit.random_sd.items())
+        facts["Random SD"] = "; ".join(f"{k}: {v:.4g}" for k, v in fit.random_params.items())
     return facts
 
 
 def parameter_table(fit: Fit, chosen: Array) -> dict[str, pd.DataFrame]:
     caption, tree = "Parameters", fit._compiled.tree
-    shown = tree.every_linear if equations_of(tree) else tree.linear
-    random = [term.parameters() for term in shown if term.components]
-    chosen = np.setdiff1d(chosen, np.concatenate([chosen[:0], *random]))
+    listed = tree.every_linear if equations_of(tree) else tree.linear
+    random = [term.parameters() for term in listed if term.random]
+    chosen = np.setdiff1d(np.intersect1d(chosen, fit._shown), np.concatenate([chosen[:0], *random]))
     if len(chosen) > MOST_SHOWN:
         caption += f" (the first {MOST_SHOWN} of {len(chosen):,}; tidy() has them all)"
     return {caption: fit._tidy(chosen[:MOST_SHOWN])} if len(chosen) else {}
@@ -50,9 +50,9 @@ def parameter_table(fit: Fit, chosen: Array) -> dict[str, pd.DataFrame]:
 
 def unmeasured_notes(fit: Fit, tables: dict[str, pd.DataFrame]) -> list[str]:
     """Why an estimate that the data determine is shown with no error."""
-    if not fit._estimates.sandwich:
+    if not fit._estimates.is_robust:
         return []
-    aliased = set(fit._names[fit._estimates.aliased])
+    aliased = set(fit._all_names[fit._estimates.aliased])
     blank = (t.index[np.isfinite(t["estimate"]) & t["se"].isna()] for t in tables.values())
     names = [name for index in blank for name in index if name not in aliased]
     return [f"No standard error, since {UNMEASURED}: {listing(names, 6)}."] if names else []
@@ -83,6 +83,16 @@ def parameter_notes(fit: Fit, absorbed: str) -> list[str]:
         for which, why in reasons
         if which[fit._shown].any()
     ]
+    if vanished := [name for name, sd in fit.random_sd.items() if sd == 0]:
+        notes.append(
+            f"Estimated at 0, so that its effects are too: {listing(vanished, 6)}. The errors allow "
+            "for the larger values that the data leave open."
+        )
+    if (marginal := fit._result.marginal) and marginal.laplace.is_quasi:
+        notes.append(
+            "The random effects can separate the outcomes, so Laplace's likelihood has no maximum. "
+            "These estimates are by penalised quasi-likelihood, and there is no llf."
+        )
     if len(fit.optima) > 1 or fit._result.task.search.starts > 1:
         found = (
             f"{row.deviance:.6g} ({row.starts})".replace("nan", "none")

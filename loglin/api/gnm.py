@@ -61,7 +61,8 @@ def gnm(
         seed: The seed of any random starts.
         context: The user's own functions, terms and constants that the formula names.
         **search: `starts`, the least number of starts where there may be several maxima;
-            `tolerance`, in standard errors; `max_iterations`; and `solver` and `design`, to
+            `tolerance`, in standard errors; `max_iterations`; `reml=False`, for variances by
+            maximum likelihood; and `solver` and `design`, to
             override the automatic choices.
 
     Raises:

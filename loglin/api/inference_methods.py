@@ -43,11 +43,15 @@ class InferenceMethods:
     @property
     def _shown(self) -> Array:
         """The positions of the parameters that are the user's."""
-        return np.arange(self._compiled.size - self._compiled.hidden)
+        return np.flatnonzero(self._compiled.is_shown)
 
     @property
     def _names(self) -> pd.Index:
-        return pd.Index(self._estimates.names[: len(self._shown)], name="parameter")
+        return self._all_names[self._shown]
+
+    @property
+    def _all_names(self) -> pd.Index:
+        return pd.Index(self._estimates.names, name="parameter")
 
     def _spans_groups(self, gradients: Sparse) -> Array:
         """Which quantities compare what the design of the study never did."""
@@ -165,6 +169,8 @@ class InferenceMethods:
 
     def _profile(self, expression: str) -> Profile:
         self._require_likelihood("A profile", "Use Wald intervals.")
+        if self._result.marginal:
+            raise ModelError("A fit with random effects has no profiles. Use Wald intervals.")
         row, constant = parse_quantity(expression, self._estimates.names).linear()
         if self._spans_groups(row)[0]:
             raise ModelError(f"{expression!r} has no profile: {ACROSS_GROUPS}.")

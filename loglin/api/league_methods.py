@@ -8,7 +8,12 @@ import numpy as np
 import pandas as pd
 
 from loglin.api.types import At, Estimator
-from loglin.contests.measured import draw_measures, find_likelihood, measure_forecast
+from loglin.contests.measured import (
+    averaged_measure,
+    draw_measures,
+    find_likelihood,
+    measure_forecast,
+)
 from loglin.data.table import Table, as_frame
 from loglin.engine.arrays import Array
 from loglin.errors import ModelError
@@ -50,7 +55,14 @@ class LeagueMethods(Generic[Estimator]):
         return league_table(self._fitted, at)
 
     def predict(
-        self, fixtures: Any = None, block: str | None = None, *, items: Any = None
+        self,
+        fixtures: Any = None,
+        block: str | None = None,
+        *,
+        items: Any = None,
+        se: bool = False,
+        unknown: Literal["error", "nan"] = "error",
+        uncertainty: bool = True,
     ) -> Forecasts:
         """A row for each fixture, with the probability of each outcome of one block.
 
@@ -61,12 +73,38 @@ class LeagueMethods(Generic[Estimator]):
             fixtures: A data frame with the sides and any covariates; the matches fitted by default.
             block: The block's name; the first by default.
             items: Covariates of new items, where strengths come from traits and random effects.
+            se: Whether to give `estimate` and `se`, by the delta method, as an outer level.
+            unknown: What to do about an item that has no strength. With random strengths, a
+                newcomer comes from their population.
+            uncertainty: Whether to average over what is unknown of any random effects.
         """
-        (index, values), fitted = self._forecast(fixtures, items), self._fitted
-        if own := find_likelihood(fitted.matches, block):
+        fitted, matches = self._fitted, self._fitted.matches
+        if unknown not in ("error", "nan"):
+            raise ModelError(f"unknown is {unknown!r}. Use 'error' or 'nan'.")
+        if unknown == "nan" and fixtures is not None and not matches.knows_newcomers:
+            table = Table(as_frame(fixtures), matches.source.aliases)
+            known = (matches.positions(table) >= 0).all(axis=0)
+            own = table.frame.reset_index(drop=True)
+            found = self.predict(own[known], block, items=items, se=se, uncertainty=uncertainty)
+            return found.reindex(own.index).set_axis(table.frame.index)
+        index, values = self._forecast(fixtures, items)
+        is_averaged = bool(matches.compiled.tree.effects) and uncertainty
+        if matches.compiled.tree.effects and not uncertainty:
+            values = fitted.forecast(self._inputs(fixtures, items))
+        if measure := find_likelihood(matches, block):
+            if se:
+                raise ModelError(f"se=True is for listed outcomes, which {block} is not.")
             inputs = self._inputs(fixtures, items)
-            return measure_forecast(fitted.matches, own, inputs, fitted.values, values, index)
-        return fitted.matches.response.labelled(values, index, block)
+            if is_averaged:
+                return averaged_measure(*fitted.spread(inputs), str(block), index)
+            return measure_forecast(matches, measure, inputs, fitted.values, values, index)
+        found = matches.response.labelled(values, index, block)
+        if not se:
+            return found
+        errors = fitted.forecast_errors(self._inputs(fixtures, items)) + 0 * values
+        return pd.concat(
+            {"estimate": found, "se": matches.response.labelled(errors, index, block)}, axis=1
+        )
 
     def _inputs(self, fixtures: Any, items: Any = None) -> Inputs:
         matches = self._fitted.matches
@@ -78,7 +116,7 @@ class LeagueMethods(Generic[Estimator]):
         fitted, matches = self._fitted, self._fitted.matches
         if fixtures is None:
             fitted.cells.require_matches("Predicting with no fixtures")
-            return matches.table.frame.index, fitted.forecast(matches.inputs)
+            return matches.table.frame.index, fitted.averaged(matches.inputs)
         table = Table(as_frame(fixtures), matches.source.aliases)
         return table.frame.index, fitted.predict(table, items)
 

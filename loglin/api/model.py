@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Generic, Never, Self, Unpack, cast, overl
 from loglin.api.fit_report import text_fact
 from loglin.api.paired_fit import PairedFit
 from loglin.api.rated import Rated, RatingFit
-from loglin.api.track import Track
+from loglin.api.track import FilterTrack, Track
 from loglin.api.types import (
     Changes,
     Columns,
@@ -29,11 +29,14 @@ from loglin.contests.measures import Counts
 from loglin.contests.steps import as_step
 from loglin.data.table import Table, is_dask_frame, listing
 from loglin.errors import DataError, ModelError
+from loglin.evaluation.tuning import tuned
 from loglin.fitting.options import Options
 from loglin.formula.latex import typeset
 from loglin.ratings.estimation import default_options, estimate
+from loglin.ratings.filtered import Filtered
 from loglin.ratings.opening import continued, track
 from loglin.ratings.rules import RuleRatings
+from loglin.ratings.tracking import Plan
 from loglin.strengths.fitted import Maximised
 from loglin.summary import Report, Summary
 
@@ -48,6 +51,8 @@ class Model(Declaration, Report, Generic[Estimator]):
             a mapping from each label to its points or its `Outcome`.
         prior: The weight of a prior on the strengths, a `Prior`, or a list of them.
         constrain: Values at which to fix parameters, by name; or linear equations as text.
+        random: Values of the random terms' SDs, correlations and half-lives, named as in a fit's
+            `random_params`. `tune` sets them.
         weights: A column that says how many matches each row stands for, whole or not.
         influence: A column of decay or survey weights: how much say each match has in the fit.
             Errors are then robust by default.
@@ -130,7 +135,8 @@ class Model(Declaration, Report, Generic[Estimator]):
     ) -> Track:
         """After each match, move the strengths by `step` times its log-likelihood's gradient.
 
-        That is the step times actual minus expected points, times the match's weight.
+        That is the step times actual minus expected points, times the match's weight. A model with
+        random terms has no step: it is filtered, and its ratings have standard errors.
 
         Args:
             data: A data frame with a row for each match, in order unless `time` is given.
@@ -172,7 +178,25 @@ class Model(Declaration, Report, Generic[Estimator]):
             scale=scale,
             compiled=compiled,
         )
-        return Track(tracked)
+        return (FilterTrack if isinstance(tracked, Filtered) else Track)(tracked)
+
+    def tune(
+        self,
+        data: Any,
+        time: str | None = None,
+        *,
+        columns: Columns = None,
+        dayfirst: bool | None = None,
+        compiled: bool | None = None,
+    ) -> Self:
+        """The model with all that `track` needs fixed at the values that forecast best.
+
+        Those are its random terms' SDs and half-lives, or else its step; and its other parameters.
+        Each match's first block is forecast from the matches before it, and scored by log loss. The
+        arguments are those of `track`.
+        """
+        plan = Plan(time=time, dayfirst=dayfirst, compiled=compiled)
+        return replace(self, **tuned(self, aliased_table(data, columns), plan))
 
     @overload
     def replace(self, **changes: Unpack[Changes[Never]]) -> Self: ...
@@ -199,6 +223,7 @@ class Model(Declaration, Report, Generic[Estimator]):
         shown = {
             "Prior": "; ".join(map(repr, self.priors)),
             "Fixed": "" if self.constrain is None else str(self.constrain),
+            "Random": "; ".join(f"{k}: {v:.4g}" for k, v in (self.random or {}).items()),
             "Weights": self.weights if isinstance(self.weights, str) else "",
             "Influence": self.influence if isinstance(self.influence, str) else "",
             "Grand slam": f"{self.grand_slam:g} table points" if self.grand_slam else "",

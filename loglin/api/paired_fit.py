@@ -18,7 +18,10 @@ from loglin.api.fit_report import (
 )
 from loglin.api.league_methods import LeagueMethods
 from loglin.api.types import At, Likelihood, PairedChanges, Rule, Scale
+from loglin.contests.by_match import Measured
+from loglin.contests.compiler import OWN_STRENGTH
 from loglin.contests.layout import likely_slips
+from loglin.data.table import listing
 from loglin.engine.arrays import Array, Sparse, clean_difference
 from loglin.errors import ModelError
 from loglin.inference.diagnostics import contributions
@@ -31,6 +34,7 @@ from loglin.strengths.errors import (
     errors_about_mean,
     find_levels,
     level_table,
+    strength_history,
     strength_table,
 )
 from loglin.strengths.fitted import Maximised
@@ -104,7 +108,10 @@ class PairedFit(LeagueMethods[Likelihood], CheckingMethods, Fit):
         if not isinstance(other, PairedFit):
             raise ModelError("A paired fit can be compared only with another.")
         cells = self._fitted.cells.pooled_like(other._fitted.cells)
-        return Result.of(replace(self._result.task, observations=cells), weights_are_counts=True)
+        if len(cells.example) == len(self._fitted.cells.example):
+            return self._result
+        result = Result.of(replace(self._result.task, observations=cells), weights_are_counts=True)
+        return Measured.of_result(result) if self.model.response.measures else result
 
     def term_contributions(self) -> pd.DataFrame:
         """A column for each term's share of the log weight, labelled as `fittedvalues`."""
@@ -154,6 +161,14 @@ class PairedFit(LeagueMethods[Likelihood], CheckingMethods, Fit):
             return rescaled(level_table(self._estimates, *by_level, items), scale)
         rows = strength_rows(self._fitted.matches, at, name)
         return rescaled(strength_table(self._fitted, rows, self._chosen(items), se), scale)
+
+    @property
+    def history(self) -> pd.DataFrame:
+        """Strengths that move: `time`, `item`, `rating` and `se`, whenever the item played.
+
+        Unlike a track's, each rests on the later matches too.
+        """
+        return strength_history(self._fitted)
 
     def comparison_intervals(
         self,
@@ -220,6 +235,10 @@ class PairedFit(LeagueMethods[Likelihood], CheckingMethods, Fit):
             notes.append("A prior, such as prior=1, keeps every strength finite.")
         if self._level_is_loose:
             notes.append("Each se is about the group's mean strength, weighted by information.")
+        if own := [n for n in matches.compiled.names if n.startswith(f"{OWN_STRENGTH}[")]:
+            notes.append(
+                f"Items with a blank trait have strengths of their own: {listing(own, 6)}."
+            )
         notes += likely_slips(matches.layout, self.formula)
         tables = parameter_table(self, np.flatnonzero(structural)) | self._strongest()
         notes += unmeasured_notes(self, tables)

@@ -25,8 +25,9 @@ class Rated(LeagueMethods[Estimator], Report):
     @property
     def params(self) -> pd.Series:
         """Every parameter by name, with strengths on the log scale."""
-        names = pd.Index(self._fitted.matches.compiled.names, name="parameter")
-        return pd.Series(self._fitted.coefficients, names, name="estimate", copy=True)
+        compiled = self._fitted.matches.compiled
+        names = pd.Index(compiled.names, name="parameter")
+        return pd.Series(self._fitted.coefficients, names, name="estimate")[compiled.is_shown]
 
     def strengths(
         self, name: str | None = None, *, scale: Scale = "log", at: At = None

@@ -20,10 +20,13 @@ from loglin.api.fit_report import (
 from loglin.api.types import PredictionScale, RegressionOptions
 from loglin.data.table import Table, as_frame, listing
 from loglin.engine.arrays import Array
+from loglin.engine.part import Predictor
 from loglin.errors import ModelError
 from loglin.fitting.options import Options
 from loglin.fitting.regression import ELIMINATED, NewRows, Regression
 from loglin.fitting.task import Task
+from loglin.formula.channels import Channels, numbered_rows
+from loglin.formula.factors import Inputs
 from loglin.formula.statements import updated_text
 from loglin.formula.written import equations_of
 from loglin.inference.bootstrap import cluster_multiplicities
@@ -81,12 +84,23 @@ class RegressionFit(Fit):
     def _resampled(self, kind: str, clusters: Array | None, rng: np.random.Generator) -> Regression:
         regression, weights = self._regression, self._result.parts[0].prior_weights()[0]
         if kind == "parametric":
-            drawn = self.simulate(seed=int(rng.integers(2**63)))[0].to_numpy()
+            means = self._result.means()[0]
+            if self._result.marginal:
+                means = self._with_new_effects(rng)
+            drawn = self._drawn(means, 1, np.random.default_rng(int(rng.integers(2**63))))[:, 0]
             return replace(regression, y=np.where(np.isnan(drawn), regression.y, drawn))
         if clusters is None:
             strata = regression.eliminated
             clusters = strata.codes if strata else np.arange(len(weights))
         return replace(regression, weights=weights * cluster_multiplicities(clusters, rng))
+
+    def _with_new_effects(self, rng: np.random.Generator) -> Array:
+        part, values = self._estimates.data_part, self._estimates.values
+        old, new = (
+            part.predictor.at(at)[0][0] for at in (values, self._result.redrawn(values, rng))
+        )
+        with np.errstate(all="ignore"):
+            return mean_of(self.family, self.family.link.link(self._result.means()[0]) + new - old)
 
     def _refitted(self, kind: str, clusters: Array | None, rng: np.random.Generator) -> Self:
         regression = self._resampled(kind, clusters, rng)
@@ -102,6 +116,10 @@ class RegressionFit(Fit):
     def rank(self) -> float:
         """The number of finite parameters that the data identify, eliminated ones included."""
         return super().rank + self._result.strata
+
+    @property
+    def _penalised(self) -> float:
+        return super()._penalised + self._result.strata
 
     @property
     def null_deviance(self) -> float:
@@ -170,7 +188,8 @@ class RegressionFit(Fit):
     ) -> pd.Series | pd.DataFrame:
         """Predict for each row of `data`, or for the rows fitted.
 
-        A prediction is NaN where a value is missing, or where the data don't determine it.
+        A prediction is NaN where a value is missing, or where the data don't determine it. For
+        new rows, a mean is averaged over what is unknown of the random effects.
 
         Args:
             scale: "response" for the mean, or "link" for the predictor.
@@ -187,10 +206,28 @@ class RegressionFit(Fit):
         if scale == "response":
             with np.errstate(all="ignore"):
                 error = error * np.abs(self.family.link.slope(value[: len(error)]))
-            value = mean_of(self.family, value)
+            is_straight = self.family.link.name == "identity" and predictor.is_linear
+            if self._result.marginal and data is not None and rows.inputs.rows and not is_straight:
+                value = self._averaged(rows, value)
+            else:
+                value = mean_of(self.family, value)
         if se:
             return rows.frame({"estimate": value, "se": error})
         return rows.frame({"estimate": value})["estimate"]
+
+    def _averaged(self, rows: NewRows, centre: Array) -> Array:
+        tree, values = self._compiled.tree, self._estimates.values
+
+        def bound(channels: Channels, inputs: Inputs) -> Predictor:
+            size = channels.size + channels.width(inputs)
+            return tree.mapped(channels.opened).bind(inputs, size, "factored")
+
+        channels = Channels.of(tree, rows.inputs, values, lambda *own: [(bound(*own), ())])
+        predictor = bound(channels, numbered_rows(rows.inputs))
+        with np.errstate(all="ignore"):
+            rest = centre - tree.bind(rows.inputs, len(values), "factored").at(values)[0][0]
+            nodes = channels.spread(rows.inputs, values, self._result.spread_given_fixed)
+            return sum(w * mean_of(self.family, rest + predictor.at(at)[0][0]) for w, at in nodes)
 
     def term_contributions(self, data: Any = None, *, offset: Any = None) -> pd.DataFrame:
         """A column for each term's share of the predictor, which aliased terms split freely."""
@@ -217,12 +254,13 @@ class RegressionFit(Fit):
         A prior weight divides the variance, so a binomial draw is a proportion of that many trials.
         """
         check_draws(draws, len(self._regression.y))
+        drawn = self._drawn(self._result.means()[0], draws, np.random.default_rng(seed))
+        return pd.DataFrame(drawn, self._cell_index)
+
+    def _drawn(self, means: Array, draws: int, rng: np.random.Generator) -> Array:
         with np.errstate(divide="ignore"):
             spread = self.dispersion / self._result.parts[0].prior_weights()[0]
-        means, rng = self._result.means()[0], np.random.default_rng(seed)
-        return pd.DataFrame(
-            draw_responses(self.family, means, spread, draws, rng), self._cell_index
-        )
+        return draw_responses(self.family, means, spread, draws, rng)
 
     def update(
         self, formula: str | None = None, data: Any = None, **options: Unpack[RegressionOptions]

@@ -1,21 +1,25 @@
 """Ratings that were updated match by match."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Unpack, cast
 
 import numpy as np
 import pandas as pd
 
+from loglin.api.fit import random_params
 from loglin.api.fit_report import text_fact
 from loglin.api.league_methods import Forecasts
 from loglin.api.rated import Rated, best_first
-from loglin.api.types import Scale, TrackOptions
+from loglin.api.types import At, Scale, TrackOptions
 from loglin.contests.responses import OutcomeTable
 from loglin.contests.steps import Constant
+from loglin.contests.terms import strength_terms
 from loglin.data.table import listing
+from loglin.ratings.filtered import Filtered, FilterRun
 from loglin.ratings.tracked import Tracked
 from loglin.ratings.tracking import Run
-from loglin.strengths.scales import ELO_PER_LOGIT, to_scale
+from loglin.strengths.overall import strength_rows
+from loglin.strengths.scales import ELO_PER_LOGIT, rescaled, to_scale
 from loglin.summary import Summary
 
 
@@ -44,15 +48,23 @@ class Track(Rated):
 
         The columns are `match` (its label), `time` (its number, if there was no time column),
         `item`, `before` and `rating` (after the match). Where a model has several sets of
-        strengths, each has a row, and `parameter` names it.
+        strengths, each has a row, and `parameter` names it. A filter has overall strengths, with the
+        `se` of each rating.
         """
         last, parts, done = self._runs[-1], [], 0
         for run in self._runs:
-            parts.append(_history(run, done))
+            parts.append(self._history_of(run, done))
             done += run.timeline.count
         history = pd.concat(parts, ignore_index=True)
         ratings = to_scale(history[["before", "rating"]] + last.level, last.plan.scale)
+        if "se" in history:
+            ratings["se"] = rescaled(history.assign(estimate=history["rating"]), last.plan.scale)[
+                "se"
+            ]
         return history.assign(**ratings)
+
+    def _history_of(self, run: Any, done: int) -> pd.DataFrame:
+        return _history(run, done)
 
     @property
     def forecasts(self) -> Forecasts:
@@ -110,22 +122,13 @@ class Track(Rated):
         `model.track(data, start=track)` cover only the new ones. The options are `track`'s.
         """
         later = self.model.track(data, start=self, **options)
-        return Track(Tracked(self._runs + later._runs))
+        return type(self)(replace(self._fitted, runs=self._runs + later._runs))
 
     def summary(self) -> Summary:
         """The settings, the forecasts' score and the best ratings."""
-        last, plan = self._runs[-1], self._runs[-1].plan
-        held = self.params[last.owner < 0]
-        arrivals = last.matches.items.names[(last.past_experience == 0) & (last.experience > 0)]
-        facts = {
-            **text_fact(self.model.formula),
-            "Matches": self._count_matches(),
-            "Step": _describe_step(last) + f", {plan.passes} passes" * (plan.passes > 1),
-            "Held": ", ".join(f"{name} = {value:.4g}" for name, value in held.items()),
-            "Seasons": f"{len(last.timeline.labels)}, shrunk by {plan.shrink:g}"
-            * bool(plan.season),
-            "Newcomers": listing(arrivals, 6) if last.past_experience.any() else "",
-        }
+        facts = (
+            text_fact(self.model.formula) | {"Matches": self._count_matches()} | self._settings()
+        )
         if self.model.layout.blocks:
             facts["Log loss"] = f"{self.log_loss:.4f}"
         else:
@@ -134,6 +137,60 @@ class Track(Rated):
         notes += self._group_notes("no match links them")
         shown = {name: text for name, text in facts.items() if text}
         return Summary("Ratings, match by match", shown, self._best(), notes)
+
+    def _settings(self) -> dict[str, str]:
+        last, plan = self._runs[-1], self._runs[-1].plan
+        arrivals = last.matches.items.names[(last.past_experience == 0) & (last.experience > 0)]
+        return {
+            "Step": _describe_step(last) + f", {plan.passes} passes" * (plan.passes > 1),
+            "Held": _listed(self.params[last.owner < 0]),
+            "Seasons": f"{len(last.timeline.labels)}, shrunk by {plan.shrink:g}"
+            * bool(plan.season),
+            "Newcomers": listing(arrivals, 6) if last.past_experience.any() else "",
+        }
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FilterTrack(Track):
+    """The `Track` of a model with random terms."""
+
+    _fitted: Filtered
+
+    def strengths(
+        self, name: str | None = None, *, scale: Scale = "log", at: At = None
+    ) -> pd.DataFrame:
+        """By item: `estimate`, `se` and `group`, at the latest time unless `at` gives another."""
+        table, rows = super().strengths(name, at=at), strength_rows(self._fitted.matches, at, name)
+        table.insert(1, "se", np.sqrt(self._fitted.variances(rows)))
+        return rescaled(table, scale)
+
+    def _history_of(self, run: FilterRun, done: int) -> pd.DataFrame:
+        matches, rows, times = run.matches, run.filter.order, run.timeline.times
+        columns = {
+            "match": matches.table.frame.index.to_flat_index()[rows].repeat(2),
+            "time": (done + 1 + np.arange(len(rows)) if times is None else times[rows]).repeat(2),
+            "item": matches.items.names[matches.lineups.take(rows).stacked().T.ravel()],
+        }
+        paths = zip(("before", "rating", "se"), map(np.ravel, run.paths()), strict=True)
+        return pd.DataFrame(columns | dict(paths))
+
+    def _best(self) -> dict[str, pd.DataFrame]:
+        if not strength_terms(self._fitted.matches.compiled.tree):
+            return {}
+        errors = self.strengths(scale=cast(Scale, self._runs[-1].plan.scale))["se"]
+        return {caption: own.assign(se=errors) for caption, own in super()._best().items()}
+
+    def _settings(self) -> dict[str, str]:
+        compiled = self._fitted.matches.compiled
+        held = self.params[~compiled.is_random[compiled.is_shown]]
+        return {
+            "Random SD": _listed(random_params(compiled.tree.effects)),
+            "Held": _listed(held[:12]),
+        }
+
+
+def _listed(values: pd.Series) -> str:
+    return ", ".join(f"{name} = {value:.4g}" for name, value in values.items())
 
 
 def _describe_step(run: Run) -> str:

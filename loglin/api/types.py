@@ -51,6 +51,7 @@ else:  # Defaults need Python 3.13.
 
 class Search(TypedDict, total=False):
     starts: int
+    reml: bool
     tolerance: float
     max_iterations: int
     solver: Literal["auto", "dense", "cg", "direct"]
@@ -86,6 +87,7 @@ class _Declared(_Shared, Generic[E], total=False):
     estimator: E
     influence: ArrayLike | None
     items: Any
+    random: Any
     sides: Sequence[str]
     normalise: Literal["auto", "logistic", "arithmetic", "geometric"]
     grand_slam: float

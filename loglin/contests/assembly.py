@@ -1,9 +1,9 @@
 """A paired model's equations compiled against its matches."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, fields, replace
 from itertools import product
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -22,7 +22,7 @@ from loglin.formula.equations import Datum, Unknown, has_unknowns
 from loglin.formula.expressions import ONE, Expr, apply, nodes_of
 from loglin.formula.factors import Covariate, Inputs
 from loglin.formula.syntax import parse_terms
-from loglin.formula.tree import Fixed, Sum
+from loglin.formula.tree import Fixed, Linear, Sum
 from loglin.formula.variables import Variable
 from loglin.formula.written import Assembly
 
@@ -45,6 +45,11 @@ class Likelihood:
     moments: Sum
     outlook: tuple[Sum, ...]
 
+    def mapped(self, change: Callable[[Linear], Linear]) -> "Likelihood":
+        log, inner, moments = (t.mapped(change) for t in (self.log, self.inner, self.moments))
+        outlook = tuple(tree.mapped(change) for tree in self.outlook)
+        return Likelihood(self.density, log, inner, moments, outlook)
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class CompiledSystem(Compiled):
@@ -58,6 +63,14 @@ class CompiledSystem(Compiled):
     direct: Sum
     likelihoods: tuple[Likelihood, ...]
     edges: tuple[tuple[Sum, int], ...]
+
+    def mapped(self, change: Callable[[Linear], Linear]) -> Self:
+        return replace(
+            super().mapped(change),
+            direct=self.direct.mapped(change),
+            likelihoods=tuple(own.mapped(change) for own in self.likelihoods),
+            edges=tuple((tree.mapped(change), height) for tree, height in self.edges),
+        )
 
 
 class LargestCount(Variable):

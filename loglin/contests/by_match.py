@@ -16,7 +16,7 @@ from loglin.contests.observed import Tallies
 from loglin.engine.arrays import Array, Sparse, clean_difference, ratio, scale_rows
 from loglin.engine.part import Local, Part
 from loglin.errors import LimitError, ModelError
-from loglin.fitting.variances import observations
+from loglin.fitting.freedom import observations
 from loglin.inference.diagnostics import leverage
 from loglin.inference.result import Result
 from loglin.inference.sandwich import Sandwich

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from loglin.contests.measured import scored_parts
 from loglin.contests.measures import Counts
 from loglin.contests.observed import Tallies
 from loglin.contests.settings import matching_rows
+from loglin.contests.terms import strength_terms
 from loglin.engine.arrays import Array, Sparse, clean_product, unit_rows
 from loglin.engine.edges import Edges
 from loglin.engine.part import LOG_OF_NOTHING, Part, Predictor
@@ -138,6 +139,9 @@ class Cells:
     def compiled(self) -> Compiled:
         return self.matches.compiled
 
+    def with_compiled(self, compiled: Compiled) -> Self:
+        return replace(self, matches=replace(self.matches, compiled=compiled))
+
     def batch_inputs(self) -> list[Inputs]:
         return [self.inputs.take(batch) for batch in self.batches]
 
@@ -252,9 +256,9 @@ class Cells:
         Where strengths come from traits alone, all items are comparable and so in one group.
         """
         count = len(self.matches.items)
-        if not self.matches.sets:
+        if not strength_terms(self.compiled.tree):
             return np.zeros(count, dtype=int)
-        return Lineups.of(self.inputs).groups(count)
+        return self.matches.groups(Lineups.of(self.inputs))
 
 
 def from_totals(tree: Sum, inputs: Inputs, layout: Layout, counts: Array, size: int) -> Array:

@@ -1,14 +1,14 @@
 """Compiling the right-hand side of a paired model, against its matches and its outcome table."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from loglin.contests.items import Items
-from loglin.contests.layout import Layout
+from loglin.contests.lineups import Lineups
 from loglin.contests.terms import (
     Advantage,
     Attribute,
@@ -29,13 +29,17 @@ from loglin.formula.syntax import Atom, Call, Expression, literal
 from loglin.formula.transforms import limit_values
 from loglin.formula.tree import Fixed, Linear, Node, Nonlinear, Sum
 from loglin.formula.variables import Number, Variable
-from loglin.formula.written import Written
+from loglin.formula.written import Written, equations_of
+
+if TYPE_CHECKING:
+    from loglin.contests.declaration import Declaration
 
 TWO_SIDED = {"strength": 2, "difference": 2, "trait": 3}
 # The key of the two-sided values that load `difference`.
 DIFFERENCE = "score -"
 # That of the values that load an indexed parameter, whichever side has it.
 EITHER = "score 1"
+OWN_STRENGTH = "own_strength"
 IN_EQUATIONS = {
     "strength": "Write strength[home] - strength[away] in an equation.",
     "advantage": "Declare advantage ~ 1, and add it in an equation.",
@@ -94,6 +98,19 @@ def refuse_points_in_leads(tree: Sum, inputs: Inputs) -> None:
                             )
 
 
+def refuse_blanks_in_products(tree: Sum) -> None:
+    """A strength of its own makes up for an item's blank trait only where that simply adds."""
+    written = equations_of(tree)
+    plain = [t for each in (tree, *(written.arguments if written else ())) for t in each.linear]
+    for term in tree.every_linear:
+        for factor in (f for f, _ in term.factors if isinstance(f, Trait) and f.own is not None):
+            if term.factors[1:] or term.random or term not in plain:
+                raise DataError(
+                    f"{term.label} needs {factor.key}, which is missing for {factor.lacking!r}. "
+                    "Fill it in, or drop that item's matches."
+                )
+
+
 def _factors(term: Node) -> list[Factor]:
     """Those at any depth."""
     nodes = list(Sum((term,)).walk())
@@ -106,6 +123,16 @@ class ItemCovariate:
     """A trait's columns, for the fitted items or for new ones."""
 
     variable: Variable
+
+    def filled(self, rows: Table) -> Array:
+        """With 0 for an item whose trait is blank."""
+        is_known = self.variable.complete(rows)
+        if is_known.all() or not is_known.any():
+            return self.read(rows)
+        known = self.read(rows.take(is_known))
+        values = np.zeros((len(rows), known.shape[1]))
+        values[is_known] = known
+        return values
 
     def read(self, rows: Table) -> Array:
         values = self.variable.read(rows)
@@ -159,19 +186,18 @@ class CellVariable(Variable):
 class PairedCompiler(Compiler):
     """An outcome's attribute, or a block's name, hides a column of the same name."""
 
-    def __init__(
-        self,
-        table: Table,
-        context: Mapping[str, Any] | None,
-        layout: Layout,
-        items: Items,
-        item_table: Any,
-        sides: tuple[str, ...],
-    ) -> None:
-        super().__init__(table, context)
-        self.layout, self.items, self.item_table, self.sides = layout, items, item_table, sides
+    def __init__(self, table: Table, model: "Declaration", items: Items, lineups: Lineups) -> None:
+        super().__init__(table, model.context)
+        self.layout = layout = model.layout
+        self.items, self.item_table, self.sides, self._lineups = (
+            items,
+            model.items,
+            model.sides,
+            lineups,
+        )
         self.signs: dict[str, float] = {}
         self._blocks = layout.blocks
+        self._stands_in: dict[tuple[str, str, Any], str] = {}
         self.traits: dict[str, ItemCovariate] = {}
         self.by_item: dict[str, Array] = {}
         self.by_outcome = {"advantage": layout.points @ np.array([[0.5], [-0.5]])}
@@ -179,6 +205,14 @@ class PairedCompiler(Compiler):
 
     def __contains__(self, name: object) -> bool:
         return name in self._own or name in self.table
+
+    def inputs(self) -> Inputs:
+        own = self.values, self.layout.size, self.by_outcome, self.by_item
+        return self._lineups.seated(Inputs(len(self.table), *own))
+
+    def levels_of(self, factor: Factor) -> Sequence[Any] | None:
+        is_items = isinstance(factor, Strength)
+        return self.items.names.tolist() if is_items else super().levels_of(factor)
 
     def other_names(self) -> list[str]:
         return [*self.layout.attributes, *super().other_names()]
@@ -217,10 +251,24 @@ class PairedCompiler(Compiler):
         rows = self.items.rows_of(self.item_table)
         covariate = ItemCovariate(kind(atom, rows, self.context))
         key = covariate.variable.key
-        self.traits[key], self.by_item[key] = covariate, covariate.read(rows)
+        self.traits[key] = covariate
+        self.by_item[key] = covariate.read(rows) if kind is Number else covariate.filled(rows)
         labels = [f"{index.shown}.{label}" for label in covariate.labels]
         side, sign = self.sides.index(index.column), self.signs.get(index.name, 1.0)
-        return Trait(key, labels, EITHER, (side,), index.name, sign)
+        return self._with_own(Trait(key, labels, EITHER, (side,), index.name, sign), rows)
+
+    def _with_own(self, trait: Trait, rows: Table) -> Trait:
+        """The first trait that an item lacks gives it a strength of its own."""
+        blank = np.flatnonzero(~self.traits[trait.key].variable.complete(rows))
+        if not len(blank):
+            return trait
+        claims = ((trait.name, trait.score, item) for item in blank)
+        items = blank[[self._stands_in.setdefault(own, trait.key) == trait.key for own in claims]]
+        own = np.full(len(rows) + 1, -1)
+        own[items] = len(trait.labels) + np.arange(len(items))
+        prefix = OWN_STRENGTH if trait.name == "strength" else f"{OWN_STRENGTH}.{trait.name}"
+        labels = trait.labels + [f"{prefix}[{item}]" for item in self.items.names[items]]
+        return replace(trait, labels=labels, own=own, lacking=self.items.names[blank[0]])
 
     def _in_declaration(self, atom: Atom) -> Factor | None:
         """In a line `name ~ terms`, which has one value for a whole match."""
@@ -239,7 +287,7 @@ class PairedCompiler(Compiler):
 
     def new_factor(self, atom: Atom) -> Factor:
         call = atom.call
-        if self._owner and (factor := self._in_declaration(atom)):
+        if self.owner and (factor := self._in_declaration(atom)):
             return factor
         if call and call.name in (*TWO_SIDED, "advantage", "propensity"):
             return getattr(self, f"_{call.name}")(call)
@@ -330,8 +378,9 @@ class PairedCompiler(Compiler):
         rows, text = self.items.rows_of(self.item_table), str(literal(call.arguments[2]))
         atom = Atom(text, is_column=True) if text in rows else Atom.of(text)
         covariate = self.traits[text] = ItemCovariate(Variable(atom, rows, self.context))
-        self.by_item[text] = covariate.read(rows)
-        return Trait(text, [f"trait[{label}]" for label in covariate.labels], self._score(call))
+        self.by_item[text] = covariate.filled(rows)
+        labels = [f"trait[{label}]" for label in covariate.labels]
+        return self._with_own(Trait(text, labels, self._score(call)), rows)
 
     def _advantage(self, call: Call) -> Factor:
         if len(call.arguments) > 1 or call.options:

@@ -1,5 +1,6 @@
 """Everything that defines a paired model, checked before any data are seen."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
@@ -20,10 +21,10 @@ from loglin.engine.families import Family, find_family
 from loglin.errors import FormulaError, ModelError
 from loglin.formula.arithmetic import parse_arithmetic
 from loglin.formula.expressions import nodes_of
-from loglin.formula.inventory import leaves, nonlinear_terms
-from loglin.formula.statements import CHANCES, lone_formula, parse_statements
+from loglin.formula.inventory import RANDOM_TERMS, leaves, nonlinear_terms
+from loglin.formula.statements import CHANCES, lone_formula, parse_statements, statements_shown
 from loglin.formula.syntax import Atom, Expression, parse_response, parse_terms, sides
-from loglin.formula.text import split
+from loglin.formula.text import QUOTED, split
 from loglin.formula.written import Mean, refuse_link
 
 NORMALISATIONS = ("auto", "logistic", "arithmetic", "geometric")
@@ -43,6 +44,7 @@ class Declaration:
     _: KW_ONLY
     prior: Any = 0
     constrain: Any = None
+    random: Any = None
     weights: str | None = None
     influence: str | None = None
     items: Any = None
@@ -61,6 +63,8 @@ class Declaration:
         self._check_estimator()
         if self.normalise not in NORMALISATIONS:
             raise ModelError(f"normalise is {self.normalise!r}. Use {listing(NORMALISATIONS)}.")
+        if self.random is not None:
+            object.__setattr__(self, "random", _numbers_by_name(self.random))
         if not isinstance(self.grand_slam, Real) or not 0 <= self.grand_slam < inf:
             raise ModelError(f"grand_slam is {self.grand_slam!r}, but must be points, from 0 up.")
         object.__setattr__(self, "sides", self._find_sides())
@@ -205,6 +209,11 @@ class Declaration:
         return list(blocks)
 
     @property
+    def has_random_terms(self) -> bool:
+        text = re.sub(QUOTED, "", statements_shown(self.formula))
+        return bool(re.search(rf"(?<![\w.])({'|'.join(RANDOM_TERMS)})\s*\(", text))
+
+    @property
     def rates_by_mass(self) -> bool:
         """Whether ratings are the logs of masses that sum to 1."""
         return self.estimator == "markov"
@@ -234,3 +243,10 @@ class Declaration:
             if given and given != found:
                 raise ModelError(f"The formula's sides are {listing(found)}. Leave out sides=.")
         return given or Implied(found)
+
+
+def _numbers_by_name(given: Any) -> dict[str, float]:
+    try:
+        return {str(name): float(value) for name, value in dict(given).items()}
+    except (TypeError, ValueError):
+        raise ModelError("random= maps names to numbers, as a fit's random_params does.") from None

@@ -10,21 +10,27 @@ import pandas as pd
 
 from loglin.contests.assembly import compile_system
 from loglin.contests.checked import Checked
-from loglin.contests.compiler import ItemCovariate, PairedCompiler, refuse_points_in_leads
+from loglin.contests.compiler import (
+    ItemCovariate,
+    PairedCompiler,
+    refuse_blanks_in_products,
+    refuse_points_in_leads,
+)
 from loglin.contests.declaration import Declaration
-from loglin.contests.items import Items, NoItems, side_names
+from loglin.contests.items import Items, NoItems, canonical, side_names
 from loglin.contests.layout import Layout
 from loglin.contests.lineups import Lineups
 from loglin.contests.observed import Observed, Tallies
 from loglin.contests.responses import Reading, Response
 from loglin.contests.tallies import Tally
-from loglin.contests.terms import NEWCOMERS, Strength, StrengthSet, strength_sets
+from loglin.contests.terms import StrengthSet, strength_sets, strength_terms
 from loglin.data.table import Table, as_frame
 from loglin.engine.arrays import Array
 from loglin.engine.part import Predictor
 from loglin.errors import DataError
 from loglin.formula.compiler import Compiled
 from loglin.formula.factors import Inputs
+from loglin.formula.random_terms import NEWCOMERS
 from loglin.formula.tree import Sum
 
 
@@ -101,6 +107,13 @@ class Matches:
         """How many matches each row stands for."""
         return self.observed.sizes() * (1 if self.copies is None else self.copies)
 
+    def groups(self, lineups: Lineups) -> Array:
+        """The connected parts of a schedule. A newcomer from the population joins the largest."""
+        groups = lineups.groups(len(self.items))
+        if groups.any() and self.knows_newcomers:
+            groups = np.unique(groups * lineups.playing(len(groups)), return_inverse=True)[1]
+        return groups
+
     def named(self, lineups: Lineups) -> dict[str, Any]:
         """A column of names for each side."""
         pairs = zip(self.model.sides, lineups, strict=False)
@@ -117,7 +130,8 @@ class Matches:
         return replace(self, source=source, inputs=self.read(table), repeats=None, **observed)
 
     def predictor(self, inputs: Inputs) -> Predictor:
-        own = self.compiled.tree.bind(inputs, self.compiled.size, offset=self.layout.offsets)
+        form = "factored" if self.compiled.further else "auto"
+        own = self.compiled.tree.bind(inputs, self.compiled.size, form, self.layout.offsets)
         return self.checked(own, inputs)
 
     def checked(self, predictor: Predictor, inputs: Inputs) -> Predictor:
@@ -127,7 +141,7 @@ class Matches:
         )
 
     def read(self, fixtures: Table, item_table: Any = None) -> Inputs:
-        """The formula's values for other matches. Only traits can describe a new item."""
+        """The formula's values for other matches. A new item needs traits or random effects."""
         if not self.model.sides:
             return Lineups.none(len(fixtures)).seated(
                 self.inputs, self.compiled.read(fixtures).by_row
@@ -146,6 +160,12 @@ class Matches:
         inputs = replace(self.inputs, by_item=by_item)
         return Lineups(*codes).seated(inputs, self.compiled.read(fixtures).by_row)
 
+    def positions(self, fixtures: Table) -> Array:
+        """Sides by fixtures: the item, or -1."""
+        coded = (side_names(fixtures, side) for side in self.model.sides)
+        found = [self.items.positions(names)[at] for at, names in coded]
+        return np.reshape(found, (len(found), len(fixtures)))
+
     def _refuse_changed_traits(self, frame: pd.DataFrame) -> None:
         known = self.items.named_in(frame)
         # Where items are numbers, a trait's values could pass for their names.
@@ -153,7 +173,7 @@ class Matches:
             return
         rows = Table(frame[known >= 0])
         for key, trait in self.traits.items():
-            same = np.isclose(trait.read(rows), self.inputs.by_item[key][known[known >= 0]])
+            same = np.isclose(trait.filled(rows), self.inputs.by_item[key][known[known >= 0]])
             rows.forbid(
                 np.count_nonzero(~same, axis=1) > 0,
                 f"items= changes {key} for a fitted item",
@@ -162,18 +182,17 @@ class Matches:
 
     @property
     def knows_newcomers(self) -> bool:
-        """Whether strength comes from traits, and at most a random effect of the item's own."""
-        terms = self.compiled.tree.every_linear
-        own = (t for t in terms if any(isinstance(factor, Strength) for factor, _ in t.factors))
-        return bool(self.traits) and all(term.components for term in own)
+        """Whether strength comes from traits and random effects alone."""
+        own = strength_terms(self.compiled.tree)
+        return bool(self.traits or own) and all(term.random for term in own)
 
     def with_newcomers(self, names: list[Any], item_table: Any) -> tuple[Items, dict[str, Array]]:
         """The items with some more at the end, and all their traits."""
-        newcomers, known = Items(pd.Index(names)), self.inputs.by_item
-        rows = newcomers.rows_of(self.model.items if item_table is None else item_table)
-        traits = {
-            key: np.vstack([known[key], trait.read(rows)]) for key, trait in self.traits.items()
-        }
+        newcomers, traits = Items(pd.Index(names)), {}
+        Items.of([*self.items.names.tolist(), *names], self.model.case_sensitive)
+        for key, trait in self.traits.items():
+            rows = newcomers.rows_of(self.model.items if item_table is None else item_table)
+            traits[key] = np.vstack([self.inputs.by_item[key], trait.read(rows)])
         return Items(self.items.names.append(newcomers.names)), traits | {
             NEWCOMERS: np.array(names)
         }
@@ -226,6 +245,7 @@ def compile_matches(
     repeats: Array | None = None,
     known: Iterable[Any] = (),
     teacher: Matches | None = None,
+    is_filter: bool = False,
 ) -> Matches:
     """Read the matches and compile the model against them.
 
@@ -242,11 +262,20 @@ def compile_matches(
         results = results._replace(copies=copies)
     table = source.take(results.played)
     items, lineups = seat(model, table, known)
-    design = compile_design(model, table, items, lineups, teacher)
+    design = compile_design(model, table, items, lineups, teacher, is_filter)
     like = teacher.observed if teacher and teacher.model.formula == model.formula else None
-    return Matches(
+    matches = Matches(
         model, source, repeats=repeats, **design, **results.of_played(model, table, like)
     )
+    if matches.to_come.any() and matches.knows_newcomers and not matches.traits:
+        # A newcomer that has fixtures has a place in the table, and one strength in them all.
+        fixtures = source.take(matches.to_come)
+        names = [
+            n for side in model.sides for n in map(canonical, fixtures[side].dropna().unique())
+        ]
+        if names := [name for name in names if name != "" and items.positions([name])[0] < 0]:
+            return compile_matches(model, source, repeats, [*known, *names], teacher, is_filter)
+    return matches
 
 
 def seat(model: Declaration, table: Table, known: Iterable[Any]) -> tuple[Items, Lineups]:
@@ -258,32 +287,36 @@ def seat(model: Declaration, table: Table, known: Iterable[Any]) -> tuple[Items,
 
 
 def compile_design(
-    model: Declaration, table: Table, items: Items, lineups: Lineups, teacher: Matches | None = None
+    model: Declaration,
+    table: Table,
+    items: Items,
+    lineups: Lineups,
+    teacher: Matches | None = None,
+    is_filter: bool = False,
 ) -> dict[str, Any]:
     """The fields of `Matches` that the formula's right side settles.
 
     Args:
         teacher: Earlier matches, whose factor levels and transforms such as `center` still apply.
     """
-    compiler = PairedCompiler(table, model.context, model.layout, items, model.items, model.sides)
-    if teacher is not None:
-        compiler.variables |= teacher.compiled.variables
-        compiler.values |= teacher.compiled.read(table).by_row
+    compiler = PairedCompiler(table, model, items, lineups)
+    compiler.random, compiler.is_filter = dict(model.random or {}), is_filter
+    for key, variable in teacher.compiled.variables.items() if teacher else ():
+        own = variable.continued(table)
+        compiler.variables[key], compiler.values[key] = own, own.read(table)
     if model.system:
-        compiled, inputs = compile_system(model.system, compiler)
+        compiled = compile_system(model.system, compiler)[0]
     else:
         terms = compiler.formula(model.expression, absorbed=model.response.pools).terms
-        compiled, inputs = compiler.finish(Sum((*terms, *compiler.barred(model.layout.slices))))
+        compiled = compiler.finish(Sum((*terms, *compiler.barred(model.layout.slices))))[0]
     for name, trait in (teacher.traits if teacher else {}).items():
         if name in compiler.traits and compiler.traits[name].labels == trait.labels:
             compiler.traits[name] = trait
-            compiler.by_item[name] = trait.read(items.rows_of(model.items))
-    inputs = Inputs(
-        len(table), inputs.by_row, model.layout.size, compiler.by_outcome, compiler.by_item
-    )
+            compiler.by_item[name] = trait.filled(items.rows_of(model.items))
+    inputs = compiler.inputs()
     design = {"items": items, "compiled": compiled, "traits": compiler.traits}
-    inputs = lineups.seated(inputs)
     refuse_points_in_leads(compiled.tree, inputs)
+    refuse_blanks_in_products(compiled.tree)
     return design | {"inputs": inputs}
 
 

@@ -1,6 +1,6 @@
 """The likelihood of counts and numbers, and their forecasts and draws."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -173,6 +173,26 @@ def measure_forecast(
     whole = pd.MultiIndex.from_product(ranges, names=labels.names)
     table = table.reindex(columns=whole, fill_value=0.0).mask(np.tile(is_open[:, None], len(whole)))
     return table if whole.nlevels > 1 else table.set_axis(whole.get_level_values(0), axis=1)
+
+
+def averaged_measure(
+    opened: Matches,
+    inputs: Inputs,
+    nodes: Iterable[tuple[float, Array]],
+    name: str,
+    index: pd.Index,
+) -> pd.Series | pd.DataFrame:
+    """`measure_forecast`, as a weighted mean over some values of the channels."""
+    own, total, mass = find_likelihood(opened, name), None, 0.0
+    assert own
+    predictor = opened.compiled.tree.bind(inputs, opened.compiled.size, "factored")
+    for weight, at in ((weight, at) for weight, at in nodes if weight > 1e-7):
+        with np.errstate(all="ignore"):
+            chances = opened.response.means(predictor.at(at)[0])
+        found = weight * measure_forecast(opened, own, inputs, at, chances, index)
+        total, mass = found if total is None else total.add(found, fill_value=0), mass + weight
+    assert total is not None
+    return total / mass
 
 
 def draw_measures(

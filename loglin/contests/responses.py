@@ -7,14 +7,14 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import log_softmax
+from scipy import sparse
 
 from loglin.contests.layout import Layout
 from loglin.contests.measures import Counts, Measure, read_measure
 from loglin.contests.observed import Numbers, Observed, Tallies
 from loglin.contests.tallies import Tally, observe, refuse_partial_results
 from loglin.data.table import Table, read_numbers
-from loglin.engine.arrays import Array, ratio
+from loglin.engine.arrays import Array, Sparse, clean_difference, ratio, scale_rows
 from loglin.engine.designs import Design
 from loglin.engine.families import POISSON, Family
 from loglin.engine.part import Part, Predictor
@@ -101,6 +101,10 @@ class Response(ABC):
         """The derivative of one side's expected points in each cell's predictor."""
 
     @abstractmethod
+    def gradients(self, rows: Sparse, means: Array) -> Sparse:
+        """Those of the forecasts, from those of the cells' predictors."""
+
+    @abstractmethod
     def lead_moments(self, values: Array, means: Array, dispersion: float) -> Array:
         """The first side's lead, its mean and its variance, each as blocks by matches."""
 
@@ -153,7 +157,11 @@ class OutcomeTable(Response):
         return Part(predictor, POISSON, counts, strata=strata)
 
     def log_probabilities(self, eta: Array) -> Array:
-        return np.vstack([log_softmax(eta[rows], axis=0) for rows in self.layout.slices.values()])
+        logs = np.empty(eta.shape)
+        for rows in self.layout.slices.values():
+            own = np.subtract(eta[rows], eta[rows].max(axis=0), out=logs[rows])
+            own -= np.log(np.exp(own).sum(axis=0))
+        return logs
 
     def means(self, eta: Array) -> Array:
         return np.exp(self.log_probabilities(eta))
@@ -184,6 +192,11 @@ class OutcomeTable(Response):
             for name, labels in block.given.items():
                 worth[layout.rows(name, labels)] += mean
         return layout.unconditional(means) * worth
+
+    def gradients(self, rows: Sparse, means: Array) -> Sparse:
+        strata = BlockStrata(tuple(self.layout.slices.values()), means.shape[1])
+        centres = sparse.csr_array(strata.indicator(means) @ rows)[strata.codes()]
+        return scale_rows(clean_difference(rows, centres, 1e-12), means.ravel())
 
     def lead_moments(self, values: Array, means: Array, dispersion: float) -> Array:
         lead, moments = self.layout.points @ [1, -1], []
@@ -275,6 +288,9 @@ class NumericResponse(Response):
         link = self.family.link
         with np.errstate(all="ignore"):
             return np.nan_to_num((1 - 2 * side) * link.slope(link.link(means)))
+
+    def gradients(self, rows: Sparse, means: Array) -> Sparse:
+        return scale_rows(rows, self.point_slopes(means, 0)[0])
 
     def lead_moments(self, values: Array, means: Array, dispersion: float) -> Array:
         return np.array([values, means, dispersion * self.family.variance(means)])

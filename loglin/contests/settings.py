@@ -16,7 +16,7 @@ from loglin.errors import ModelError
 from loglin.formula.columns import Holds
 from loglin.formula.conditions import label_key
 from loglin.formula.factors import Covariate, Inputs
-from loglin.formula.random_terms import Periods
+from loglin.formula.random_terms import Times
 
 
 class Settings(NamedTuple):
@@ -45,10 +45,6 @@ def settings(
     if variables is not None:
         compiled = replace(compiled, variables={k: compiled.variables[k] for k in variables})
     factors, needed = factor_columns(matches), compiled.required_columns
-    for variable in compiled.variables.values():
-        if isinstance(variable, Periods):
-            latest = int(matches.inputs.by_row[variable.key].argmax())
-            given = {name: table[name].iloc[latest] for name in variable.columns} | given
     varying = [name for name in needed if name in factors and name not in given]
     frame, shares = pd.DataFrame(index=[0]), np.ones(1)
     if varying:
@@ -90,7 +86,11 @@ def factor_columns(matches: Matches) -> set[str]:
         name
         for variable in variables
         for name in variable.columns
-        if variable.levels is not None or variable.kinds[name] is not Holds.NUMBERS
+        if (
+            not variable.are_dates
+            if isinstance(variable, Times)
+            else variable.levels is not None or variable.kinds[name] is not Holds.NUMBERS
+        )
     }
 
 

@@ -1,6 +1,7 @@
 """The factors that only paired comparisons have, and the sets of strengths that they make."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -10,9 +11,6 @@ from loglin.engine.part import LOG_OF_NOTHING
 from loglin.engine.slots import Slot
 from loglin.formula.factors import Categorical, Factor, Inputs
 from loglin.formula.tree import Linear, Sum
-
-# In `Inputs.by_item` if some items are new, and so have random effects of 0.
-NEWCOMERS = "\0newcomers"
 
 
 class ItemFactor(Factor):
@@ -53,19 +51,16 @@ class Strength(ItemFactor):
 
     def slots(self, inputs: Inputs, reduced: bool) -> list[Slot]:
         scores = inputs.by_outcome[self.score]
-        slots = [Slot(Lineups.of(inputs)[side], None, scores[:, [side]]) for side in self.sides]
-        if NEWCOMERS in inputs.by_item:
-            last = len(self.labels) - 1
-            slots = [
-                Slot(np.minimum(s.index, last), np.less_equal(s.index, last) * 1.0, s.loading)
-                for s in slots
-            ]
-        return slots
+        return [Slot(Lineups.of(inputs)[side], None, scores[:, [side]]) for side in self.sides]
 
 
 @dataclass(frozen=True, eq=False)
 class Trait(ItemFactor):
-    """Strength that is linear in a covariate of the items."""
+    """Strength that is linear in a covariate of the items.
+
+    Attributes:
+        own: If it is blank for some, such as `lacking`: each item's column of its own, or -1.
+    """
 
     key: str
     labels: list[str]
@@ -73,6 +68,8 @@ class Trait(ItemFactor):
     sides: tuple[int, ...] = (0, 1)
     name: str = "strength"
     sign: float = 1.0
+    own: Array | None = None
+    lacking: Any = None
     is_numeric = True
 
     def names(self, reduced: bool) -> list[str]:
@@ -80,12 +77,16 @@ class Trait(ItemFactor):
 
     def slots(self, inputs: Inputs, reduced: bool) -> list[Slot]:
         scores = inputs.by_outcome[self.score]
-        return [
-            Slot(index, column[items], scores[:, [side]])
-            for index, column in enumerate(inputs.by_item[self.key].T)
-            for side, items in enumerate(Lineups.of(inputs))
-            if side in self.sides
-        ]
+        slots = []
+        for side in self.sides:
+            items, loading = Lineups.of(inputs)[side], scores[:, [side]]
+            slots += [Slot(k, x[items], loading) for k, x in enumerate(inputs.by_item[self.key].T)]
+            if self.own is not None and self.own.max() >= 0:
+                own = self.own.take(items, mode="clip")
+                slots.append(
+                    Slot(np.where(own < 0, self.own.max(), own), 1.0 * (own >= 0), loading)
+                )
+        return slots
 
 
 @dataclass(frozen=True, eq=False)
@@ -203,9 +204,14 @@ def level_terms(tree: Sum, name: str) -> list[Linear]:
     return list(terms) if any(isinstance(f, Categorical) and f.is_shared for f in factors) else []
 
 
+def strength_terms(tree: Sum) -> list[Linear]:
+    """Those with parameters for each item."""
+    return [t for t in tree.every_linear if any(isinstance(f, Strength) for f, _ in t.factors)]
+
+
 def strength_sets(tree: Sum) -> list[StrengthSet]:
     sets: dict[int, StrengthSet] = {}
-    for term in tree.every_linear:
+    for term in (t for t in tree.every_linear if not t.random or t.random.is_plain):
         for axis, (factor, _) in enumerate(term.factors):
             if not isinstance(factor, Strength):
                 continue

@@ -94,18 +94,25 @@ def as_dense(matrix: Any) -> Array:
     return matrix.toarray() if sparse.issparse(matrix) else matrix
 
 
-def quadratic_forms(rows: Sparse, matrix: Array) -> Array:
+def entries_at(matrix: Array | Sparse, rows: Array, columns: Array) -> Array:
+    return np.ravel(matrix[rows, columns]) if len(rows) else np.zeros(0)
+
+
+def quadratic_forms(rows: Sparse, matrix: Array | Sparse) -> Array:
     """r'Mr for each row r, at a cost that follows the rows' entries and not their length."""
-    lengths = np.diff(rows.indptr)
+    lengths, size = np.diff(rows.indptr), matrix.shape[0]
     width = int(lengths.max(initial=0))
-    if width**2 > 10 * len(matrix):
-        step = max(1, 4_000_000 // len(matrix))
+    if size <= 2500:
+        matrix = as_dense(matrix)
+    if width**2 > 10 * size:
+        step = max(1, 4_000_000 // size)
         batches = (rows[start : start + step] for start in range(0, len(lengths), step))
         return np.concatenate([batch.multiply(batch @ matrix).sum(axis=1) for batch in batches])
     filled = np.arange(width) < lengths[:, None]
     index, value = np.zeros(filled.shape, dtype=np.intp), np.zeros(filled.shape)
     index[filled], value[filled] = rows.indices, rows.data
-    total = np.zeros(len(lengths))
-    for k in range(width):
-        total += value[:, k] * (matrix[index[:, [k]], index] * value).sum(axis=1)
+    total, diagonal = np.zeros(len(lengths)), matrix.diagonal()
+    for k, (own, factor) in enumerate(zip(index.T, value.T, strict=True)):
+        across = (entries_at(matrix, own, index[:, j]) * value[:, j] for j in range(k))
+        total += factor * (factor * diagonal[own] + 2 * sum(across))
     return total

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import add
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from loglin.engine.arrays import Array
+from loglin.engine.arrays import Array, Sparse
 from loglin.engine.information import Information
 from loglin.engine.part import Part
 from loglin.engine.penalties import Penalty
@@ -92,6 +93,13 @@ class Problem:
     def penalties(self) -> dict[Penalty, Part]:
         """Each prior and each set of random effects, with its rows."""
         return {p.penalty: p for p in self.parts if not p.is_data and p.penalty}
+
+    @cached_property
+    def links(self) -> Sparse | None:
+        """The information that random effects' own distributions give between two of them."""
+        found = [own.links(part) for own, part in self.penalties.items()]
+        found = [own for own in found if own is not None and own.nnz]
+        return reduce(add, found) if found else None
 
     @cached_property
     def magnitude(self) -> float:

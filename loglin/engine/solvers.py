@@ -26,14 +26,14 @@ def factorise(
 ) -> Solver:
     """A solver for one iterate, which takes over what the previous iterate's solver learned."""
     if isinstance(previous, SparseSolver):
-        return SparseSolver(state.information, problem.free, method, ridge, previous)
+        return SparseSolver(state.information, problem.free, method, ridge, previous, problem.links)
     if method == "dense" or (method == "auto" and state.information.is_dense):
         curvature = partial(problem.curvature, state.coefficients)
         # A user's term may have numerical derivatives, whose aliases are less exact.
         flat = 1e-21 if problem.is_linear else 1e-16
         known = previous.aliases if previous else 0
         return DenseSolver(state.information, problem.free, curvature, flat, ridge, known)
-    return SparseSolver(state.information, problem.free, method, ridge)
+    return SparseSolver(state.information, problem.free, method, ridge, None, problem.links)
 
 
 def factorise_for_inference(problem: Problem, state: State, method: str) -> Solver:

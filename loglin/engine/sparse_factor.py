@@ -15,7 +15,7 @@ class SparseFactor:
     """The full rows are eliminated last and densely, since they make the ordering quadratic."""
 
     def __init__(self, matrix: Sparse) -> None:
-        self._rest, self._hubs = _split(matrix)
+        self._rest, self._hubs = split_hubs(matrix)
         rows = matrix[self._rest]
         core, self._border = rows[:, self._rest].tocsc(), rows[:, self._hubs].toarray()
         try:
@@ -41,21 +41,17 @@ class SparseFactor:
         solution[self._hubs], solution[self._rest] = hubs, inner - self._coupling @ hubs
         return solution
 
-    def log_determinant(self) -> float:
-        pivots = np.r_[self._core.U.diagonal(), self._corner[0].diagonal()]
-        return float(np.log(np.abs(pivots)).sum())
-
 
 def factorisation_cost(matrix: Sparse) -> float:
     """The operations that a banded factorisation would take, which a sparse one seldom exceeds."""
-    rest, hubs = _split(matrix)
+    rest, hubs = split_hubs(matrix)
     rest = rest[csgraph.reverse_cuthill_mckee(matrix[rest][:, rest], symmetric_mode=True)]
     band, width = sparse.coo_array(matrix[rest][:, rest]), np.zeros(len(rest))
     np.maximum.at(width, band.row, (band.row - band.col).astype(float))
     return float(np.sum((width + len(hubs)) ** 2))
 
 
-def _split(matrix: Sparse) -> tuple[Array, Array]:
+def split_hubs(matrix: Sparse) -> tuple[Array, Array]:
     degree = np.diff(matrix.indptr)
     most = np.sort(degree)[-MOST_HUBS:][0]
     is_hub = degree > max(50, 10 * np.median(degree), most)

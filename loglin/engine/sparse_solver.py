@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg import lapack
 from scipy.sparse import csgraph
 from scipy.sparse.linalg import LinearOperator, cg
 
@@ -12,7 +13,7 @@ from loglin.engine.arrays import Array, Sparse, ratio
 from loglin.engine.dense_solver import echelon, null_basis
 from loglin.engine.information import Information
 from loglin.engine.sparse_factor import SparseFactor, factorisation_cost
-from loglin.errors import ConvergenceError, LimitError
+from loglin.errors import ConvergenceError
 
 # Keeps a singular matrix invertible; refinement or the next scoring step removes its effect.
 RIDGE = 1e-13
@@ -37,10 +38,11 @@ class SparseSolver:
         method: str,
         ridge: Array | None = None,
         previous: "SparseSolver | None" = None,
+        links: Sparse | None = None,
     ) -> None:
         self.method: str = previous.method if previous else method
         self._guide: tuple[SparseFactor, Array] | None = previous._guide if previous else None
-        self._information, self._free = information, free
+        self._information, self._free, self._links = information, free, links
         extra = np.zeros(len(free)) if ridge is None else ridge
         diagonal = information.diagonal + extra
         in_use = free & (diagonal > 1e-14 * information.magnitude)
@@ -82,7 +84,9 @@ class SparseSolver:
             return solution + self._factor.solve(right - self._times(solution))
         operator = self._operator(self._ridged)
         limit = PATIENCE if self.method == "auto" else 20 * len(right)
-        solution, failed = cg(operator, right, rtol=0, atol=tolerance or 1e-300, maxiter=limit)
+        solution, failed = cg(
+            operator, right, rtol=0, atol=tolerance or 1e-300, maxiter=limit, M=self._chains
+        )
         if not failed:
             return solution
         if self.method == "cg":
@@ -92,6 +96,19 @@ class SparseSolver:
             )
         self.method = "direct" if factorisation_cost(self._matrix) < AFFORDABLE_FLOPS else "cg"
         return self._solve_scaled(right, tolerance)
+
+    @cached_property
+    def _chains(self) -> LinearOperator | None:
+        """A walk binds each effect to the next far more tightly than data do, so that is solved."""
+        if self._links is None:
+            return None
+        scale = sparse.diags_array(self._scale)
+        matrix = scale @ self._links @ scale + (1 + 1e-9) * sparse.eye_array(len(self._free))
+        beside = matrix.diagonal(1)
+        if matrix.count_nonzero() > len(self._free) + 2 * np.count_nonzero(beside):
+            return self._operator(SparseFactor(sparse.csr_array(matrix)).solve)
+        *factor, _ = lapack.dpttrf(matrix.diagonal(), beside)
+        return self._operator(lambda vector: lapack.dpttrs(*factor, vector)[0])
 
     @cached_property
     def _matrix(self) -> Sparse:
@@ -104,16 +121,6 @@ class SparseSolver:
         factor = SparseFactor(self._matrix + RIDGE * sparse.eye_array(len(self._free)))
         self._guide = factor, self._scale
         return factor
-
-    def log_determinant(self) -> float:
-        """Of the information of the free coefficients, which must have no aliases."""
-        if not self._guide and (cost := factorisation_cost(self._matrix)) > 10 * AFFORDABLE_FLOPS:
-            raise LimitError(
-                f"Estimating a variance among these {len(self._free):,} parameters needs "
-                f"factorisations of up to {cost:.0e} operations; the limit is "
-                f"{10 * AFFORDABLE_FLOPS:.0e}. Give the variance, as in Random(..., sd=0.5)."
-            )
-        return self._factor.log_determinant() - 2 * np.log(self._scale[self._scale > 0]).sum()
 
     def null_space(self) -> Sparse:
         """Project random vectors onto the null space until they bring no new direction."""

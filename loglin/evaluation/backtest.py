@@ -8,7 +8,6 @@ from numbers import Integral, Real
 import numpy as np
 
 from loglin.contests.declaration import Declaration
-from loglin.contests.items import side_names
 from loglin.contests.lineups import Lineups, covariates_of
 from loglin.contests.matches import Matches
 from loglin.data.table import Table
@@ -58,7 +57,7 @@ def chances(fitted: Fitted, fixtures: Table) -> Array:
         return fitted.predict(fixtures)
     matches = fitted.matches
     found = np.full((matches.layout.size, len(fixtures)), np.nan)
-    known = np.all(_positions(matches, fixtures) >= 0, axis=0) | matches.knows_newcomers
+    known = np.all(matches.positions(fixtures) >= 0, axis=0) | matches.knows_newcomers
     # Halving finds the fixtures that an unseen level spoils.
     for rows in np.array_split(np.flatnonzero(known), 1 + known.all()):
         if 0 < len(rows) < len(fixtures):
@@ -68,15 +67,10 @@ def chances(fitted: Fitted, fixtures: Table) -> Array:
 
 def leads(fitted: Fitted, fixtures: Table) -> Array:
     """The first side's strength less the second's; NaN for an unseen item, and between groups."""
-    at = _positions(fitted.matches, fixtures)
+    at = fitted.matches.positions(fixtures)
     strength, group = (np.append(v, np.nan)[at] for v in (overall_strengths(fitted), fitted.groups))
     with np.errstate(invalid="ignore"):
         return np.where(group[0] == group[1], strength[0] - strength[1], np.nan)
-
-
-def _positions(matches: Matches, fixtures: Table) -> Array:
-    coded = (side_names(fixtures, side) for side in matches.model.sides)
-    return np.array([matches.items.positions(names)[at] for at, names in coded])
 
 
 def refuse_hindsight(matches: Matches, name: object, values: Array | None = None) -> None:

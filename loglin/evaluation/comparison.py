@@ -30,7 +30,6 @@ from loglin.ratings.estimation import estimate, limit_refits
 from loglin.ratings.opening import track
 from loglin.ratings.timeline import Timeline
 from loglin.ratings.tracked import Tracked
-from loglin.ratings.tracking import overall_sets
 from loglin.strengths.fitted import Fitted, overall_strengths
 from loglin.summary import Report, Summary
 
@@ -250,13 +249,7 @@ def _tracked(system: Declaration | Tracked, table: Table, name: str) -> tuple[Fi
     parts = []
     for run in tracked.runs:
         _require_same_matches(run.matches.table, table, run.matches.model.sides, name)
-        lead, overall = np.zeros(run.timeline.count), overall_sets(run.matches)
-        for (rows, design), before in zip(run.designs(), run.before, strict=True):
-            slots = np.unique(design.index[0], return_index=True)[1]
-            signs = (1 - 2 * np.array(design.sides(run.owner))) * np.isin(design.index[0], overall)
-            lead[rows] = before[:, slots] @ signs[slots]
-        first, second = run.held_strength[run.matches.lineups.stacked()]
-        parts.append(pd.Series(lead + first - second, run.matches.table.frame.index))
+        parts.append(pd.Series(run.leads(), run.matches.table.frame.index))
     return tracked, _aligned(pd.concat(parts), table, name).to_numpy()
 
 

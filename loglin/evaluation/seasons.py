@@ -14,7 +14,6 @@ from loglin.engine.arrays import Array
 from loglin.errors import ModelError
 from loglin.fitting.parameters import read_constraints
 from loglin.formula.conditions import condition_columns
-from loglin.formula.tree import Linear
 from loglin.progress import progress
 from loglin.ratings.estimation import estimate, limit_refits
 from loglin.strengths.fitted import Fitted, Maximised
@@ -23,11 +22,8 @@ from loglin.summary import Report, Summary
 
 def structural_table(fitted: Fitted) -> pd.DataFrame:
     """The parameters that belong to no item, and are not random effects."""
-    shared, compiled = ~fitted.matches.is_strength(), fitted.matches.compiled
-    for term in compiled.tree.walk():
-        if isinstance(term, Linear) and term.components:
-            shared[term.parameters()] = False
-    chosen = np.flatnonzero(shared)
+    compiled = fitted.matches.compiled
+    chosen = np.flatnonzero(~(fitted.matches.is_strength() | compiled.is_random))
     values, errors = fitted.parameters[chosen], np.full(len(chosen), np.nan)
     if isinstance(fitted, Maximised):
         errors = fitted.estimates.standard_errors(chosen)

@@ -143,7 +143,7 @@ class EquationStarter(Starter):
             if whole := next(filter(_spans_constant, argument.linear), None):
                 direction[whole.parameters()] = 1
             else:
-                fixed = Sum(tuple(term for term in argument.terms if not Sum((term,)).components))
+                fixed = Sum(tuple(term for term in argument.terms if not Sum((term,)).effects))
                 self._aim(fixed, 1.0, direction, np.random.default_rng(0))
             if (direction := direction * self._open).any():
                 found[role] = direction
@@ -294,4 +294,4 @@ class EquationStarter(Starter):
 
 def _spans_constant(term: Linear) -> bool:
     """Whether each row has exactly one of its coefficients."""
-    return not (term.components or any(cut or own.is_numeric for own, cut in term.factors))
+    return not (term.random or any(cut or own.is_numeric for own, cut in term.factors))

@@ -27,6 +27,7 @@ class Options:
     starts: int = 1
     seed: int = 0
     design: str = "auto"
+    reml: bool = True
     control: Control = field(default_factory=Control)
 
     @classmethod

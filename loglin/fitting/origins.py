@@ -14,7 +14,7 @@ from loglin.engine.slots import Slot
 from loglin.engine.solvers import DENSE_INFERENCE_SIZE, factorise
 from loglin.fitting.regression import Regression
 from loglin.formula.factors import Inputs
-from loglin.formula.tree import Fixed, Linear, Sum
+from loglin.formula.tree import Fixed, Sum
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,12 +40,12 @@ class Origins:
         ]
         if not remote or size > DENSE_INFERENCE_SIZE:
             return None
-        plain = Sum(tuple(term for term in tree.linear if not term.components))
+        plain = Sum(tuple(term for term in tree.linear if not term.random))
         rest = Sum(tuple(term for term in tree.terms if term not in plain.terms))
-        free = free & ~np.isin(np.arange(size), rest.parameters())
-        factors = [f for t in rest.walk() if isinstance(t, Linear) for f, _ in t.factors]
-        factors += [term.factor for term in rest.walk() if isinstance(term, Fixed)]
+        free = free & ~np.isin(np.arange(size), rest.parameters()) & ~regression.compiled.is_random
+        factors = [term.factor for term in rest.walk() if isinstance(term, Fixed)]
         elsewhere = {f.variable.key for f in factors if hasattr(f, "variable")}
+        elsewhere = elsewhere.union(*(term.keys for term in rest.every_linear))
         jacobian = sparse.eye_array(size, format="csr")
         for key, k, column in (each for each in remote if each[0] not in elsewhere):
             at_0, at_1 = (_design(plain, _with(inputs, key, k, v), regression) for v in (0, 1))

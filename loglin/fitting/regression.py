@@ -165,6 +165,9 @@ class Regression:
             inputs, strata = _with_strata(inputs, strata), None
         return NewRows(table.frame.index, usable, inputs, offsets, strata)
 
+    def with_compiled(self, compiled: Compiled) -> "Regression":
+        return replace(self, compiled=compiled)
+
     def batch_inputs(self) -> list[Inputs]:
         return [self.inputs]
 

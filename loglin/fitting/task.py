@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 import numpy as np
 
@@ -11,21 +11,24 @@ from loglin.engine.arrays import Array
 from loglin.engine.bias_reduction import BiasReduced
 from loglin.engine.constraints import Constraints
 from loglin.engine.edges import Edges
+from loglin.engine.effects import RandomEffects
 from loglin.engine.part import Part
 from loglin.engine.problem import Problem
 from loglin.engine.solution import Solution
 from loglin.errors import ModelError
 from loglin.fitting.equation_starts import EquationStarter
+from loglin.fitting.freedom import observations
+from loglin.fitting.laplace import Effects, Laplace
 from loglin.fitting.optima import Explorer
 from loglin.fitting.options import Options
 from loglin.fitting.origins import Origins
 from loglin.fitting.parameters import given_values, read_constraints
 from loglin.fitting.regression import Regression
 from loglin.fitting.starts import Starter
-from loglin.fitting.variances import Effects, Laplace, shrinkage
+from loglin.fitting.variances import NO_DISPERSION, Marginal
 from loglin.formula.compiler import Compiled
 from loglin.formula.factors import Inputs
-from loglin.formula.tree import Sum
+from loglin.formula.tree import Sum, with_effects
 from loglin.formula.written import equations_of
 
 
@@ -40,6 +43,8 @@ class Observations(Protocol):
 
     @property
     def inputs(self) -> Inputs: ...
+
+    def with_compiled(self, compiled: Compiled) -> Self: ...
 
     def check(self, coefficients: Array, is_start: bool) -> None:
         """Refuse probabilities that are none, at the estimate or at a start."""
@@ -107,38 +112,43 @@ class Task:
         problem = self.tied.restrict(problem) if self.tied else problem
         return BiasReduced.of(problem) if self.search.method == "firth" else problem
 
-    def with_variances(self, weights_are_counts: bool = False) -> "Task":
-        """The task with its random effects' variances estimated, and a start at their mode."""
-        effects = tuple(self.tree.components)
-        if not effects:
-            return self
+    def marginal(self, weights_are_counts: bool) -> tuple["Task", Marginal, list[float]]:
+        """The task with its random effects' distributions, their estimate, and the optima."""
         if self.search.method != "ml":
             raise ModelError("Random effects can't go with method='firth'. Drop one of the two.")
-
-        def penalised(effects: Effects) -> "Task":
-            return replace(self, penalties=effects)
-
-        known = self.problem.without_priors().parts[0].family.dispersion
-        if known and not any(each.ranges for each in effects):
-            return penalised(tuple(each.at(np.zeros(0), known) for each in effects))
-        rough = penalised(effects)
-        held = self.problem.evaluate(rough.start(rough.problem)).information.diagonal
-        # Until there is an estimate of the dispersion, no bound on an SD can limit a weight.
-        middling = tuple(each.scaled_to(held, known or 0.0) for each in effects)
-        first = penalised(middling).solve()[0]
-        for each in middling:
-            size = first.problem.penalties[each].size
-            if not each.is_absolute and shrinkage(first, [each]) > size * (1 - 1e-7):
+        effects, data = self.tree.effects, self.problem
+        known, is_open = data.parts[0].family.dispersion, any(len(e.start) for e in effects)
+        if is_open and not self._is_unconstrained(self.observations.compiled.is_random):
+            raise ModelError("A random effect can't be constrained unless its sd= is given.")
+        if is_open or not known:
+            rough = replace(self, penalties=_at_start(effects, 1.0, True))
+            held = data.evaluate(rough.start(rough.problem)).information.diagonal
+            effects = tuple(each.scaled_to(held) for each in effects)
+        first, optima = replace(self, penalties=_at_start(effects, known or 1.0, not known)).solve()
+        count, guess = 0.0, known
+        if not guess:
+            parts = [p for p in first.problem.parts if not isinstance(p.penalty, RandomEffects)]
+            count = observations(parts, weights_are_counts)
+            left = count - first.rank + sum(len(each.members) for each in effects)
+            if left <= 0:
                 raise ModelError(
-                    f"The data say nothing of the variance of {each.label}: it changes no "
-                    "probability, or fixed terms can do all that it does. Drop it or them, or give "
-                    "its sd=. In a paired model, a judge's own taste is "
-                    "Random(strength(a, b):C(judge))."
+                    "No degrees of freedom are left for the dispersion, against which the random "
+                    "effects are weighed. Add data, or drop a fixed term."
                 )
-        laplace = Laplace(
-            lambda trial: penalised(trial).problem, first, self.search.control, weights_are_counts
+            if first.state.deviance <= 1e-28 * first.problem.magnitude:
+                raise ModelError(NO_DISPERSION)
+            guess = first.state.deviance / left
+        marginal = Marginal.of(Laplace(first, effects, self.tied, guess, count, self.search.reml))
+        effects = marginal.laplace.at(marginal.point)[0]
+        settled = self.observations.with_compiled(
+            self.observations.compiled.mapped(change := with_effects(effects))
         )
-        return penalised(laplace.best(effects, held)).starting_at(laplace.coefficients)
+        task = replace(self, observations=settled, tree=self.tree.mapped(change), penalties=effects)
+        return task, marginal, optima
+
+    def _is_unconstrained(self, chosen: Array) -> bool:
+        is_tied = self.tied and chosen[self.tied.rows.indices].any()
+        return bool(np.isnan(self.fixed[chosen]).all() and not is_tied)
 
     def starting_at(self, coefficients: Array) -> "Task":
         return replace(self, search=replace(self.search, start=coefficients))
@@ -146,15 +156,19 @@ class Task:
     def with_terms(self, tree: Sum) -> "Task":
         """The same task for some of the terms; the others' parameters are 0."""
         fixed = np.zeros(len(self.fixed))
-        fixed[tree.parameters()] = self.fixed[tree.parameters()]
+        kept = np.concatenate([tree.parameters(), *(each.members for each in tree.effects)])
+        fixed[kept] = self.fixed[kept]
         if self.tied and not np.isnan(fixed[self.tied.rows.indices]).all():
             raise ModelError("A term that a constraint ties can't be dropped. Compare two fits.")
-        return replace(self, tree=tree, fixed=fixed, search=replace(self.search, start=None))
+        return replace(
+            self, tree=tree, fixed=fixed, search=replace(self.search, start=None), penalties=()
+        )
 
     def _given_start(self, start: Any) -> Array:
-        hidden = self.observations.compiled.hidden
-        if hidden and np.shape(start) == (len(self.names) - hidden,) and not hasattr(start, "keys"):
-            start = [*start, *[np.nan] * hidden]
+        shown = self.observations.compiled.is_shown
+        if np.shape(start) == (shown.sum(),) != shown.shape and not hasattr(start, "keys"):
+            given, start = start, np.full(len(shown), np.nan, dtype=object)
+            start[shown] = given
         return given_values(self.names, start, "start")
 
     def _starter(self, problem: Problem) -> Starter:
@@ -189,3 +203,10 @@ class Task:
         control = replace(self.search.control, tolerance=1e-6)
         explorer = Explorer(task._starter(problem), control, self.search.seed)
         return explorer.nearest(self.names, start is None)
+
+
+def _at_start(effects: Effects, dispersion: float, is_middling: bool) -> Effects:
+    """Until the dispersion is known, an SD that is given says nothing of a weight."""
+    if is_middling:
+        effects = tuple(replace(e, given=e.given * np.nan, at_most=np.inf) for e in effects)
+    return tuple(each.at(each.start, dispersion) for each in effects)

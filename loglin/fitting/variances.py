@@ -1,183 +1,237 @@
-"""Variances of random effects, by Laplace's approximation to the restricted likelihood.
+"""The search for the fixed effects and the variances at which the marginal likelihood is best."""
 
-Both the random and the fixed effects are integrated out, about their joint mode. For a Gaussian
-response that is REML exactly.
-"""
-
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from loglin.engine.arrays import Array, ratio
-from loglin.engine.part import Part
-from loglin.engine.penalties import Penalty, RandomEffects
-from loglin.engine.problem import Problem, State
-from loglin.engine.scoring import Control, maximise
+from loglin.engine.arrays import Array
+from loglin.engine.effects import LARGEST_SD, Timed
 from loglin.engine.solution import Solution
-from loglin.engine.solvers import Solver, factorise, identified
-from loglin.engine.sparse_solver import SparseSolver
+from loglin.engine.threads import one_thread
 from loglin.errors import ConvergenceError, ModelError
+from loglin.fitting.laplace import Evaluation, Laplace
 
-MOST_ROUNDS = 30
+MOST_STEPS, MEMORY, LONGEST_STEP = 150, 8, 1.5
+# Past this many random effects, exact determinants are kept for what can't do without them.
+MANY_EFFECTS = 15_000
 NO_DISPERSION = (
     "With its random effects the model fits every row exactly, so the dispersion's estimate is 0. "
     "Give a smaller sd, or drop a random term."
 )
-Effects = tuple[RandomEffects, ...]
 
 
-class Laplace:
-    """A problem as a function of its random effects' parameters, and perhaps of its dispersion.
+class OutOfRange(ConvergenceError):
+    """The search has left the region in which Laplace's approximation holds."""
+
+
+def search(
+    laplace: Laplace, start: Array, point: Array, tolerance: float, holds: bool
+) -> Evaluation:
+    """Limited-memory BFGS about the average information.
 
     Args:
-        penalised: Gives the problem with these random effects.
-        first: Its solution for some of a middling strength.
-        counted: Whether a row of weight 3 is three observations.
+        tolerance: In standard errors.
+        holds: Whether the point stays as it is.
     """
+    with one_thread(), np.errstate(all="ignore"):
+        here, past = laplace.evaluate(start, point), list[tuple[Array, Array]]()
+        values, count = list[float](), int(laplace.outer.sum())
+        for _ in range(MOST_STEPS if here else 0):
+            assert here
+            step = -_scaled(laplace, here, past, holds)
+            promise, values = -here.gradient @ step, [*values[-3:], here.value]
+            if promise < tolerance**2 or (
+                len(values) > 3 and np.ptp(values) < 1e-9 > promise / 1e5
+            ):
+                return here
+            step /= max(np.abs(step[count:]).max(initial=0) / LONGEST_STEP, 1)
+            there, step = _stepped(laplace, here, step)
+            if there is None and not past:
+                if promise < 1e-5:
+                    return here
+                break
+            if there is None:
+                past = []
+                continue
+            change = there.gradient - here.gradient
+            change[count:] *= not holds
+            is_useful = step @ change > 0 and promise < 20
+            past = [*past[1 - MEMORY :], (step, change)] if is_useful else []
+            _refuse_running_off(laplace, here := there)
+    raise ConvergenceError(
+        "The marginal likelihood's maximum was not found. Centre and scale the covariates, drop "
+        "a random term, or give its SD, as in Random(..., sd=1).",
+        here.state if here else laplace.first.state,
+    )
 
-    def __init__(
-        self,
-        penalised: Callable[[Effects], Problem],
-        first: Solution,
-        control: Control,
-        counted: bool,
-    ) -> None:
-        self._penalised, self._first, self._latest = penalised, first, first
-        self._control, self._counted = replace(control, tolerance=1e-6), counted
-        self._identified = identified(
-            first.problem.free, first.directions.basis if first.runaways else first.null_space
-        )
-        self._solver: Solver | None = None
-        self._known = first.problem.without_priors().parts[0].family.dispersion
-        self._freedom = observations(first.problem.parts, counted) - first.rank
-        if not self._known and self._freedom <= 0:
-            raise ModelError(
-                "No degrees of freedom are left for the dispersion, against which the random "
-                "effects are weighed. Add data, or drop a fixed term."
+
+def _scaled(
+    laplace: Laplace, here: Evaluation, past: list[tuple[Array, Array]], holds: bool
+) -> Array:
+    """The gradient, times the inverse of the curvature."""
+    outer, vector, shares = laplace.outer, here.gradient.copy(), []
+    count, right = int(outer.sum()), np.zeros(len(outer))
+    for step, change in reversed(past):
+        shares.append(step @ vector / (step @ change))
+        vector -= shares[-1] * change
+    right[outer] = vector[:count]
+    vector[:count] = here.solver.solve(right)[outer] * here.dispersion / 2 if count else 0
+    slopes = here.gradient[count:]
+    # Near an SD of 0 the criterion is a parabola about it, which the average information misses.
+    extra = np.maximum(slopes * here.point / (here.point**2 + 1e-12), 0) * (np.abs(here.point) < 1)
+    curvature = here.curvature + np.diag(extra + np.abs(slopes) / (2 * LONGEST_STEP) + 1e-3)
+    vector[count:] = 0 if holds else np.linalg.solve(curvature, vector[count:])
+    for (step, change), share in zip(past, reversed(shares), strict=True):
+        vector += (share - change @ vector / (step @ change)) * step
+    return vector
+
+
+def _stepped(laplace: Laplace, here: Evaluation, step: Array) -> tuple[Evaluation | None, Array]:
+    outer, start = laplace.outer, here.state.coefficients.copy()
+    for _ in range(6):
+        moves, shift = np.split(step, [outer.sum()])
+        start[outer] = here.state.coefficients[outer] + moves
+        if there := laplace.evaluate(start, here.point + shift):
+            rise = there.value - here.value - (here.tilt + there.tilt) @ step / 2
+            promise = -here.gradient @ step
+            # So near the end, the value is less accurate than the gradient.
+            if rise < (promise + 1e-7 if promise < 1e-3 else -1e-4 * promise):
+                return there, step
+        step = step / 3
+    return None, step
+
+
+def _refuse_running_off(laplace: Laplace, here: Evaluation) -> None:
+    if laplace.is_out_of_range(here):
+        raise OutOfRange("The random effects separate the outcomes.", here.state)
+    if laplace.seeks_dispersion and here.point[-1] < -20:
+        raise ModelError(NO_DISPERSION)
+    for each in here.effects:
+        sds = (each.values * np.isnan(each.given))[: each.sd_count]
+        if (sds > LARGEST_SD * each.unit * np.sqrt(each.dispersion)).any():
+            if laplace.seeks_dispersion:
+                raise ModelError(NO_DISPERSION)
+            raise ConvergenceError(
+                f"The variance of {each.label} has no finite estimate. Give it, as in "
+                "Random(..., sd=1).",
+                here.state,
             )
 
-    def best(self, effects: Effects, information: Array) -> Effects:
-        """The random effects at their estimates. `information` is the diagonal of the data's."""
-        guess = self._known or self._first.state.deviance / self._freedom or 1.0
-        effects = tuple(each.scaled_to(information, guess) for each in effects)
-        ranges = [own for each in effects for own in each.ranges]
-        ends = np.cumsum([len(each.ranges) for each in effects])
-        # Otherwise the dispersion is known, or has a closed form. Its log is the last coordinate.
-        seeks_dispersion = not self._known and any(each.is_absolute for each in effects)
-        if seeks_dispersion and self._first.state.deviance <= 1e-28 * self._first.problem.magnitude:
-            raise ModelError(NO_DISPERSION)
-        low, point, high = np.transpose(ranges + [(-50.0, 0.0, 50.0)] * seeks_dispersion)
-        # The reported dispersion is Pearson's. Only for least squares is that the criterion's.
-        to_pearson = 1.0
 
-        def at(point: Array) -> tuple[Effects, float]:
-            *own, rest = np.split(point, ends)
-            dispersion = guess * np.exp(rest.sum())
-            pairs = zip(effects, own, strict=True)
-            return tuple(each.at(x, to_pearson * dispersion) for each, x in pairs), dispersion
+@dataclass(frozen=True, eq=False)
+class Marginal:
+    """The estimates of a model with random effects.
 
-        def criterion(point: Array) -> float:
-            trial, dispersion = at(point)
-            return self._criterion(trial, dispersion if seeks_dispersion else self._known)
+    Attributes:
+        solution: Of the problem with the random effects' rows, at the estimates.
+        curvature: The average information about the point.
+    """
 
-        from scipy.optimize import minimize
+    laplace: Laplace
+    solution: Solution
+    point: Array
+    curvature: Array
 
-        options = {"initial_tr_radius": 0.4, "final_tr_radius": 1e-6 if seeks_dispersion else 1e-4}
-        for _ in range(MOST_ROUNDS):
-            bounds = list(zip(low, high, strict=True))
-            best = minimize(criterion, point, method="COBYQA", bounds=bounds, options=options)
-            point = best.x
-            pairs = zip(effects, np.split(point, ends), strict=False)
-            if not best.success or any(each.runs_off(own) for each, own in pairs):
-                break
-            found, dispersion = at(point)
-            if not seeks_dispersion:
-                return found
-            criterion(point)
-            if not (pearson := self._pearson_dispersion()) > 0:
-                break
-            if abs(pearson / (to_pearson * dispersion) - 1) < 1e-4:
-                return found
-            to_pearson = pearson / dispersion
-        if seeks_dispersion and point[-1] < np.log(1e-5):
-            raise ModelError(NO_DISPERSION)
-        raise ConvergenceError(
-            "The variance of the random effects has no finite estimate. Give it, as in "
-            "Random(..., sd=1).",
-            self._latest.state,
-        )
+    def __getstate__(self) -> dict[str, Any]:
+        own = {field.name: getattr(self, field.name) for field in fields(self)}
+        return own | {"laplace": replace(self.laplace)}
+
+    @classmethod
+    def of(cls, laplace: Laplace) -> "Marginal":
+        try:
+            return cls._of(laplace)
+        except OutOfRange:
+            return cls._of(replace(laplace, is_quasi=True))
+
+    @classmethod
+    def _of(cls, laplace: Laplace) -> "Marginal":
+        first, point = laplace.first, laplace.start
+        is_at_edge = first.walled or first.on_edge is not None
+        if is_at_edge and len(point):
+            raise ModelError(
+                "Some mean or chance is on the edge of its range, where the likelihood of random "
+                "effects has no approximation. Use a link that keeps it inside, or give sd=."
+            )
+        if not len(point) and (is_at_edge or laplace.has_fixed_weights or not laplace.outer.any()):
+            return cls(laplace, first, point, np.zeros((0, 0)))
+        here, at, tolerance = None, first.coefficients, 1e-6
+        is_large = laplace.inner.sum() > MANY_EFFECTS
+        if len(point):
+            is_same = laplace.is_restricted and not is_large
+            whole = laplace if is_same else replace(laplace, is_restricted=True, is_rough=is_large)
+            with one_thread(), np.errstate(all="ignore"):
+                _refuse_idle(whole.evaluate(at, point))
+        if is_large:
+            here = search(replace(laplace, is_rough=True), at, point, 1e-3, False)
+            at, point, tolerance = here.state.coefficients, here.point, 0.02
+        if here is None or len(point):
+            _refuse_confounded(laplace, here := search(laplace, at, point, tolerance, False))
+        marginal = cls(laplace, laplace.solution(here), here.point, here.curvature)
+        if len(point) and laplace.is_restricted:
+            marginal.__dict__["freedom"] = float(here.freedom.sum())
+        return marginal
 
     @property
-    def coefficients(self) -> Array:
-        return self._latest.coefficients
+    def dispersion(self) -> float:
+        return self.laplace.at(self.point)[1]
 
-    def _pearson_dispersion(self) -> float:
-        solution, data = self._latest, self._latest.problem.without_priors().parts
-        fitted = solution.rank - shrinkage(solution, solution.problem.penalties)
-        freedom = observations(data, self._counted) - fitted
-        return pearson_statistic(data, self.coefficients) / freedom if freedom > 0 else np.nan
+    @cached_property
+    def freedom(self) -> float:
+        """How many of the random effects the data in effect determine."""
+        laplace = replace(self.laplace, is_restricted=True)
+        with one_thread(), np.errstate(all="ignore"):
+            here = laplace.evaluate(self.solution.coefficients, self.point)
+        return float(here.freedom.sum()) if here else np.nan
 
-    def _criterion(self, effects: Effects, dispersion: float | None) -> float:
-        """Minus twice the approximate log-likelihood, up to a constant; None is the best one."""
-        problem, start = self._penalised(effects), self.coefficients
-        if problem.may_saturate:
-            # What vanishes may depend on the weights, and a start near a limit can't leave it.
-            start = (self._first if self._latest.runaways else self._latest).before_limit
-        else:
-            problem = _with_cells_dropped(problem, self._latest.problem.parts)
-        self._latest = maximise(problem, start, self._control, self._solver)
-        deviance = self._latest.state.deviance
-        fit = deviance / dispersion if dispersion else 0.0
-        if not self._known:
-            fit += self._freedom * np.log(dispersion or deviance)
-        solver = _invertible(
-            self._latest.problem,
-            self._latest.problem.evaluate(self.coefficients),
-            self._identified,
-            self._solver,
-        )
-        self._solver = solver if isinstance(solver, SparseSolver) else None
-        return fit + solver.log_determinant() - sum(each.log_determinant for each in effects)
+    @cached_property
+    def maximum(self) -> tuple[Array, float, float]:
+        """The likelihood's own: coefficients, dispersion, and what the effects add to -2 log L."""
+        laplace, none = replace(self.laplace, is_restricted=False), self.solution.coefficients
+        if laplace.is_quasi:
+            return none, self.dispersion, np.nan
+        # An SD of 0 is always a stationary point, so it makes no start.
+        point = np.where(np.abs(self.point) < 0.01, laplace.start / 10, self.point)
+        try:
+            best = search(laplace, self.solution.coefficients, point, 1e-4, False)
+        except OutOfRange:
+            return none, self.dispersion, np.nan
+        rest = [part for part in best.problem.parts if part in laplace.base.parts]
+        fit = sum(part.at(best.state.coefficients).deviance for part in rest) / best.dispersion
+        fit += laplace.seeks_dispersion * laplace.observations * np.log(best.dispersion)
+        return best.state.coefficients, best.dispersion, best.value - fit
 
 
-def _with_cells_dropped(problem: Problem, earlier: Sequence[Part]) -> Problem:
-    pairs = zip(problem.parts, earlier, strict=True)
-    return replace(problem, parts=tuple(old if new.is_data else new for new, old in pairs))
+def _refuse_idle(here: Evaluation | None) -> None:
+    for each, freedom in zip(here.effects, here.freedom, strict=True) if here else ():
+        is_open = np.isnan(each.given)
+        if is_open.any() and freedom < 1e-7 * len(each.members):
+            raise ModelError(
+                f"The data say nothing of the variance of {each.label}: it changes no "
+                "probability, or fixed terms can do all that it does. Drop it or them, or give "
+                "its sd=. In a paired model, a judge's own taste is "
+                "Random(strength(a, b):C(judge))."
+            )
+        if isinstance(each, Timed) and is_open[1] and not each.moves:
+            raise ModelError(
+                f"The data say nothing of {each.names[1]}, since nothing is seen at two times. "
+                "Give it, or use Random(...)."
+            )
 
 
-def _invertible(problem: Problem, state: State, free: Array, like: Solver | None = None) -> Solver:
-    method = "dense" if state.information.is_dense else "direct"
-    return factorise(replace(problem, free=free), state, method, np.zeros(len(free)), like)
-
-
-def observations(parts: Sequence[Part], counted: bool) -> float:
-    """The live cells, less one for each stratum. With `counted`, data count by their weights."""
-    cells = (p.live * p.prior_weights() if counted and p.is_data else p.live for p in parts)
-    return float(sum(own.sum() for own in cells)) - finite_strata(parts)
-
-
-def finite_strata(parts: Sequence[Part]) -> int:
-    return sum(int(np.count_nonzero(p.strata.sum(p.live))) for p in parts if p.strata)
-
-
-def pearson_statistic(parts: Sequence[Part], coefficients: Array) -> float:
-    fits = (part.at(coefficients) for part in parts)
-    return float(sum(ratio(local.score**2, local.weight).sum() for local in fits))
-
-
-def shrinkage(solution: Solution, penalties: Collection[Penalty]) -> float:
-    """How many parameters' worth some penalties take away: the trace of their share of I^-1 I.
-
-    That is the slope of the log determinant in the log of their weights.
-    """
-    problem, step, volumes = solution.problem, 1e-3, []
-    free = identified(problem.free, solution.null_space)
-    parts = [problem.penalties[each] for each in penalties]
-    for factor in np.exp([-step, step]):
-        changed = {p: replace(p, weights=p.prior_weights() * factor) for p in parts}
-        moved = replace(problem, parts=tuple(changed.get(p, p) for p in problem.parts))
-        volumes.append(
-            _invertible(moved, moved.evaluate(solution.coefficients), free).log_determinant()
-        )
-    return (volumes[1] - volumes[0]) / (2 * step)
+def _refuse_confounded(laplace: Laplace, here: Evaluation) -> None:
+    """Two variances that do the same make the information singular."""
+    sds = [
+        name if value and k < each.sd_count else ""
+        for each in here.effects
+        for k, (name, value) in enumerate(zip(each.names, each.reported, strict=True))
+        if np.isnan(each.given[k])
+    ]
+    names, sizes = np.array(sds + ["the dispersion"] * laplace.seeks_dispersion), here.curvature
+    active = np.flatnonzero((names != "") & (sizes.diagonal() > 1e-8))
+    scale = sizes.diagonal()[active] ** -0.5
+    least, axes = np.linalg.eigh(sizes[np.ix_(active, active)] * scale * scale[:, None])
+    if len(active) and least[0] < 1e-9:
+        tied = " and ".join(names[active[np.abs(axes[:, 0]) > 0.05]])
+        raise ModelError(f"The data can't tell apart {tied}. Drop a term, or give its sd=.")

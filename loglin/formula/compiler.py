@@ -1,18 +1,18 @@
 """From a parsed formula and a table to a tree of terms with named parameters."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
-from loglin.data.table import Table
+from loglin.data.table import Table, listing
 from loglin.engine.arrays import Array
-from loglin.engine.penalties import Independent
-from loglin.errors import FormulaError, LimitError
+from loglin.errors import FormulaError, LimitError, ModelError
 from loglin.formula.coding import code_term
 from loglin.formula.factors import (
     Categorical,
@@ -32,7 +32,8 @@ from loglin.formula.inventory import (
     nonlinear_terms,
 )
 from loglin.formula.nonlinear import DiagonalReference, Product
-from loglin.formula.random_terms import Periods, RandomFactor, RandomLevels
+from loglin.formula.random_calls import random_terms
+from loglin.formula.random_terms import RandomFactor, RandomLevels
 from loglin.formula.syntax import Atom, Call, Expression, literal, parse_call, parse_terms
 from loglin.formula.transforms import shared_levels
 from loglin.formula.tree import Fixed, Linear, Node, Nonlinear, Sum
@@ -48,16 +49,18 @@ class Compiled:
 
     Attributes:
         hidden: How many parameters at the end are an eliminated factor's, which no table shows.
+        further: How many come after those with names: the channels of particular rows.
     """
 
     tree: Sum
     names: list[str]
     variables: dict[str, Variable]
     hidden: int = 0
+    further: int = 0
 
     @property
     def size(self) -> int:
-        return len(self.names)
+        return len(self.names) + self.further
 
     @property
     def columns(self) -> list[str]:
@@ -67,6 +70,23 @@ class Compiled:
     def required_columns(self) -> list[str]:
         required = (v for v in self.variables.values() if not v.is_optional)
         return list(dict.fromkeys(c for v in required for c in v.columns))
+
+    @property
+    def is_shown(self) -> Array:
+        """Which parameters are the user's: not hidden, nor a random term's spare ones."""
+        shown = np.arange(self.size) < self.size - self.hidden
+        for term in self.tree.every_linear:
+            if term.random:
+                shown[term.random.effects.members[len(term.span) :]] = False
+        return shown
+
+    @property
+    def is_random(self) -> Array:
+        members = [each.members for each in self.tree.effects]
+        return np.bincount(np.concatenate([np.arange(0), *members]), minlength=self.size) > 0
+
+    def mapped(self, change: Callable[[Linear], Linear]) -> Self:
+        return replace(self, tree=self.tree.mapped(change))
 
     def read(self, table: Table) -> Inputs:
         return Inputs(len(table), {name: v.read(table) for name, v in self.variables.items()})
@@ -104,6 +124,10 @@ class Index(NamedTuple):
 class Compiler:
     """Builds one model's terms, evaluating each variable once."""
 
+    # The values of random terms' parameters, by name; and whether they are for a filter.
+    random: Mapping[str, float] = {}
+    is_filter = False
+
     def __init__(self, table: Table, context: Mapping[str, Any] | None) -> None:
         self.table, self.context = table, dict(context or {})
         self.terms = nonlinear_terms(self.context)
@@ -115,7 +139,7 @@ class Compiler:
         # In equations, parameters of one name are one parameter.
         self.shares_by_name = False
         self.index: Index | None = None
-        self._owner = ""
+        self.owner = ""
         self._factors: dict[Atom, Factor] = {}
         self._shared: dict[tuple[str, ...], range] = {}
 
@@ -129,7 +153,7 @@ class Compiler:
 
     def declared(self, name: str, shown: str, text: str, index: Index | None) -> Sum:
         """The terms of a line `name ~ text`."""
-        self.index, self._owner, self._factors = index, name, {}
+        self.index, self.owner, self._factors = index, name, {}
         try:
             if text == "1":
                 return Sum((self._linear(shown, [(NamedParameter(shown), False)], ""),))
@@ -138,23 +162,51 @@ class Compiler:
                 raise FormulaError(f"{name} has no parameter. For a number, write {name} = ...")
             return tree
         finally:
-            self.index, self._owner = None, ""
+            self.index, self.owner = None, ""
 
     def finish(self, tree: Sum) -> tuple[Compiled, Inputs]:
         if len(set(self.names)) < len(self.names):
+            name = Counter(self.names).most_common(1)[0][0]
+            for term in (t for t in tree.every_linear if t.random):
+                if name in self.names[term.span.start : term.span.stop]:
+                    raise FormulaError(
+                        f"{term.label} has the parameters of another term. Drop that one."
+                    )
             raise FormulaError(
-                f"Two parameters would be called {Counter(self.names).most_common(1)[0][0]!r}. "
-                "Rename a column or a level, or tell two nonlinear terms apart with inst=2."
+                f"Two parameters would be called {name!r}. Rename a column or a level, or tell two "
+                "nonlinear terms apart with inst=2."
             )
-        # An indexed name is compiled once for each of its columns.
-        terms = {(t.span, t.owner, t.label) if t.owner else t: t for t in tree.every_linear}
-        spans = Counter(term.span for term in terms.values())
-        for term in terms.values():
-            if term.components and spans[term.span] > 1:
-                raise FormulaError(
-                    f"{term.label} has the parameters of another term. Drop that one."
+        known = [name for each in tree.effects for name in each.names]
+        by_level = tuple(f"{each.label}[" for each in tree.effects)
+        for name in self.random:
+            if name not in (*known, "dispersion") and not name.startswith(by_level):
+                raise ModelError(
+                    f"random= names {name!r}. The model has {listing(known) or 'none'}."
                 )
         return Compiled(tree, self.names, self.variables), Inputs(len(self.table), self.values)
+
+    def inputs(self) -> Inputs:
+        """What has been read so far."""
+        return Inputs(len(self.table), self.values)
+
+    def levels_of(self, factor: Factor) -> Sequence[Any] | None:
+        return list(factor.variable.levels) if isinstance(factor, Categorical) else None  # type: ignore[arg-type]
+
+    def each_column(self) -> Iterator[None]:
+        """Within an indexed name, each of its columns in turn stands for the bracketed word."""
+        index = self.index
+        for column in index.columns if index else [""]:
+            if index:
+                self.index, self._factors = index._replace(column=column), {}
+            yield
+        self.index, self._factors = index, {} if index else self._factors
+
+    @contextmanager
+    def on_trial(self) -> Iterator[None]:
+        """Whatever is read meanwhile is forgotten."""
+        saved = dict(self.variables), dict(self.values), dict(self._factors)
+        yield
+        self.variables, self.values, self._factors = saved
 
     def other_names(self) -> list[str]:
         """What an equation can name besides columns."""
@@ -174,11 +226,11 @@ class Compiler:
 
     def factor(self, atom: Atom) -> Factor:
         if atom not in self._factors:
-            index = self._index_of(atom)
+            index = self.index_of(atom)
             self._factors[atom] = self.levels(index, False) if index else self.new_factor(atom)
         return self._factors[atom]
 
-    def _index_of(self, atom: Atom) -> Index | None:
+    def index_of(self, atom: Atom) -> Index | None:
         word = self.index and Atom(self.index.word, is_column=True)
         return self.index if word and atom in (word, Atom(f"C({word.text})")) else None
 
@@ -201,7 +253,7 @@ class Compiler:
         variable = self.variable(atom)
         return Covariate(variable) if variable.levels is None else Categorical(variable)
 
-    def _is_whole_term(self, atom: Atom) -> bool:
+    def is_whole_term(self, atom: Atom) -> bool:
         whole = (*self.terms, *FIXED_TERMS, *SHARED_LEVEL_TERMS, *RANDOM_TERMS, "instances")
         return atom.call is not None and atom.call.name in whole
 
@@ -211,7 +263,7 @@ class Compiler:
         others: list[Node] = []
         for atoms in expression.terms:
             label = ":".join(atom.text for atom in atoms) or "Intercept"
-            whole = next(filter(self._is_whole_term, atoms), None)
+            whole = next(filter(self.is_whole_term, atoms), None)
             if whole is None:
                 factors = [self.factor(atom) for atom in atoms]
                 if absorbed and self.varying in atoms:
@@ -236,28 +288,32 @@ class Compiler:
         return Sum((*(term for term in linear if len(term.parameters())), *others))
 
     def _linear(self, label: str, factors: Sequence[Coded], prefix: str) -> Linear:
-        size = prod(len(factor.names(reduced)) for factor, reduced in factors)
+        self.require_room(label, prod(len(factor.names(cut)) for factor, cut in factors))
+        names, is_shared = product_names(factors), any(own.is_shared for own, _ in factors)
+        prefix = "" if is_shared else prefix
+        span = self.allocated([prefix + name for name in names] if prefix else names, is_shared)
+        return Linear(label, tuple(factors), span, prefix, owner=self.owner)
+
+    def require_room(self, label: str, size: int) -> None:
         if len(self.names) + size > MOST_PARAMETERS:
             raise LimitError(
                 f"{label} has {size:,} parameters, and a model may have {MOST_PARAMETERS:,}. "
                 "Eliminate that factor, or join the combinations that occur into one column."
             )
-        names = product_names(factors)
-        span = range(len(self.names), len(self.names) + size)
-        is_shared = any(factor.is_shared for factor, _ in factors)
-        prefix = "" if is_shared else prefix
-        names = [prefix + name for name in names] if prefix else names
+
+    def allocated(self, names: list[str], is_shared: bool) -> range:
+        span = range(len(self.names), len(self.names) + len(names))
         if is_shared or self.shares_by_name:
             span = self._shared.setdefault(tuple(names), span)
         if span.start == len(self.names):
             self.names += names
-        return Linear(label, tuple(factors), span, prefix, owner=self._owner)
+        return span
 
     def _whole_term(self, call: Call, place: Place) -> list[Node]:
         if call.name in FIXED_TERMS:
             return [self._fixed(call)]
         if call.name in RANDOM_TERMS:
-            return [*self._random(call, place)]
+            return [*random_terms(self, call, place)]
         if call.name == "instances":
             return [
                 node for each in self._instances(call) for node in self._whole_term(each, place)
@@ -288,69 +344,6 @@ class Compiler:
                 f"{call} needs a number or one numeric column, as in {call.name}(1)."
             )
         return Fixed(str(call), factor)
-
-    def _random(self, call: Call, place: Place) -> list[Linear]:
-        walks = call.name == "RandomWalk"
-        sd = {
-            k: _positive(call, v)
-            for k, v in call.checked_options("sd", "start" if walks else "at_most").items()
-        }
-        expression = parse_terms(call.arguments[0] if call.arguments else "0", False)
-        terms = expression.terms
-        if (
-            len(call.arguments) != 1 + walks
-            or not terms
-            or any(map(self._is_whole_term, expression.atoms()))
-        ):
-            example = "RandomWalk(strength(home, away), year)" if walks else "Random(judge)"
-            raise FormulaError(f"{call} takes linear terms, as in {example}.")
-        found = []
-        for atoms in terms:
-            text = (":".join(a.text for a in atoms) or "1") if terms[1:] else call.arguments[0]
-            own = Call(call.name, (text, *call.arguments[1:]), ())
-            found.append(self._random_term(own, atoms, sd, place))
-            for atom, (factor, _) in zip(atoms, found[-1].factors, strict=False):
-                is_number = atom.is_column and isinstance(factor, Covariate)
-                if is_number and (atom,) in terms and not walks:
-                    raise FormulaError(
-                        f"In {call}, the numbers in {atom.text} would be groups alone, but a "
-                        f"covariate in {text}. Write C({atom.text}) for groups, or "
-                        f"I({atom.text}) for a covariate."
-                    )
-        return found
-
-    def _random_term(
-        self, call: Call, atoms: Sequence[Atom], sd: Mapping[str, float], place: Place
-    ) -> Linear:
-        walks, label = call.name == "RandomWalk", str(call)
-        shown = f"{place.owner}.{label}" if place.owner else label
-        factors = [self._random_factor(atom, len(atoms) == 1 and not walks) for atom in atoms]
-        periods = self.variable(Atom.of(call.arguments[1]), Periods) if walks else None
-        factors += [Categorical(periods)] if periods else []
-        term = self._linear(label, [(factor, False) for factor in factors], place.prefix)
-        if periods is None:
-            own = Independent.of(shown, term.parameters(), sd.get("sd"), sd.get("at_most", np.inf))
-            return replace(term, components=(own,))
-        times = np.asarray(periods.levels, dtype=float)
-        grid = term.parameters().reshape(len(times), -1)
-        first = Independent.of(f"{shown} start", grid[0], sd.get("start"))
-        steps = Independent.steps(f"{shown} step", grid, times, sd.get("sd"))
-        return replace(term, components=(first, steps)[: len(times)])
-
-    def _random_factor(self, atom: Atom, is_alone: bool) -> Factor:
-        """A column that stands alone is a grouping even if it holds numbers, as ids often do."""
-        if index := self._index_of(atom):
-            return self.levels(index, True)
-        known = set(self.variables)
-        factor = self.factor(atom)
-        if not (
-            isinstance(factor, Categorical)
-            or (is_alone and isinstance(factor, Covariate) and atom.is_column)
-        ):
-            return factor
-        for key in self.variables.keys() - known:
-            del self.variables[key], self.values[key], self._factors[atom]
-        return RandomLevels(self.variable(atom, RandomFactor))
 
     def _instances(self, call: Call) -> list[Call]:
         given = [*call.arguments, *call.checked_options("instances").values()]
@@ -391,10 +384,3 @@ def _only_argument(call: Call, example: str) -> str:
     if len(call.arguments) != 1 or call.options:
         raise FormulaError(f"{call} takes one argument, as in {call.name}({example}).")
     return call.arguments[0]
-
-
-def _positive(call: Call, text: str) -> float:
-    value = literal(text)
-    if not isinstance(value, int | float) or not 0 < value < np.inf:
-        raise FormulaError(f"In {call}, a standard deviation must be a positive number.")
-    return float(value)

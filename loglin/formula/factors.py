@@ -194,12 +194,12 @@ def product_slots(factors: Sequence[Coded], inputs: Inputs, start: int) -> list[
         if len(slots) > 1 and len(own) > 1:
             name = f"The interaction with {factor.names(reduced)[0]}"
             limit_values(name, inputs.rows, len(slots) * len(own))
-        slots = [_multiply(a, b, stride) for b in own for a in slots]
+        slots = [multiplied(a, b, stride) for b in own for a in slots]
         stride *= len(factor.names(reduced))
     return [slot for slot in slots if slot.loading.any()]
 
 
-def _multiply(left: Slot, right: Slot, stride: int) -> Slot:
+def multiplied(left: Slot, right: Slot, stride: int) -> Slot:
     index = right.index if stride == 1 else stride * right.index
     if not isinstance(left.index, int) or left.index:
         index = index + left.index

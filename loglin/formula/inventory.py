@@ -12,7 +12,7 @@ from loglin.formula.nonlinear import TERMS, Term
 from loglin.formula.syntax import Atom, Call, Expression, literal, parse_terms
 
 FIXED_TERMS = ("Const", "offset")
-RANDOM_TERMS = ("Random", "RandomWalk")
+RANDOM_TERMS = ("Random", "RandomWalk", "Reverting")
 SHARED_LEVEL_TERMS = ("MultHomog", "Dref")
 
 
@@ -45,6 +45,7 @@ def leaves(expression: Expression, terms: Mapping[str, Term]) -> Iterator[Atom]:
         elif call and call.name in RANDOM_TERMS and call.arguments:
             yield from leaves(parse_terms(call.arguments[0], False), terms)
             yield from map(Atom.of, call.arguments[1:])
+            yield from leaves(parse_terms(dict(call.options).get("by", "0"), False), terms)
         elif call and call.name in (*FIXED_TERMS, *SHARED_LEVEL_TERMS):
             yield from map(Atom.of, call.arguments)
             yield from leaves(delta_terms(call), terms)

@@ -1,19 +1,21 @@
 """A compiled predictor: a sum of linear terms, fixed terms and nonlinear terms of further sums."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from loglin.engine.arrays import Array
 from loglin.engine.designs import build_design
+from loglin.engine.effects import RandomEffects
 from loglin.engine.part import LinearPredictor, Predictor
-from loglin.engine.penalties import RandomEffects
+from loglin.engine.slots import Slot
 from loglin.formula.curves import Curve, Line
 from loglin.formula.expressions import ZERO, Expr, substitute, symbol, total
 from loglin.formula.factors import Coded, Factor, Inputs, product_slots
 from loglin.formula.nonlinear import Term, placeholders
+from loglin.formula.random_terms import RandomTerm
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +30,7 @@ class Linear:
     factors: tuple[Coded, ...]
     span: range
     prefix: str = ""
-    components: tuple[RandomEffects, ...] = ()
+    random: RandomTerm | None = None
     owner: str = ""
 
     @property
@@ -37,6 +39,17 @@ class Linear:
 
     def parameters(self) -> Array:
         return np.arange(self.span.start, self.span.stop)
+
+    @property
+    def keys(self) -> set[str]:
+        """Those of the variables that it reads."""
+        own = {factor.variable.key for factor, _ in self.factors if hasattr(factor, "variable")}
+        return own | (self.random.keys if self.random else set())
+
+    def slots(self, inputs: Inputs) -> list[Slot]:
+        if self.random:
+            return self.random.slots(self.factors, inputs)
+        return product_slots(self.factors, inputs, self.span.start)
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,10 +101,19 @@ class Sum:
         return np.unique(np.concatenate([np.arange(0), *(t.parameters() for t in self.terms)]))
 
     @property
-    def components(self) -> list[RandomEffects]:
+    def effects(self) -> tuple[RandomEffects, ...]:
         """The distributions of its random terms' coefficients."""
-        random = {term.span: term for term in self.every_linear if term.components}
-        return [each for term in random.values() for each in term.components]
+        return tuple({t.span: t.random.effects for t in self.every_linear if t.random}.values())
+
+    def mapped(self, change: Callable[[Linear], Linear]) -> "Sum":
+        """With each linear term changed, at any depth."""
+
+        def changed(term: Node) -> Node:
+            if isinstance(term, Nonlinear):
+                return replace(term, arguments=tuple(a.mapped(change) for a in term.arguments))
+            return change(term) if isinstance(term, Linear) else term
+
+        return Sum(tuple(map(changed, self.terms)))
 
     @property
     def every_linear(self) -> list[Linear]:
@@ -110,7 +132,7 @@ class Sum:
         line = Line(offset=offset)
         for term in self.terms:
             if isinstance(term, Linear):
-                line.slots += product_slots(term.factors, inputs, term.span.start)
+                line.slots += term.slots(inputs)
             elif isinstance(term, Fixed):
                 fixed = [slot.entries() for slot in term.factor.slots(inputs, False)]
                 line.offset = sum(fixed, np.zeros((1, 1)) if line.offset is None else line.offset)
@@ -145,3 +167,15 @@ class Sum:
         line = self.line(inputs, offset)
         design = build_design(line.slots, inputs.shape, size, form)
         return LinearPredictor(design, line.offset, line.has_remote_covariate)
+
+
+def with_effects(effects: tuple[RandomEffects, ...]) -> Callable[[Linear], Linear]:
+    """For `mapped`: random terms take these distributions, on which forecasts depend."""
+    by_start = {int(each.members[0]): each for each in effects}
+
+    def change(term: Linear) -> Linear:
+        if not (term.random and term.span.start in by_start):
+            return term
+        return replace(term, random=replace(term.random, effects=by_start[term.span.start]))
+
+    return change

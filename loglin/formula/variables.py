@@ -83,6 +83,10 @@ class Variable:
         """Refuse it if its values in these rows depend on the other rows."""
         self._evaluate(table)
 
+    def continued(self, table: Table) -> "Variable":
+        """As it is to read the further rows of a track."""
+        return self
+
     def complete(self, table: Table) -> Array:
         """The rows that have all that it needs."""
         return complete_rows([Atom(name, is_column=True) for name in self.columns], table)

@@ -61,6 +61,9 @@ class RobustErrors(Protocol):
     """What takes the place of the model's variances, for estimable quantities."""
 
     @property
+    def is_robust(self) -> bool: ...
+
+    @property
     def adjusts_df(self) -> bool: ...
 
     def variances(
@@ -96,6 +99,10 @@ class Estimates:
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @property
+    def is_robust(self) -> bool:
+        return bool(self.sandwich and self.sandwich.is_robust)
 
     @property
     def size(self) -> int:
@@ -285,16 +292,18 @@ class Estimates:
         """The rival estimates of `covariance`, of which only crossed clusters give several."""
         count = gradients.shape[0]
         _refuse_dense(count, f"A covariance matrix of {count:,} quantities")
-        self._solver_for(count)
+        if self.is_robust or not self.sandwich:
+            self._solver_for(count)
         estimable, found = (self.limits(gradients) == 0) & ~self.lacks_error(gradients), []
         for block in self._covariances(gradients[estimable]):
             found.append(np.full((count, count), np.nan))
             found[-1][np.ix_(estimable, estimable)] = block
         return found
 
-    def generalised_covariance(self) -> Array:
-        """Of all the parameters; only its estimable combinations mean anything."""
-        return widest(self._covariances(sparse.eye_array(self.size, format="csr"), check=False))
+    def generalised_covariance(self, chosen: Array | None = None) -> Array:
+        """Of some parameters, or of all; only its estimable combinations mean anything."""
+        rows = unit_rows(np.arange(self.size) if chosen is None else chosen, self.size)
+        return widest(self._covariances(rows, check=False))
 
     def _covariances(self, gradients: Sparse, check: bool = True) -> list[Array]:
         if self.sandwich:

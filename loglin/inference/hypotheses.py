@@ -76,7 +76,9 @@ def _robust_test(estimates: Estimates, gradients: Sparse, values: Array, basis: 
         turned = axes.T @ basis
         df = estimates.degrees_of_freedom(sparse.csr_array(turned) @ gradients)
         divisor = 1.0 if np.all(np.isinf(df)) else float(rank)
-        if np.ndim(df):
+        if np.ndim(df) and not estimates.is_robust:
+            df = float(np.min(df))
+        elif np.ndim(df):
             # As Hotelling's T-squared: a joint test pays for every covariance that it estimates.
             with np.errstate(divide="ignore"):
                 pooled = 1 / np.mean(1 / df)
@@ -94,7 +96,18 @@ def _robust_test(estimates: Estimates, gradients: Sparse, values: Array, basis: 
 
 def model_rank(result: Result) -> int:
     """The number of identifiable parameters, infinite ones included but not eliminated ones."""
-    return int(result.task.problem.free.sum()) - result.solution.aliases.shape[1]
+    effects = result.task.penalties
+    own = sum(len(each.start) - len(each.members) for each in effects)
+    return (
+        int(np.isnan(result.task.fixed).sum())
+        - _ties(result)
+        - result.solution.aliases.shape[1]
+        + own
+    )
+
+
+def _ties(result: Result) -> int:
+    return len(result.task.tied.pivots) if result.task.tied else 0
 
 
 def score_statistic(small: Result, large: Result) -> float:

@@ -1,22 +1,23 @@
 """A solved task, and how well it fits: deviance, degrees of freedom and likelihood."""
 
 from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from loglin.engine.arrays import Array
+from loglin.engine.arrays import Array, Sparse
+from loglin.engine.effects import RandomEffects
 from loglin.engine.families import BINOMIAL, Family, log_ways
 from loglin.engine.part import Local, Part
-from loglin.engine.penalties import RandomEffects
 from loglin.engine.solution import Solution
 from loglin.engine.walls import onto_walls
-from loglin.errors import LimitError
+from loglin.fitting.freedom import finite_strata, observations, pearson_statistic, shrinkage
 from loglin.fitting.task import Observations, Task
-from loglin.fitting.variances import finite_strata, observations, pearson_statistic, shrinkage
+from loglin.fitting.variances import Marginal
 from loglin.inference.estimates import Chart, Estimates, Shifted
+from loglin.inference.mixed import MixedErrors, Node
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,11 +33,14 @@ class Result:
     solution: Solution
     optima: list[float]
     weights_are_counts: bool = False
+    marginal: Marginal | None = None
 
     @classmethod
     def of(cls, task: Task, weights_are_counts: bool = False) -> "Result":
-        task = task.with_variances(weights_are_counts)
-        return cls(task, *task.solve(), weights_are_counts)
+        if not task.tree.effects:
+            return cls(task, *task.solve(), weights_are_counts)
+        task, marginal, optima = replace(task, penalties=()).marginal(weights_are_counts)
+        return cls(task, marginal.solution, optima, weights_are_counts, marginal)
 
     def warm_task(self, observations: Observations) -> Task:
         """This task for other counts on the same design, started from this solution."""
@@ -93,23 +97,18 @@ class Result:
     @cached_property
     def rank(self) -> float:
         """The number of finite parameters, with random effects counted as far as they are free."""
-        solution, effects = self.solution, self.task.penalties
-        return solution.rank - (shrinkage(solution, effects) if effects else 0)
+        return self._fixed_rank + (self.marginal.freedom if self.marginal else 0)
 
-    def standard_deviations(self) -> dict[str, float]:
-        """Of each set of random effects."""
-        return {
-            label: sd
-            for each in self.task.penalties
-            for label, sd in each.standard_deviations(
-                self._data_information, self.dispersion
-            ).items()
-        }
+    @property
+    def _fixed_rank(self) -> int:
+        return int(self.marginal.laplace.outer.sum()) if self.marginal else self.solution.rank
 
-    @cached_property
-    def _data_information(self) -> Array:
-        data = self.solution.problem.without_priors()
-        return data.evaluate(self.solution.coefficients).information.diagonal
+    @property
+    def estimated(self) -> float:
+        """The parameters of the likelihood. Random effects have only their distributions'."""
+        if self.marginal:
+            return self._fixed_rank + len(self.marginal.point)
+        return self.rank + (self.family.dispersion is None)
 
     def _spent(self) -> float:
         """The degrees of freedom that the coefficients take from the data."""
@@ -117,9 +116,8 @@ class Result:
         if self.priors and self.family.dispersion is None:
             # Shrunken estimates leave larger residuals. Counting them in full would inflate the
             # dispersion, which is the safe side where the trace costs too much.
-            with suppress(LimitError):
-                return solution.rank - shrinkage(solution, solution.problem.penalties)
-        if self.priors and not self.task.penalties:
+            return self.rank - (shrinkage(solution, self.priors) or 0)
+        if self.priors and not self.marginal:
             return solution.of_parts(self.parts).rank
         return self.rank
 
@@ -136,6 +134,8 @@ class Result:
     def dispersion(self) -> float:
         if self.family.dispersion is not None:
             return self.family.dispersion
+        if self.marginal:
+            return self.marginal.dispersion
         return self.pearson_chi2 / self.df_resid if self.df_resid > 0 else np.nan
 
     @cached_property
@@ -143,40 +143,91 @@ class Result:
         """By R's conventions; NaN for a quasi-likelihood."""
         if self.family.loglik is None:
             return np.nan
+        at, dispersion, cost = self._maximum
+        fits = [part.at(at) for part in self.parts]
         y = np.hstack([part.y for part in self.parts])
         weights = np.hstack([part.prior_weights() for part in self.parts])
-        counted = weights > 0
+        counted, deviance = weights > 0, max(sum(own.deviance for own in fits), 0.0)
+        means, y, weights = (
+            np.hstack([own.mean for own in fits])[counted],
+            y[counted],
+            weights[counted],
+        )
+        is_gaussian = self.family.name == "gaussian"
+        size = len(y) if is_gaussian and not self.weights_are_counts else weights.sum()
+        if self.marginal and self.family.dispersion is None:
+            # A family's formula takes the dispersion to be the deviance's own.
+            cost += (deviance / dispersion - size) * (self.family.name != "gamma")
+            deviance = size * dispersion
         with np.errstate(all="ignore"):
-            if self.weights_are_counts and self.family.name == "gaussian":
-                size = weights.sum()
-                return float(-size * (np.log(2 * np.pi * self.deviance / size) + 1) / 2)
-            means = np.hstack([local.mean for _, local in self.locals()])[counted]
-            y, weights = y[counted], weights[counted]
-            total = self.family.loglik(y, means, weights, self.deviance)
+            if self.weights_are_counts and is_gaussian:
+                return float(-size * (np.log(2 * np.pi * deviance / size) + 1) - cost) / 2
+            total = self.family.loglik(y, means, weights, deviance)
         given = [part.trials for part in self.parts if part.trials is not None]
         if given and self.family.loglik is BINOMIAL.loglik:
             # A weight makes copies of a row's successes and failures, not one row of more trials.
             trials = np.hstack(given)[counted]
             total += np.sum(weights / trials * log_ways(y, trials) - log_ways(y, weights))
-        return float(total)
+        return float(total - cost / 2)
+
+    @property
+    def _maximum(self) -> tuple[Array, float, float]:
+        return self.marginal.maximum if self.marginal else (self.solution.coefficients, 1.0, 0.0)
+
+    @property
+    def marginal_deviance(self) -> float:
+        """What a likelihood-ratio test compares. Any prior counts, as it did in the fit."""
+        if not self.marginal:
+            return self.solution.state.deviance
+        at, _, cost = self._maximum
+        return self.marginal.laplace.base.deviance(at) + cost
 
     @property
     def multinomial_loglik(self) -> float:
         """The sum of the log probabilities of the outcomes observed."""
-        return sum(part.saturated for part in self.parts) - self.deviance / 2
+        at, _, cost = self._maximum
+        deviance = sum(p.at(at).deviance for p in self.parts) if self.marginal else self.deviance
+        return sum(part.saturated for part in self.parts) - (deviance + cost) / 2
+
+    def spread_given_fixed(self, gradients: Sparse) -> Array:
+        """The variances of combinations of the random effects, were the fixed ones known."""
+        return self._given_fixed.variances(Estimates(self.solution, self.task.names), gradients)
+
+    @cached_property
+    def _given_fixed(self) -> Node:
+        assert self.marginal
+        return Node(self.marginal.laplace, self.solution, self.dispersion, given_fixed=True)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def redrawn(self, values: Array, rng: np.random.Generator) -> Array:
+        """The parameters, with new random effects from their distributions."""
+        values = values.copy()
+        for each in self.task.penalties:
+            values[each.members] = each.unwhitened(rng.normal(size=len(each.members)))
+        return values
 
     def estimates(self) -> Estimates:
         tied, chart = self.task.tied, None
         if tied:
             chart = Chart(tied.impose(self.solution.coefficients), tied.selector, tied.rows)
-        df = self.df_resid if self.family.dispersion is None else np.inf
+        df = np.inf
+        if self.family.dispersion is None:
+            df = (
+                self.marginal.laplace.observations - self._fixed_rank
+                if self.marginal
+                else self.df_resid
+            )
         own = self.solution, self.task.names, self.dispersion, df
         is_observed = self.task.search.cov == "observed"
+        is_plain = not (is_observed or self.solution.walled or self.solution.on_edge is not None)
+        errors = MixedErrors(self.marginal) if self.marginal and is_plain else None
         if not (origins := self.task.origins):
-            return Estimates(*own, chart, None, is_observed)
+            return Estimates(*own, chart, errors, is_observed)
         values = chart.values if chart else self.solution.coefficients
         written = self.task.observations.parts(self.task.tree, "sparse")[0]
         both = Chart.linear(values, origins.jacobian).after(chart)
         return Shifted(
-            *own, both, None, is_observed, origins=origins.jacobian, ties=chart, written=written
+            *own, both, errors, is_observed, origins=origins.jacobian, ties=chart, written=written
         )

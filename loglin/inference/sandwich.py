@@ -102,6 +102,10 @@ class Sandwich:
         return cov if cov in ("hc0", "hc1") else None
 
     @property
+    def is_robust(self) -> bool:
+        return True
+
+    @property
     def adjusts_df(self) -> bool:
         return self._plain_form is None
 

@@ -17,7 +17,6 @@ from loglin.contests.settings import matching_rows
 from loglin.engine.arrays import Array, Sparse, unit_rows
 from loglin.errors import DataError, LimitError, ModelError
 from loglin.formula.factors import Inputs
-from loglin.inference.estimates import Estimates
 from loglin.inference.prediction import draw_responses, mean_of
 from loglin.league.association import Association
 from loglin.league.coming import coming
@@ -74,18 +73,21 @@ def simulate_rest(
         slam = matches.model.grand_slam * slam_in_reach(matches, matching_rows(matches, at), inputs)
 
     slopes = matches.predictor(inputs).at(fitted.values)[1].rows()
-    root, df = np.zeros((matches.compiled.size, 0)), np.inf
+    root, drawn, df = np.zeros((0, 0)), slopes[:, :0], np.inf
     if uncertainty:
-        maximised = fitted.likelihood("Drawing the parameters", "Pass uncertainty=False.")
-        root = _covariance_root(maximised.estimates)
-        df = _fewest_degrees_of_freedom(maximised, forecasts, slopes)
+        # Random effects may be very many, and the fixtures need few of them.
+        is_random = bool(matches.compiled.tree.effects)
+        used = np.unique(slopes.indices) if is_random else np.arange(matches.compiled.size)
+        root, drawn = _covariance_root(fitted, used), slopes[:, used]
+        if isinstance(fitted, Maximised):
+            df = _fewest_degrees_of_freedom(fitted, forecasts, slopes)
     step = max(1, BATCH_CELLS // max(forecasts.size, count))
     sizes = np.diff([*range(0, draws, step), draws])
     # Each batch has its own stream of random numbers, so no executor changes the answer.
     batches = list(zip(sizes, rng.spawn(len(sizes)), strict=True))
     tasks = [batches[k::TASKS] for k in range(min(TASKS, len(batches)))]
     association = Association.of(fitted)
-    gains = partial(_gains, fitted, association, forecasts, slopes, root, df, takes_part, slam)
+    gains = partial(_gains, fitted, association, forecasts, drawn, root, df, takes_part, slam)
     final = points + np.vstack(run_all(gains, tasks, executor, "Seasons"))
 
     members = np.flatnonzero(played + remaining > 0)
@@ -164,17 +166,14 @@ def _check_size(draws: int, cells: int, items: int, positions: int) -> None:
         )
 
 
-def _covariance_root(estimates: Estimates) -> Array:
+def _covariance_root(fitted: Fitted, used: Array) -> Array:
     """R such that R z, for standard normal z, varies as the finite estimates do."""
-    if estimates.size > MOST_UNCERTAIN_PARAMETERS:
+    if len(used) > MOST_UNCERTAIN_PARAMETERS:
         raise LimitError(
-            f"Drawing {estimates.size:,} parameters is past the limit of "
+            f"Drawing {len(used):,} parameters is past the limit of "
             f"{MOST_UNCERTAIN_PARAMETERS:,}. Pass uncertainty=False."
         )
-    if np.isnan(estimates.dispersion):
-        raise DataError("There are too few matches to estimate the dispersion. Add more.")
-    # What is not estimable is included: only combinations that are will reach a forecast.
-    covariance = estimates.generalised_covariance()
+    covariance = fitted.covariance_of(used)
     # Scaling keeps a covariate's units from costing the other parameters their accuracy.
     scale = np.sqrt(covariance.diagonal().clip(1e-300))
     scale[scale < 1e-100] = np.inf

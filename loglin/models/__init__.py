@@ -14,7 +14,7 @@ from loglin.models.nonlinear import (
     sets,
     thurstone,
 )
-from loglin.models.ratings import elo, elo_goal_difference, least_squares, markov, pugh
+from loglin.models.ratings import dynamic, elo, elo_goal_difference, least_squares, markov, pugh
 from loglin.models.rugby_points import RugbyPoints
 from loglin.models.rugby_union import rugby
 from loglin.models.wins import bradley_terry, davidson, krach, league, preference
@@ -28,6 +28,7 @@ __all__ = [
     "cumulative",
     "davidson",
     "dixon_coles",
+    "dynamic",
     "elo",
     "elo_goal_difference",
     "generalised_davidson",

@@ -9,7 +9,17 @@ from loglin.api.types import E, ModelOptions, OptionsButReweight, R
 from loglin.contests.outcomes import Outcome, Outcomes
 from loglin.contests.steps import require_number
 from loglin.errors import ModelError
-from loglin.models.wins import AWAY_WIN, DRAW, HOME_WIN, WIN_OR_LOSS, krach, strengths
+from loglin.formula.arithmetic import spelt
+from loglin.models.wins import (
+    AWAY_WIN,
+    DRAW,
+    HOME_WIN,
+    WIN_OR_LOSS,
+    bradley_terry,
+    davidson,
+    krach,
+    strengths,
+)
 from loglin.ratings.tracking import ELO_STEP
 from loglin.strengths.scales import ELO_PER_LOGIT
 
@@ -156,3 +166,27 @@ def markov(
     """
     options.setdefault("estimator", cast(R, "markov"))
     return krach(advantage, reweight=reweight, **options)
+
+
+def dynamic(
+    time: str = "date",
+    draws: bool = False,
+    advantage: bool | str = False,
+    sd: float | None = None,
+    start: float | None = None,
+    **options: Unpack[ModelOptions[E]],
+) -> Model[E]:
+    """Bradley-Terry with strengths that take a random walk (Glickman 1999), to `track` or `fit`.
+
+    Args:
+        time: The column of dates, or of numbered periods.
+        draws: Whether there are draws, as in Davidson's model.
+        sd: The standard deviation of a year's change, or of a period's.
+        start: That of the first strengths. `fit` estimates those not given, and `tune` chooses them.
+    """
+    given = "".join(
+        f", {k}={float(v)!r}" for k, v in {"sd": sd, "start": start}.items() if v is not None
+    )
+    still = (davidson if draws else bradley_terry)(advantage, **options)
+    walk = f"RandomWalk(strength(home, away), {spelt(time)}{given})"
+    return still.replace(formula=still.formula.replace("strength(home, away)", walk))

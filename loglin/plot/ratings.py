@@ -9,20 +9,26 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.dates import ConciseDateFormatter
 
+from loglin.api.paired_fit import PairedFit
 from loglin.api.track import Track
 from loglin.data.table import listing
 from loglin.engine.arrays import Array
 from loglin.errors import ModelError
 from loglin.evaluation.comparison import RatingComparison
+from loglin.formula.random_terms import Times
+from loglin.inference.wald import intervals
 from loglin.plot.end_labels import label_ends, room_for_labels
+from loglin.ratings.tracking import Plan
 
 MOST_LABELLED = 20
 LABELLED_AT_EACH_END = 5
 MARKERS = "osD^v<>P"
 
 
-def rating_paths(track: Track, items: Sequence[Any] | None = None, ax: Axes | None = None) -> Axes:
-    """Each item's rating over time, labelled at its end.
+def rating_paths(
+    track: Track | PairedFit, items: Sequence[Any] | None = None, ax: Axes | None = None
+) -> Axes:
+    """Each item's rating over time, labelled at its end. A fit or a filter has 95% bands.
 
     Args:
         items: The items to colour and label; the rest are grey. By default all of them, or the best
@@ -34,7 +40,7 @@ def rating_paths(track: Track, items: Sequence[Any] | None = None, ax: Axes | No
     ends = history.groupby(key).last().sort_values("rating", ascending=False, kind="stable")
     room = room_for_labels(ax)
     if items is not None:
-        known = track._runs[-1].matches.items
+        known = track._fitted.matches.items
         names = known.names[known.find([items] if isinstance(items, str) else list(items))]
         chosen = ends.index[ends.get("item", ends.index).isin(names)]
     elif len(ends) > min(MOST_LABELLED, room):
@@ -51,13 +57,19 @@ def rating_paths(track: Track, items: Sequence[Any] | None = None, ax: Axes | No
             lap, place = divmod(chosen.get_loc(name), len(palette))
             dashes = ("-", "--", ":")[lap % 3]
             style = {"color": palette[place], "linewidth": 1.3, "linestyle": dashes}
-        times, ratings = path["time"].to_numpy(), [path["before"].iloc[0], *path["rating"]]
-        (lines[name],) = ax.plot(np.r_[times[:1], times], ratings, **style)
-
-    plan = track._runs[-1].plan
+        times, ratings = path["time"].to_numpy(), path["rating"].to_numpy()
+        first = path.get("before", path["rating"]).iloc[0]
+        (lines[name],) = ax.plot(np.r_[times[:1], times], np.r_[first, ratings], **style)
+        if name in chosen and "se" in path:
+            band = intervals(ratings, path["se"].to_numpy(), np.inf, 0.05).values()
+            ax.fill_between(times, *band, color=style["color"], alpha=0.12, linewidth=0)
+    plan = track._runs[-1].plan if isinstance(track, Track) else Plan()
+    clocks = (
+        v.name for v in track._fitted.matches.compiled.variables.values() if isinstance(v, Times)
+    )
     if history["time"].dtype.kind == "M":
         ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))
-    ax.set_xlabel(plan.time or "Match", parse_math=False)
+    ax.set_xlabel(plan.time or next(clocks, "Match"), parse_math=False)
     ax.set_ylabel("Rating" if plan.scale == "log" else f"Rating ({plan.scale} scale)")
     ax.margins(x=0)
     ax.spines[["top", "right"]].set_visible(False)

@@ -27,7 +27,7 @@ def owners(matches: Matches) -> Array:
 
 def refuse_random_terms(matches: Matches, what: str) -> None:
     for term in matches.compiled.tree.every_linear:
-        if term.components:
+        if term.random:
             raise ModelError(f"{what} can't estimate the variance of {term.label}. Make it fixed.")
 
 

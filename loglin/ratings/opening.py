@@ -13,6 +13,7 @@ from loglin.contests.matches import Matches, compile_matches
 from loglin.contests.steps import Constant, as_step, require_number
 from loglin.data.table import Table, listing
 from loglin.errors import DataError, ModelError
+from loglin.ratings.filtered import DISPERSION, Filtered, FilterRun, run_filter
 from loglin.ratings.tracked import Tracked
 from loglin.ratings.tracking import Opening, Plan, Run, run
 from loglin.strengths.fitted import Fitted, overall_strengths
@@ -29,6 +30,10 @@ def continued(model: Declaration, start: Any) -> Run | None:
 
 
 def track(model: Declaration, source: Table, start: Any, params: Any, **options: Any) -> Tracked:
+    if model.has_random_terms:
+        return _filtered(
+            model, source, start, params, {k: v for k, v in options.items() if v is not None}
+        )
     earlier = continued(model, start)
     plan = _plan(model, earlier, {k: v for k, v in options.items() if v is not None})
     values: dict[str, float] = {}
@@ -59,6 +64,51 @@ def track(model: Declaration, source: Table, start: Any, params: Any, **options:
     return Tracked((done,))
 
 
+def _filtered(
+    model: Declaration, source: Table, start: Any, params: Any, options: dict[str, Any]
+) -> Filtered:
+    earlier = continued(model, start)
+    unwanted = [*options.keys() - {"time", "dayfirst", "scale", "compiled"}]
+    if unwanted := unwanted + ["start"] * (start is not None and not earlier):
+        raise ModelError(
+            f"With random terms, track is a filter, whose SDs say how ratings begin and move. Leave "
+            f"out {unwanted[0]}=. It can go on from an earlier track of the same model."
+        )
+    assert earlier is None or isinstance(earlier, FilterRun)
+    plan = replace(earlier.plan if earlier else Plan(), **options)
+    checked_scale(plan.scale)
+    is_same = earlier and all(
+        repr(getattr(model, own)) == repr(getattr(earlier.matches.model, own))
+        for own in ("constrain", "random")
+    )
+    results = [own for own in (start if is_same else None, params) if isinstance(own, Fitted)]
+    taught = (_matches_of(own) for own in (start, params) if isinstance(own, Fitted))
+    teacher = next((own for own in taught if own.model.formula == model.formula), None)
+    known = earlier.matches.items.names.tolist() if earlier and model.sides else []
+    matches = compile_matches(model, source, known=known, teacher=teacher, is_filter=True)
+    compiled, given = matches.compiled, dict[str, float]()
+    of_random = {DISPERSION, *(name for each in compiled.tree.effects for name in each.names)}
+    wanted = of_random | set(np.array(compiled.names, dtype=object)[~compiled.is_random])
+    for result in results:
+        given |= {name: value for name, value in _every_value(result).items() if name in wanted}
+    if params is not None and not isinstance(params, Fitted):
+        given |= _numbers(params, "params must map parameter names to numbers").to_dict()
+    held = _finite(
+        pd.Series({k: v for k, v in given.items() if k not in of_random}, dtype=float), "params"
+    )
+    done = run_filter(matches, plan, held, {k: given[k] for k in of_random & given.keys()}, earlier)
+    if earlier:
+        _refuse_repeats(earlier, done)
+    return Filtered((done,))
+
+
+def _every_value(result: Fitted) -> dict[str, float]:
+    compiled = _matches_of(result).compiled
+    own = {k: v for e in compiled.tree.effects for k, v in zip(e.names, e.values, strict=True)}
+    own |= dict(zip(compiled.names, result.parameters, strict=True))
+    return own | {DISPERSION: result.dispersion}
+
+
 def _refuse_chess_scale(model: Declaration, plan: Plan, opening: Opening) -> None:
     """Chess points read as log odds would give nonsense, and no error."""
     if not model.layout.blocks:
@@ -76,13 +126,13 @@ def _refuse_chess_scale(model: Declaration, plan: Plan, opening: Opening) -> Non
         )
 
 
-def _refuse_repeats(earlier: Run, later: Run) -> None:
+def _refuse_repeats(earlier: Run | FilterRun, later: Run | FilterRun) -> None:
     """Matches may share the last one's time, but not its sides and its row's label as well."""
     if earlier.timeline.times is None or later.timeline.times is None:
         return
     last = earlier.timeline.times.max()
 
-    def at_the_last_time(each: Run) -> dict[int, tuple[Any, ...]]:
+    def at_the_last_time(each: Run | FilterRun) -> dict[int, tuple[Any, ...]]:
         matches, rows = each.matches, np.flatnonzero(each.timeline.times == last)
         sides = matches.named(matches.lineups.take(rows)).values()
         return dict(

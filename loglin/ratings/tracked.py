@@ -15,7 +15,7 @@ from loglin.engine.arrays import Array
 from loglin.errors import ModelError
 from loglin.fitting.options import Options
 from loglin.fitting.parameters import read_constraints
-from loglin.ratings.design import owners
+from loglin.ratings.design import owners, refuse_random_terms
 from loglin.ratings.tracking import Opening, Plan, Run, overall_sets, run, unit_rise
 from loglin.strengths.fitted import Maximised, Ratings, within_groups
 
@@ -31,6 +31,7 @@ class Tracked(Ratings):
     def of(cls, cells: Cells, search: Options) -> "Tracked":
         """By the model's own step, with any other free parameters at their likelihood estimates."""
         matches, held = cells.matches, {}
+        refuse_random_terms(matches, "A model with a step")
         names = matches.compiled.names
         is_free = np.isnan(read_constraints(names, matches.model.constrain)[0])
         if len(others := np.flatnonzero(is_free & (owners(matches) < 0))):

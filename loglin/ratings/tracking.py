@@ -19,7 +19,7 @@ from loglin.engine.arrays import Array
 from loglin.errors import LimitError, ModelError
 from loglin.fitting.parameters import given_values, read_constraints
 from loglin.progress import progress
-from loglin.ratings.design import CurvedRatings, RatingDesign, owners, refuse_random_terms
+from loglin.ratings.design import CurvedRatings, RatingDesign, owners
 from loglin.ratings.kernels import should_compile
 from loglin.ratings.sweep import Sweep, batches, is_least_squares
 from loglin.ratings.timeline import Timeline
@@ -151,6 +151,15 @@ class Run:
                 inputs = self.matches.inputs.take(rows)
                 yield rows, RatingDesign.of(self.matches, inputs, self.coefficients, self.owner)
 
+    def leads(self) -> Array:
+        """By row: the first side's rating less the second's, before the match."""
+        leads, overall = np.zeros(self.timeline.count), overall_sets(self.matches)
+        for (rows, design), before in zip(self.designs(), self.before, strict=True):
+            slots = np.unique(design.index[0], return_index=True)[1]
+            signs = (1 - 2 * np.array(design.sides(self.owner))) * np.isin(design.index[0], overall)
+            leads[rows] = before[:, slots] @ signs[slots]
+        return leads + [1, -1] @ self.held_strength[self.matches.lineups.stacked()]
+
     def predictor(self) -> Array:
         """Outcomes by matches, as it stood before each match."""
         eta = np.empty(self.matches.inputs.shape)
@@ -160,7 +169,6 @@ class Run:
 
 
 def run(matches: Matches, plan: Plan, opening: Opening) -> Run:
-    refuse_random_terms(matches, "track")
     earlier, owner = opening.earlier, owners(matches)
     timeline = Timeline.of(
         matches.table, plan.time, plan.dayfirst, plan.season, earlier.timeline if earlier else None

@@ -12,7 +12,7 @@ import numpy as np
 from loglin.contests.assembly import CompiledSystem, likelihoods_of
 from loglin.contests.lineups import Lineups
 from loglin.contests.matches import Matches
-from loglin.contests.measured import density_part, scored_parts, with_observed
+from loglin.contests.measured import density_part, scored_part, with_observed
 from loglin.engine.arrays import Array
 from loglin.engine.part import Part
 from loglin.engine.problem import Problem
@@ -53,14 +53,18 @@ class SingleMatches:
             predictor = tree.bind(inputs, compiled.size, "factored", matches.layout.offsets)
             yield matches.response.part(predictor, values, weights, None)
 
+    def parts(self, rows: Array, informs: bool = False) -> Iterator[tuple[Part, Array]]:
+        """Each with the positions of its rows among these. Counts have information only if asked."""
+        compiled = self.matches.compiled
+        yield from ((part, np.arange(len(rows))) for part in self._listed(rows))
+        for own, (inputs, is_known) in zip(likelihoods_of(compiled), self._observed, strict=True):
+            if len(chosen := np.flatnonzero(is_known[rows])):
+                given = own, inputs.take(rows[chosen]), self._weights[rows[chosen]], compiled.size
+                yield scored_part(*given, "factored") if informs else density_part(*given), chosen
+
     def score(self, rows: Array, coefficients: Array) -> Array:
         """NaN if some chance is out of its range."""
-        compiled, parts = self.matches.compiled, list(self._listed(rows))
-        for own, (inputs, is_known) in zip(likelihoods_of(compiled), self._observed, strict=True):
-            if len(known := rows[is_known[rows]]):
-                parts.append(
-                    density_part(own, inputs.take(known), self._weights[known], compiled.size)
-                )
+        compiled, parts = self.matches.compiled, [part for part, _ in self.parts(rows)]
         score = np.zeros(compiled.size)
         for local in (part.at(coefficients) for part in parts):
             score += local.design.transpose_apply(local.score) + 0 * local.deviance
@@ -68,7 +72,6 @@ class SingleMatches:
 
     def information(self, row: int, coefficients: Array) -> Array:
         """The diagonal of one match's, whatever its weight."""
-        rows = np.array([row])
-        parts = *self._listed(rows), *(part for part, _ in scored_parts(self.matches, "auto", rows))
+        parts = tuple(part for part, _ in self.parts(np.array([row]), informs=True))
         state = Problem(parts, np.ones(len(coefficients), dtype=bool)).evaluate(coefficients)
         return state.information.diagonal / self._weights[row] / self.matches.observed.sizes()[row]

@@ -8,12 +8,13 @@ import pandas as pd
 
 from loglin.data.table import suggest
 from loglin.engine.arrays import Array, Sparse
-from loglin.errors import DataError
+from loglin.errors import DataError, ModelError
 from loglin.inference.contrasts import about_means, comparable, comparison_df
 from loglin.inference.estimates import Estimates
 from loglin.inference.quasi import quasi_errors, quasi_variances, simple_errors
 from loglin.inference.wald import intervals
 from loglin.strengths.fitted import Maximised
+from loglin.strengths.overall import overall_terms, strength_rows
 
 
 def strength_table(fitted: Maximised, rows: Sparse, chosen: Array, se: bool) -> pd.DataFrame:
@@ -51,7 +52,7 @@ def _errors(fitted: Maximised, rows: Sparse, chosen: Array) -> tuple[Array, Arra
     covariance = estimates.covariance(comparable(estimates, rows[chosen], groups))
     errors = np.sqrt(covariance.diagonal().clip(0))
     quasi, has_error, misses = np.full(len(chosen), np.nan), ~np.isnan(errors), [0.0]
-    if is_graded or (estimates.sandwich and fitted.matches.model.priors):
+    if is_graded or (estimates.is_robust and fitted.matches.model.priors):
         # An uncertain level would hide how little, or how well, an item's comparisons are known.
         about_mean = errors_about_mean(fitted, rows, chosen)
         errors = about_mean if is_graded else errors
@@ -86,3 +87,21 @@ def errors_about_mean(fitted: Maximised, rows: Sparse, chosen: Array) -> Array:
 def _split_by(groups: Array, members: Array) -> list[Array]:
     members = members[np.argsort(groups[members], kind="stable")]
     return np.split(members, np.flatnonzero(np.diff(groups[members])) + 1)
+
+
+def strength_history(fitted: Maximised) -> pd.DataFrame:
+    matches = fitted.matches
+    clocks = {t.random.time for t in overall_terms(matches) if t.random and t.random.time}
+    if len(clocks) != 1:
+        raise ModelError(
+            "history needs strengths that move with one time, as in "
+            "RandomWalk(strength(home, away), date)."
+        )
+    clock = clocks.pop()
+    each = np.tile(matches.inputs.by_row[clock.key], 2), matches.lineups.stacked().ravel()
+    played = pd.MultiIndex.from_arrays(each).unique().sort_values()
+    times, items = (played.get_level_values(k).to_numpy() for k in (0, 1))
+    rows = strength_rows(matches, when=(items, {clock.key: times}))
+    rating, error = fitted.estimates.evaluate(rows)
+    columns = {"time": clock.shown(times), "item": matches.items.names[items]}
+    return pd.DataFrame(columns | {"rating": rating, "se": error})

@@ -14,12 +14,14 @@ from loglin.contests.checked import Checked
 from loglin.contests.lineups import Lineups
 from loglin.contests.matches import Matches
 from loglin.contests.measured import with_measures_drawn
+from loglin.contests.opened import averaged_means, channels_of, opened_matches
 from loglin.data.table import Table
 from loglin.engine.arrays import Array, Sparse
 from loglin.engine.part import LOG_OF_NOTHING
-from loglin.errors import ModelError
+from loglin.errors import DataError, ModelError
 from loglin.fitting.options import Options
 from loglin.fitting.task import Task
+from loglin.formula.channels import numbered_rows
 from loglin.formula.factors import Inputs
 from loglin.inference.bootstrap import cluster_multiplicities
 from loglin.inference.estimates import Estimates, with_limits
@@ -91,7 +93,49 @@ class Fitted(ABC):
 
     def predict(self, fixtures: Table, items: Any = None) -> Array:
         """The forecast for a table of fixtures; `items` has the traits of any new ones."""
-        return self.forecast(self.matches.read(fixtures, items))
+        return self.averaged(self.matches.read(fixtures, items))
+
+    def averaged(self, inputs: Inputs) -> Array:
+        """The forecast, over what is unknown of any random effects."""
+        if not (self.matches.compiled.tree.effects and inputs.rows):
+            return self.forecast(inputs)
+        found = averaged_means(*self.spread(inputs))
+        if self.is_limit:
+            plain, response = self.outlook(inputs).values, self.matches.response
+            is_inside = (plain > 0) & (plain < 1) if response.pools else np.isfinite(plain)
+            found = response.shares(np.where(is_inside, found, plain))
+        # The population links whatever the schedule doesn't.
+        return found if self.matches.knows_newcomers else within_groups(found, self.groups, inputs)
+
+    def spread(self, inputs: Inputs) -> tuple[Matches, Inputs, Iterator[tuple[float, Array]]]:
+        """The model with channels for these rows, and weighted values over which to average."""
+        channels = channels_of(self.matches, inputs, self.values)
+        nodes = channels.spread(inputs, self.values, self.random_variances)
+        return opened_matches(self.matches, channels, inputs), numbered_rows(inputs), nodes
+
+    def forecast_errors(self, inputs: Inputs) -> Array:
+        """Those of the forecasts at the estimates, by the delta method."""
+        matches, means = self.matches, self.outlook(inputs).possible
+        with np.errstate(all="ignore"):
+            rows = matches.predictor(inputs).at(self.values)[1].rows()
+        gradients = matches.response.gradients(rows, means)
+        return np.sqrt(self.variances(gradients)).reshape(means.shape)
+
+    def random_variances(self, rows: Sparse) -> Array:
+        """Those of combinations of the random effects, were the other parameters known."""
+        raise NotImplementedError
+
+    def covariance_of(self, chosen: Array) -> Array:
+        """That of some parameters; only its estimable combinations mean anything."""
+        estimates = self.likelihood("Drawing the parameters", "Pass uncertainty=False.").estimates
+        if np.isnan(estimates.dispersion):
+            raise DataError("There are too few matches to estimate the dispersion. Add more.")
+        return estimates.generalised_covariance(chosen)
+
+    def variances(self, rows: Sparse) -> Array:
+        """Those of linear functions of the parameters."""
+        estimates = self.likelihood("se=True", "Leave it out.").estimates
+        return estimates.evaluate(rows)[1] ** 2
 
     def shares(self) -> Iterator[Array]:
         """The forecasts of the pairings that were fitted, batch by batch."""
@@ -131,6 +175,8 @@ class Maximised(Fitted):
         result = Result.of(Task.of(cells, matches.model.constrain, search), True)
         if search.start is None:
             result = right_way_up(result, cells)
+        if result.marginal:
+            cells = cast(Cells, result.task.observations)
         if matches.response.measures:
             result = Measured.of_result(result)
         if matches.influence is not None and not matches.response.pools:
@@ -163,6 +209,9 @@ class Maximised(Fitted):
     def evaluate(self, rows: Sparse) -> Array:
         return with_limits(rows @ self.values, self.estimates.limits(rows))
 
+    def random_variances(self, rows: Sparse) -> Array:
+        return self.result.spread_given_fixed(rows)
+
     def classes(self, rows: Sparse, groups: Array) -> Array:
         return finite_classes(self.estimates.rates(rows), groups)
 
@@ -187,9 +236,10 @@ class Maximised(Fitted):
         matches, cells = self.matches, self.cells
         observed, copies = matches.observed, matches.per_row(matches.copies)
         if kind == "parametric":
-            means = self.outlook(cells.inputs).possible[:, cells.pairing]
+            values = self.result.redrawn(self.values, rng)
+            means = self.outlook(cells.inputs, values).possible[:, cells.pairing]
             observed = observed.simulated(means, copies, self.dispersion, rng)
-            other = with_measures_drawn(replace(matches, observed=observed), self.values, rng)
+            other = with_measures_drawn(replace(matches, observed=observed), values, rng)
         elif clusters is not None:
             other = replace(matches, copies=copies * cluster_multiplicities(clusters, rng))
         else:

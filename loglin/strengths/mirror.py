@@ -17,7 +17,11 @@ def right_way_up(result: Result, cells: Cells) -> Result:
     """In `b[judge] * lead`, the strengths and every b can change sign together."""
     matches, system = cells.matches, cells.matches.model.system
     sets = [each.parameters for each in matches.sets if each.name == "strength" and each.is_main]
-    if not (system and sets and system.may_mirror) or _majority(result, cells, sets[0]) >= 0:
+    if (
+        result.marginal
+        or not (system and sets and system.may_mirror)
+        or _majority(result, cells, sets[0]) >= 0
+    ):
         return result
     start = np.full(matches.compiled.size, np.nan)
     start[sets[0]] = -result.solution.before_limit[sets[0]]

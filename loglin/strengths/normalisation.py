@@ -58,11 +58,14 @@ def _free_shifts(estimates: Estimates, cells: Cells) -> list[Shifts]:
     matches, solution = cells.matches, estimates.solution
     problem = solution.problem
     if matches.model.normalise == "auto":
-        if _has_prior_on_every_set(matches):
+        is_random = matches.compiled.is_random
+        if _has_prior_on_every_set(matches) or all(
+            is_random[s.parameters[0]] for s in matches.sets
+        ):
             return []
     elif len((data := problem.without_priors()).parts) < len(problem.parts):
         solution = solution.of_parts(data.parts)
-    structural = problem.free & ~matches.is_strength()
+    structural = problem.free & ~matches.is_strength() & ~matches.compiled.is_random
     for term in trait_terms(matches):
         structural[term.parameters()] = False
     # A parameter that a constraint ties to others moves with them.

@@ -24,13 +24,19 @@ MOST_AVERAGED = 20_000_000
 
 
 def strength_rows(
-    matches: Matches, at: Mapping[str, Any] | None = None, name: str | None = None
+    matches: Matches,
+    at: Mapping[str, Any] | None = None,
+    name: str | None = None,
+    when: tuple[Array, Mapping[str, Array]] | None = None,
 ) -> Sparse:
     """A row for each item: the named set's parameters, or its overall strength.
 
     Overall strength is what a point is worth to the item, averaged over the two sides. Where a
     model has a set called `strength`, its other sets don't count towards it. Equations without one
     have the sum of the sets that help an item, less those that harm it.
+
+    Args:
+        when: Items to give rows for in place of all, and the time of each by its key.
     """
     main = {each.name: each for each in matches.sets if each.is_main}
     known = list(dict.fromkeys([*main, *(factor.name for _, factor in _item_terms(matches))]))
@@ -45,11 +51,10 @@ def strength_rows(
         return unit_rows(main[name or next(iter(main))].parameters, matches.compiled.size)
     sides = {side for term in terms for side in _item_factor(term).sides}
     signs = [_item_factor(term).sign if name is None else 2 / len(sides) for term in terms]
-    used = {f.variable.key for t in terms for f, _ in t.factors if hasattr(f, "variable")}
-    chosen, count = (
-        settings(matches, at, used & matches.compiled.variables.keys()),
-        len(matches.items),
-    )
+    used = set[str]().union(*(term.keys for term in terms))
+    chosen = settings(matches, at, used & matches.compiled.variables.keys())
+    items, times = when or (np.arange(len(matches.items)), {})
+    count = len(items)
     if len(chosen.shares) * count > MOST_AVERAGED:
         raise LimitError(
             f"Averaging {count:,} items over {len(chosen.shares):,} combinations of covariates is "
@@ -59,7 +64,9 @@ def strength_rows(
     for values, share in chosen.each(count):
         for sign in set(signs):
             own = [term for term, each in zip(terms, signs, strict=True) if each == sign]
-            total += share * point_rows(matches, own, np.full(2, sign / 2), values)
+            total += share * point_rows(
+                matches, own, np.full(2, sign / 2), {**values, **times}, items
+            )
     return total
 
 
@@ -80,7 +87,7 @@ def _item_terms(matches: Matches) -> list[tuple[Linear, ItemFactor]]:
 def overall_terms(matches: Matches, name: str | None = None) -> list[Linear]:
     """The linear terms that make up overall strength, or a named one: each once for each side."""
     found, terms, covered = _item_terms(matches), [], set[Any]()
-    names = {each.name for each in matches.sets}
+    names = {factor.name for _, factor in found if not isinstance(factor, Trait)}
     main = {each.name for each in matches.sets if each.is_main}
     if matches.model.system:
         names, main = {f.name for _, f in found}, {f.name for _, f in found if f.sign}
@@ -114,15 +121,19 @@ def rows_by_level(matches: Matches, name: str | None) -> tuple[Sparse, pd.Index]
 
 
 def point_rows(
-    matches: Matches, terms: Sequence[Linear], points: Array, covariates: Mapping[str, Array]
+    matches: Matches,
+    terms: Sequence[Linear],
+    points: Array,
+    covariates: Mapping[str, Array],
+    items: Array | None = None,
 ) -> Sparse:
     """The design of an imaginary cell that only gives each item `points` on the two sides."""
-    count, inputs = len(matches.items), matches.inputs
+    inputs, items = matches.inputs, np.arange(len(matches.items)) if items is None else items
     by_outcome = {
         key: points[None] if key.startswith("score ") else np.zeros_like(values[:1])
         for key, values in inputs.by_outcome.items()
     }
-    alone = Lineups(np.arange(count), np.arange(count))
+    alone = Lineups(items, items)
     cell = alone.seated(replace(inputs, outcomes=1, by_outcome=by_outcome), covariates)
     slots = Sum(tuple(terms)).line(cell).slots
     return SparseDesign.of(slots, cell.shape, matches.compiled.size).matrix

@@ -1,0 +1,45 @@
+"""Counting what the data supply, and what the parameters take."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from loglin.engine.arrays import Array, ratio
+from loglin.engine.cholesky import Cholesky, Elimination
+from loglin.engine.part import Part
+from loglin.engine.solution import Solution
+from loglin.engine.solvers import identified
+
+MOST_OPERATIONS = 1e11
+
+
+def observations(parts: Sequence[Part], counted: bool) -> float:
+    """The live cells, less one for each stratum. With `counted`, data count by their weights."""
+    cells = (p.live * p.prior_weights() if counted and p.is_data else p.live for p in parts)
+    return float(sum(own.sum() for own in cells)) - finite_strata(parts)
+
+
+def finite_strata(parts: Sequence[Part]) -> int:
+    return sum(int(np.count_nonzero(p.strata.sum(p.live))) for p in parts if p.strata)
+
+
+def pearson_statistic(parts: Sequence[Part], coefficients: Array) -> float:
+    fits = (part.at(coefficients) for part in parts)
+    return float(sum(ratio(local.score**2, local.weight).sum() for local in fits))
+
+
+def shrinkage(solution: Solution, penalties: Sequence[Part]) -> float | None:
+    """How many parameters' worth some penalties take away; None if that costs too much to find.
+
+    It is the trace of their information times the inverse of the whole.
+    """
+    problem, at = solution.problem, solution.coefficients
+    whole = problem.evaluate(at).information.sparse()
+    own = problem.of_parts(penalties).evaluate(at).information.sparse()
+    elimination = Elimination(abs(whole) + abs(own), identified(problem.free, solution.null_space))
+    if elimination.cost > MOST_OPERATIONS:
+        return None
+    try:
+        return float(Cholesky(elimination, whole).inverse.multiply(own).sum())
+    except np.linalg.LinAlgError:
+        return None
