@@ -9,13 +9,14 @@ from functools import cache, partial
 
 import numpy as np
 import pandas as pd
-from scipy.special import softmax
+from scipy.special import expit, softmax
 
 import loglin as ll
 from loglin.progress import progress
 
 POINTS = np.array([[3, 0], [1, 1], [0, 3]])
 DRAW, ADVANTAGE, TASTE = -0.3, 0.12, 0.3
+STRENGTH = "strength(home, away)"
 Random = np.random.Generator
 Study = Callable[[Random], dict[str, float]]
 
@@ -131,6 +132,53 @@ def population_strengths() -> np.ndarray:
     return ll.models.league(weights="share").fit(table).strengths()["estimate"].to_numpy()
 
 
+def duels(first: np.ndarray, second: np.ndarray, lead: np.ndarray, rng: Random) -> pd.DataFrame:
+    won = rng.random(len(lead)) < expit(lead)
+    return pd.DataFrame({"home": first, "away": second, "home_score": 1 * won, "away_score": 0.5})
+
+
+def mixed(terms: str, table: pd.DataFrame, **options: pd.DataFrame) -> ll.PairedFit:
+    return ll.models.bradley_terry(**options).replace(formula=f"result ~ {terms}").fit(table)
+
+
+def random_items(sd: float, rng: Random) -> dict[str, float]:
+    strength, (home, away) = rng.normal(0, sd, 10), round_robin(10)
+    fit = mixed(f"Random({STRENGTH})", duels(home, away, strength[home] - strength[away], rng))
+    return {"contrast": covers(fit.contrast(0, 1), strength[0] - strength[1])}
+
+
+def random_judges(judges: int, rng: Random) -> dict[str, float]:
+    """Each judges every pair of six items once."""
+    home, away = (np.tile(side, judges) for side in np.triu_indices(6, 1))
+    judge, taste = np.arange(judges).repeat(15), rng.normal(np.linspace(1.5, 0, 6), 1, (judges, 6))
+    table = duels(home, away, taste[judge, home] - taste[judge, away], rng).assign(judge=judge)
+    fit = mixed(f"{STRENGTH} + Random({STRENGTH}:C(judge))", table)
+    return {"contrast": covers(fit.contrast(0, 5), 1.5)}
+
+
+def trait(rng: Random) -> dict[str, float]:
+    size, (home, away) = rng.normal(size=6), (np.tile(side, 10) for side in round_robin(6))
+    strength = rng.normal(0.5 * size, 0.5)
+    table = duels(home, away, strength[home] - strength[away], rng)
+    terms = f"trait(home, away, 'size') + Random({STRENGTH})"
+    fit = mixed(terms, table, items=pd.DataFrame({"size": size}))
+    return {"the trait's effect": covers(fit.tidy().loc["trait[size]"], 0.5)}
+
+
+def drift(rng: Random) -> dict[str, float]:
+    """Ten teams play a double round robin in each of six periods."""
+    strength = np.r_[rng.normal(0, 0.7, (1, 10)), rng.normal(0, 0.3, (8, 10))].cumsum(axis=0)
+    period, (home, away) = np.arange(6).repeat(90), (np.tile(side, 6) for side in round_robin(10))
+    table = duels(home, away, strength[period, home] - strength[period, away], rng)
+    fit = mixed(f"RandomWalk({STRENGTH}, period)", table.assign(period=period))
+    return {
+        f"contrast, {k} ahead": covers(
+            fit.contrast(0, 1, at={"period": 5 + k}), strength[5 + k, 0] - strength[5 + k, 1]
+        )
+        for k in (1, 3)
+    }
+
+
 STUDIES: dict[str, Study] = {
     "20 teams, 38 matches each": partial(league, 20, 1, "ml"),
     "10 teams, 72 matches each": partial(league, 10, 4, "ml"),
@@ -145,6 +193,12 @@ STUDIES: dict[str, Study] = {
     "12 judges: three give 300 answers, nine give 10": partial(judged, [300] * 3 + [10] * 9),
     "40 judges: the k-th gives 600/k answers": partial(judged, [600 // k for k in range(1, 41)]),
     "20 unequal judges crossed with 10 prompts": partial(crossed, 20, 10, 1500),
+    "random items: 10 teams, 90 matches, SD 0.7": partial(random_items, 0.7),
+    "random items: 10 teams, 90 matches, SD 0.3": partial(random_items, 0.3),
+    "random judges: 30, with 15 answers each": partial(random_judges, 30),
+    "random judges: 8, with 15 answers each": partial(random_judges, 8),
+    "random items: a trait of 6": trait,
+    "random walk: 10 teams, 6 periods": drift,
 }
 
 
@@ -164,6 +218,7 @@ def main() -> None:
             # Having no interval counts as a miss.
             covered = 100 * column.fillna(0)
             least, most = (95, 100) if name == "all ranks" else (93, 97)
+            least, most = (92, 98) if label.startswith("random") else (least, most)
             verdict = "met" if least <= covered.mean() <= most else "missed"
             figures = (covered.mean(), covered.sem(), 100 * column.isna().mean())
             cells = [label, name, *(f"{x:.1f}" for x in figures), verdict]

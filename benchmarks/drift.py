@@ -1,149 +1,179 @@
-"""Drifting strengths in international football: memory, and rolling forecasts beside Elo's.
+"""Forecasts of tennis and of international football, by filters, by Elo and by kickscore.
 
-python -m benchmarks.drift [internationals.csv]
+python -m benchmarks.drift [tennis] [football]
 
-The file is Mart Jürisoo's (GitHub martj42/international_results, CC0), with the sides named home
-and away. Everything is tuned on years before the first that is scored.
+Every system is tuned on the years before the first that is scored, and forecasts each match from
+those before it. kickscore has no filter, so it is fitted again each quarter.
 """
 
 import argparse
-import resource
-import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterator
 from itertools import product
 from pathlib import Path
 
+import kickscore
 import numpy as np
 import pandas as pd
+from scipy.special import logit
 
 import loglin as ll
-from loglin.progress import progress
 
-DEFAULT = Path(__file__).parents[2] / "shared" / "data" / "football" / "internationals.csv"
-FIRST_TUNING_YEAR, FIRST_TEST_YEAR = 2006, 2016
-MOST_MEGABYTES = 2000
-KS, ADVANTAGES = (20, 30, 40, 50, 60, 80), (50, 100, 150)
-HALF_LIVES, PRIORS = (2, 3, 4, 6, 8, 12), (0.03, 0.1, 0.3, 1)
-RESULTS = ["H", "D", "A"]
-DAVIDSON = ll.models.davidson("at_home")
+DATA = Path(__file__).parents[2] / "shared" / "data"
+TENNIS = ll.Model(
+    """
+    strength[player] ~ RandomWalk(player, date) + Reverting(player, date, half_life=90) +
+        Random(player:surface)
+    log(scale) ~ 0 + five_sets + RandomWalk(1, date)
+    lead = strength[home] - strength[away]
+    P(result = H) = expit(scale * lead)
+    P(result = A) = rest
+    typical, slope ~ 1
+    margin = typical + slope * side * lead
+    """,
+    [
+        ll.Outcomes(
+            "result",
+            {"H": ll.Outcome(points=(1, 0), side=1), "A": ll.Outcome(points=(0, 1), side=-1)},
+        ),
+        ll.Number("margin", "games_lead", given="result"),
+    ],
+)
+FOOTBALL = ll.Model(
+    """
+    strength[team] ~ RandomWalk(team, date)
+    lead = strength[home] - strength[away] + advantage * at_home
+    P(result) = ordered(lead, link="probit")
+    advantage, typical, slope, uneven ~ 1
+    margin = (1 - draw) * typical + (slope * side + uneven * lead) * lead * (1 - draw)
+    """,
+    [
+        ll.Outcomes(
+            "result",
+            {
+                "H": ll.Outcome(points=(1, 0), side=1),
+                "D": ll.Outcome(points=(0.5, 0.5), draw=1),
+                "A": ll.Outcome(points=(0, 1), side=-1),
+            },
+        ),
+        ll.Number("margin", "log1p(abs(home_score - away_score))", given="result"),
+    ],
+)
+System = Callable[[pd.DataFrame, pd.Timestamp], pd.DataFrame]
 
 
-def read(path: Path) -> pd.DataFrame:
-    matches = pd.read_csv(path, parse_dates=["date"])
-    margin = matches["home_score"] - matches["away_score"]
+def tennis() -> pd.DataFrame:
+    """With the sides swapped at random."""
+    matches = pd.read_csv(DATA / "tennis" / "singles.csv", parse_dates=["date"])
+    swapped = np.random.default_rng(0).random(len(matches)) < 0.5
+    won, lost = matches["winner_games"], matches["loser_games"]
     return matches.assign(
-        year=matches["date"].dt.year,
-        at_home=1 - matches["neutral"].astype(int),
-        winner=np.select([margin > 0, margin == 0], RESULTS[:2], "A"),
+        home=matches["winner"].mask(swapped, matches["loser"]),
+        away=matches["loser"].mask(swapped, matches["winner"]),
+        home_score=1 * ~swapped,
+        away_score=1 * swapped,
+        result=np.where(swapped, "A", "H"),
+        games_lead=(won - lost) / (won + lost),
+        five_sets=1 * (matches["best_of"] == 5),
     )
 
 
-def drifting(sd: pd.Series | None = None) -> ll.Model:
-    given = "" if sd is None else f", start={sd.iloc[0]}, sd={sd.iloc[1]}"
-    walk = f"RandomWalk(strength(home, away), year{given})"
-    return DAVIDSON.replace(formula=f"result ~ {walk} + advantage(at_home) + draw")
+def football() -> pd.DataFrame:
+    matches = pd.read_csv(DATA / "football" / "internationals.csv", parse_dates=["date"])
+    margin = matches["home_score"] - matches["away_score"]
+    result = np.select([margin > 0, margin == 0], ["H", "D"], "A")
+    return matches.assign(at_home=1 - matches["neutral"].astype(int), result=result)
+
+
+def tracked(model: ll.Model) -> System:
+    def forecasts(matches: pd.DataFrame, first: pd.Timestamp) -> pd.DataFrame:
+        tuned = model.tune(matches[matches["date"] < first], "date")
+        return tuned.track(matches, time="date").forecasts
+
+    return forecasts
+
+
+def kickscore_model(matches: pd.DataFrame, sds: tuple[float, float]) -> kickscore.BinaryModel:
+    """A probit model with a walk from the first date, and no match yet."""
+    has_draws = "at_home" in matches
+    model = kickscore.TernaryModel(margin=0.39) if has_draws else kickscore.BinaryModel()
+    for name, date in (
+        pd.concat(matches.set_index(s)["date"] for s in ("home", "away"))
+        .groupby(level=0)
+        .min()
+        .items()
+    ):
+        model.add_item(name, kickscore.kernel.Wiener(sds[1] ** 2, years(date) - 1e-6, sds[0] ** 2))
+    if has_draws:
+        model.add_item("advantage", kickscore.kernel.Constant(1.0))
+    return model
+
+
+def years(date: pd.Timestamp) -> float:
+    return date.toordinal() / 365.25
+
+
+def sides(match: pd.Series) -> tuple[list[str], list[str]]:
+    return [match.home] + ["advantage"] * getattr(match, "at_home", 0), [match.away]
+
+
+def observe(model: kickscore.BinaryModel, matches: pd.DataFrame) -> None:
+    for match in matches.itertuples():
+        tie = {"tie": True} if match.result == "D" else {}
+        model.observe(*sides(match)[:: -1 if match.result == "A" else 1], years(match.date), **tie)
 
 
 def refitted(
-    model: ll.Model, matches: pd.DataFrame, half_life: float | None = None
-) -> pd.DataFrame:
-    """Each year's forecasts, and the leads behind them, from a fit to the years before it."""
-    forecasts = []
-    for year in range(FIRST_TUNING_YEAR, matches["year"].max() + 1):
-        past, coming = matches[matches["year"] < year], matches[matches["year"] == year]
-        if half_life is not None:
-            past = past.assign(weight=ll.decay_weights(past["date"], 365.25 * half_life))
-        known = {*past["home"], *past["away"]}
-        coming = coming[coming["home"].isin(known) & coming["away"].isin(known)]
-        fit = model.fit(past)
-        neutral = fit.predict(coming.assign(at_home=0))
-        forecasts.append(fit.predict(coming).assign(lead=np.log(neutral["H"] / neutral["A"])))
-    return pd.concat(forecasts).dropna()
+    matches: pd.DataFrame, first: pd.Timestamp, sds: tuple[float, float]
+) -> Iterator[pd.DataFrame]:
+    model, is_early = kickscore_model(matches, sds), matches["date"] < first
+    observe(model, matches[is_early])
+    model.fit(max_iter=10)
+    for _, quarter in matches[~is_early].groupby(matches["date"].dt.to_period("Q")):
+        chances = [model.probabilities(*sides(m), years(m.date)) for m in quarter.itertuples()]
+        yield pd.DataFrame(chances, quarter.index, [*("HDA" if "at_home" in matches else "HA")])
+        observe(model, quarter)
+        model.fit(max_iter=2)
 
 
-def decayed(matches: pd.DataFrame, half_life: float, prior: float) -> pd.DataFrame:
-    return refitted(DAVIDSON.replace(influence="weight", prior=prior), matches, half_life)
+def by_kickscore(matches: pd.DataFrame, first: pd.Timestamp) -> pd.DataFrame:
+    """Its SDs are those of a small grid that best forecast the last year before the test."""
+    past, trial = matches[matches["date"] < first], first - pd.DateOffset(years=1)
+    best = min(
+        product([0.4, 0.9] if "at_home" in matches else [0.4], (0.1, 0.25)),
+        key=lambda sds: losses(pd.concat(refitted(past, trial, sds)), past).mean(),
+    )
+    return pd.concat(refitted(matches, first, best))
 
 
-def elo_leads(matches: pd.DataFrame, k: float, advantage: float, frozen: bool) -> pd.Series:
-    """The lead in rating just before each match or, if frozen, when its year began."""
-    params = {"advantage[at_home]": advantage * np.log(10) / 400}
-    history = ll.models.elo(k, "at_home").track(matches, params=params, time="date").history
-    if frozen:
-        year = history["match"].map(matches["year"])
-        history["before"] = history.groupby(["item", year])["before"].transform("first")
-    at_home = history["item"].to_numpy() == history["match"].map(matches["home"]).to_numpy()
-    return history["before"].where(at_home, -history["before"]).groupby(history["match"]).sum()
+def losses(forecasts: pd.DataFrame, matches: pd.DataFrame) -> pd.Series:
+    happened = pd.get_dummies(matches["result"]).loc[forecasts.index]
+    return -np.log((forecasts * happened).sum(axis=1))
 
 
-def calibrated(lead: pd.Series, scored: pd.DataFrame) -> pd.DataFrame:
-    """Elo has no chance of a draw, so one multinomial logit of the tuning years serves any lead."""
-    table = scored.assign(lead=lead)
-    fit = ll.multinomial("winner ~ lead + at_home", table[table["year"] < FIRST_TEST_YEAR])
-    return fit.predict(table)
-
-
-def losses(forecasts: pd.DataFrame, scored: pd.DataFrame) -> pd.Series:
-    happened = pd.get_dummies(scored["winner"])[RESULTS]
-    return -np.log((forecasts.loc[scored.index, RESULTS] * happened).sum(axis=1))
-
-
-def best(leads: Iterable[tuple[tuple, pd.Series]], tuning: pd.DataFrame) -> tuple:
-    scores = {key: losses(calibrated(lead, tuning), tuning).mean() for key, lead in leads}
-    return min(scores, key=scores.__getitem__)
-
-
-def report(forecasts: Mapping[str, pd.DataFrame], test: pd.DataFrame) -> None:
-    table = pd.DataFrame({name: losses(each, test) for name, each in forecasts.items()})
-    print(f"{len(test):,} matches from {FIRST_TEST_YEAR}, and differences from {table.columns[0]}")
-    print("| Forecast | Log loss | Difference | Paired SE | SE, by year |\n|---|--:|--:|--:|--:|")
-    for name, loss in table.items():
-        gap = (loss - table.iloc[:, 0]).rename("gap")
-        # A year's forecasts share one fit, so its matches are not independent.
-        by_year = (gap - gap.mean()).groupby(test["year"]).sum()
-        clustered = by_year.std() * np.sqrt(len(by_year)) / len(gap)
-        figures = (loss.mean(), gap.mean(), gap.sem(), clustered)
-        print(f"| {name} | " + " | ".join(f"{x:.4f}" for x in figures) + " |")
-
-
-def fit_whole(matches: pd.DataFrame) -> None:
-    fit = drifting().fit(matches)
-    strengths = fit.strengths()
-    unit = 1 if sys.platform == "darwin" else 1024
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
-    print(f"{len(matches):,} matches, {len(strengths)} teams, {len(fit.params):,} parameters")
-    print(f"Start and step SD {fit.random_sd.round(4).tolist()}; peak {peak:,.0f} MB", flush=True)
-    if peak > MOST_MEGABYTES:
-        sys.exit(f"That is over {MOST_MEGABYTES:,} MB.")
+def report(matches: pd.DataFrame, first: pd.Timestamp, systems: dict[str, System]) -> None:
+    test = matches[matches["date"] >= first]
+    print(f"{len(test):,} matches from {first.year}")
+    print("| System | Log loss | Calibration slope |\n|---|--:|--:|")
+    for name, system in systems.items():
+        forecasts = system(matches, first).loc[test.index]
+        table = pd.DataFrame({"won": 1 * (test["result"] == "H"), "odds": logit(forecasts["H"])})
+        slope = ll.gnm("won ~ odds", table, family="binomial").params["odds"]
+        print(f"| {name} | {losses(forecasts, test).mean():.4f} | {slope:.2f} |", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("path", nargs="?", default=DEFAULT)
-    matches = read(parser.parse_args().path)
-    fit_whole(matches)
-
-    earlier = matches[matches["year"] < FIRST_TEST_YEAR]
-    sd = drifting().fit(earlier).random_sd
-    print(f"Start and step SD before {FIRST_TEST_YEAR}: {sd.round(4).tolist()}", flush=True)
-    drift = refitted(drifting(sd), matches)
-    scored = matches.loc[drift.index]
-    tuning, test = (scored[(scored["year"] < FIRST_TEST_YEAR) == side] for side in (True, False))
-    print(f"Left out: {(matches['year'] >= FIRST_TEST_YEAR).sum() - len(test)} test matches")
-
-    grid = progress(list(product(HALF_LIVES, PRIORS)), "Tuning the decay")
-    chosen = best(((each, decayed(earlier, *each)["lead"]) for each in grid), tuning)
-    print(f"Half-life in years, and prior: {chosen}", flush=True)
-    decay = decayed(matches, *chosen)
-
-    leads = {"Drift": drift["lead"], "Decay": decay["lead"]}
-    for name, frozen in (("Elo, frozen each year", True), ("Elo, match by match", False)):
-        grid = progress(list(product(KS, ADVANTAGES)), name)
-        chosen = best(((each, elo_leads(earlier, *each, frozen)) for each in grid), tuning)
-        print(f"{name}, K and advantage: {chosen}", flush=True)
-        leads[name] = elo_leads(matches, *chosen, frozen)
-    forecasts = {name: calibrated(lead, scored) for name, lead in leads.items()}
-    report(forecasts | {"Drift, own chances": drift, "Decay, own chances": decay}, test)
+    parser.add_argument("sports", nargs="*", default=["tennis", "football"])
+    sports = parser.parse_args().sports
+    if "tennis" in sports:
+        models = {"Equations": TENNIS, "dynamic()": ll.models.dynamic(), "Elo": ll.models.elo()}
+        systems = {name: tracked(model) for name, model in models.items()}
+        report(tennis(), pd.Timestamp("2018"), systems | {"kickscore": by_kickscore})
+    if "football" in sports:
+        walk = ll.models.dynamic(draws=True, advantage="at_home")
+        models = {"Equations": FOOTBALL, "dynamic()": walk, "Elo": ll.models.davidson("at_home")}
+        systems = {name: tracked(model) for name, model in models.items()}
+        report(football(), pd.Timestamp("2016"), systems | {"kickscore": by_kickscore})
 
 
 if __name__ == "__main__":

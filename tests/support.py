@@ -82,3 +82,9 @@ def partial_derivative(function, arguments, at):
         [derivative(traced(function, own), own[at])], dict(zip(own, arguments, strict=True))
     )
     return np.broadcast_to(slope, (1, len(arguments[0])))[0]
+
+
+def averaged(function, mean, variance):
+    """Its expectation under a normal distribution, by a fine sum."""
+    z = np.linspace(-9, 9, 1801)
+    return np.average(function(mean + np.sqrt(variance) * z), weights=np.exp(-(z**2) / 2))

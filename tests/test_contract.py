@@ -38,9 +38,10 @@ LEAD = GOALS.home_score - GOALS.away_score
 GRADES = GOALS.assign(home_score=2 + LEAD.clip(-2, 2), away_score=2 - LEAD.clip(-2, 2))
 COUNTS = WINS.assign(H=WINS.home_score * WINS.n + WINS.season, A=WINS.away_score + WINS.n % 2)
 SETS = WINS.assign(**{s: WINS[s] + (WINS[s] | WINS.n % 2) for s in ("home_score", "away_score")})
+WEEKS = GOALS.assign(week=GOALS.index // 50)
 MARGIN = ll.Number("margin", "home_score - away_score")
 WITH_MARGIN = "P(result) = ordered(lead); margin = b * lead; b ~ 1; lead ~ difference(home, away)"
-FIXTURES = pd.DataFrame(permutations(TEAMS, 2), columns=["home", "away"]).assign(judge="a")
+FIXTURES = pd.DataFrame(permutations(TEAMS, 2), columns=["home", "away"]).assign(judge="a", week=1)
 BUDGETS = pd.DataFrame({"budget": [2.0, 1.5, 0.0, -1.0, 0.5]}, TEAMS)
 BT = models.bradley_terry()
 TRAITS = f"{BT.formula} + trait(home, away, 'budget')"
@@ -79,28 +80,29 @@ MODELS = {
     "counted": (BT.replace(outcomes=COUNTED), COUNTS),
     "margin": (models.least_squares(advantage=True, influence="say"), GOALS),
     "random": (BT.replace(formula="result ~ Random(strength(home, away), sd=0.5)"), WINS),
+    "dynamic": (models.dynamic("week", draws=True, sd=0.3, start=0.5), WEEKS),
 }  # fmt: skip
 ONE_SIDED = {"alt3", "league", "rugby", "weights", "margin", "generalised_davidson"}
 SCORED = {"maher", "dixon_coles", "bivariate_poisson", "skellam"}
 ONE_SIDED |= SCORED
 NONLINEAR = {name for name, (model, _) in MODELS.items() if model.system}
-RANDOM = {"judge_discrimination", "random"}
-UNTRACKED = RANDOM
+POPULATED = {"random", "dynamic"}
+RANDOM = {"judge_discrimination", *POPULATED}
 BY_RULE, NUMERIC, ALL = {"pugh", "markov"}, {"least_squares", "margin"}, set(MODELS)
-NEED_ERRORS = "contrast intervals checks goodness_of_fit bootstrap drawn_parameters plot_errors"
+NEED_ERRORS = "contrast intervals checks goodness_of_fit bootstrap plot_errors"
 
-# A model that can't be tracked is refused before any tool, so it is tried with only one.
 # How, which models, which tools, and the reason that the error gives.
 REFUSALS = [
-    ("track", RANDOM, "strengths", "can't estimate the variance"),
     ("track", ALL, "what_if key_results rank_by_prior", "a path through the matches"),
     ("track", ALL, NEED_ERRORS, "maximise no likelihood"),
-    ("fit", BY_RULE, f"{NEED_ERRORS} plot_outcomes", "maximise no likelihood"),
+    ("track", ALL - RANDOM, "drawn_parameters", "maximise no likelihood"),
+    ("track", {"judge_discrimination"}, "groups winless", "needs values for 'strength"),
+    ("fit", {"dynamic"}, "rank_by_prior", "no strength.* parameters to act on"),
+    ("fit", BY_RULE, f"{NEED_ERRORS} drawn_parameters plot_outcomes", "maximise no likelihood"),
     ("fit", BY_RULE, "pooled_structure", "maximises none"),
     ("fit", BY_RULE, "groups", "connected"),
     ("fit", NUMERIC, "plot_outcomes", "no outcomes to count"),
     ("track", NUMERIC, "plot_calibration", "needs probabilities"),
-    ("fit", RANDOM, "bootstrap", "random effects"),
 ]
 
 
@@ -127,9 +129,15 @@ class Case:
             return self.data.H + self.data.A
         return self.data[self.model.weights] if self.model.weights else self.data.n * 0 + 1
 
-    def chances(self, fixtures):
+    def plain(self, fixtures=None, block=None, uncertainty=False):
+        """The forecast at the estimates, with no average over random effects."""
+        return self.result.predict(fixtures, block, uncertainty=uncertainty)
+
+    def chances(self, fixtures, uncertainty):
         """By block: the chance of each outcome, times that of the block's arising."""
-        found = {b.name: self.result.predict(fixtures, b.name) for b in self.model.layout.blocks}
+        found = {
+            b.name: self.plain(fixtures, b.name, uncertainty) for b in self.model.layout.blocks
+        }
         for block in self.model.layout.blocks:
             for name, labels in (block.given or {}).items():
                 found[block.name] = found[block.name].mul(
@@ -137,11 +145,11 @@ class Case:
                 )
         return found
 
-    def expected(self, fixtures):
+    def expected(self, fixtures, uncertainty=False):
         """The two sides' expected points in each fixture, from `predict`."""
         if self.name in NUMERIC:
             return np.outer(self.result.predict(fixtures), [1, -1])
-        chances = self.chances(fixtures)
+        chances = self.chances(fixtures, uncertainty)
         return sum(
             chances[b.name].to_numpy() @ [outcome.points for outcome in b.outcomes.values()]
             for b in self.model.layout.blocks
@@ -189,7 +197,7 @@ def tool(function=None, only=("fit", "track")):
 def strengths(case):
     """A point's worth of strength is the log odds of a home win, averaged over the two venues."""
     values = case.result.strengths()["estimate"]
-    found = case.result.predict({"home": [A, B], "away": [B, A], "judge": "a"})
+    found = case.plain({"home": [A, B], "away": [B, A], "judge": "a"})
     if case.name in NUMERIC:
         return close(found @ [0.5, -0.5], values[A] - values[B])
     odds = np.log(found.iloc[:, 0] / found.iloc[:, -1]) @ [0.5, -0.5]
@@ -279,7 +287,7 @@ def rank_by_prior(case):
 def what_if(case):
     """A home win by the least margin that the data have, with no try bonus."""
     row = {"home": B, "away": A, "home_score": 1, "away_score": 0, "judge": "a", "n": 1, "say": 1}
-    row |= {"home_tries": 0, "away_tries": 0, "H": 1, "A": 0}
+    row |= {"week": 1, "home_tries": 0, "away_tries": 0, "H": 1, "A": 0}
     label = {"rugby": "narrow_win, neither", "elo_goal_difference": "H, 1"}.get(case.name, "H")
     if case.name in ("preference", "cumulative"):
         row, label = row | {"home_score": 3, "away_score": 1}, "2"
@@ -295,7 +303,7 @@ def what_if(case):
     if case.name not in NUMERIC:
         gain = (found["points"] * found["probability"]).xs(B, level="item").sum()
         gain -= case.result.table(at).loc[B, "points"]
-        close(gain, case.expected(pd.DataFrame([row]))[0, 0], 1e-6)
+        close(gain, case.expected(pd.DataFrame([row]), True)[0, 0], 1e-6)
 
 
 @tool
@@ -316,6 +324,8 @@ def simulate_table(case):
 @tool
 def drawn_parameters(case):
     """Doubt about the strengths widens the spread of the team that is least known."""
+    if (case.name, case.how) == ("judge_discrimination", "track"):
+        pytest.skip("This filter moves only the judges.")
     fixtures = pd.concat([FIXTURES[:4]] * 20)
     wide, narrow = (
         case.result.simulate_table(fixtures, 200, uncertainty=doubt).points[RARE].std()
@@ -346,7 +356,7 @@ def checks(case):
     if case.name != "elo_goal_difference":  # Its margins are expected given the result.
         counted = case.sizes if case.name == "counted" else 1
         close(found["expected"], case.expected(case.data) @ [1, -1] * counted)
-    counts = (case.sizes * say) @ case.result.predict()
+    counts = (case.sizes * say) @ case.plain()
     close(case.result.outcome_counts()["expected"][: len(counts)], counts)
 
 
@@ -397,7 +407,7 @@ def block_information(case):
     if case.name in NONLINEAR:
         assert found.between(0, 1, "neither").all()
         return
-    outcomes, chances = case.model.layout.blocks[0].outcomes, case.result.predict(FIXTURES)
+    outcomes, chances = case.model.layout.blocks[0].outcomes, case.plain(FIXTURES)
     half = np.dot([o.points for o in outcomes.values()], [0.5, -0.5]) / (
         3 if case.name == "alt3" else 1
     )
@@ -501,6 +511,9 @@ def groups(case):
     items = None if case.model.items is None else pd.concat([BUDGETS, BUDGETS.rename("x{}".format)])
     both = case.on(pd.concat([case.data, other], ignore_index=True), items=items)
     across = pd.DataFrame({"home": [A], "away": ["x" + B], "judge": "a"})
+    if case.name in POPULATED:
+        # The population links the groups, so an item is level with its twin.
+        return close(both.result.predict(across.assign(away="x" + A)).eval("H - A"), 0, 1e-6)
     assert both.result.predict(across).isna().all(axis=None)
     assert both.result.simulate(fixtures=across).isna().all(axis=None)
     assert ll.block_information(both.result, across).isna().all(axis=None)
@@ -588,13 +601,7 @@ def reason(how, name, tool):
     return next(found, None)
 
 
-PAIRS = [
-    (name, how, tool)
-    for name in MODELS
-    for tool, (_, hows) in TOOLS.items()
-    for how in hows
-    if how == "fit" or name not in UNTRACKED or tool == "strengths"
-]
+PAIRS = [(name, how, tool) for name in MODELS for tool, (_, hows) in TOOLS.items() for how in hows]
 
 
 @pytest.mark.parametrize(("name", "how", "tool"), PAIRS)

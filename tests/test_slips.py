@@ -49,7 +49,7 @@ def own_term(function):
             "say nothing of the variance",
         ),
         (
-            lambda: survey(f"{TRAITS} + Random(strength(school1, school2))").bootstrap(),
+            lambda: survey(f"{TRAITS} + Random(strength(school1, school2))").bootstrap(kind="rows"),
             "understate",
         ),
         (lambda: survey(TRAITS, cluster="student").goodness_of_fit(), "cluster=None"),

@@ -171,7 +171,7 @@ class Fit(InferenceMethods):
 
     @property
     def _penalised(self) -> float:
-        return self._result.estimated
+        return self._result.estimated + self.rank - self._result.rank
 
     @property
     def optima(self) -> pd.DataFrame:

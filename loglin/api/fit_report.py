@@ -85,8 +85,8 @@ def parameter_notes(fit: Fit, absorbed: str) -> list[str]:
     ]
     if vanished := [name for name, sd in fit.random_sd.items() if sd == 0]:
         notes.append(
-            f"Estimated at 0, so that its effects are too: {listing(vanished, 6)}. The errors allow "
-            "for the larger values that the data leave open."
+            f"Estimated at 0, so that its effects are too: {listing(vanished, 6)}. The errors "
+            "allow for the larger values that the data leave open."
         )
     if (marginal := fit._result.marginal) and marginal.laplace.is_quasi:
         notes.append(

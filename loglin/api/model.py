@@ -178,7 +178,7 @@ class Model(Declaration, Report, Generic[Estimator]):
             scale=scale,
             compiled=compiled,
         )
-        return (FilterTrack if isinstance(tracked, Filtered) else Track)(tracked)
+        return FilterTrack(tracked) if isinstance(tracked, Filtered) else Track(tracked)
 
     def tune(
         self,

@@ -118,10 +118,6 @@ class RegressionFit(Fit):
         return super().rank + self._result.strata
 
     @property
-    def _penalised(self) -> float:
-        return super()._penalised + self._result.strata
-
-    @property
     def null_deviance(self) -> float:
         """The deviance with only the intercept or the eliminated factor, and any offsets."""
         if equations_of(self._compiled.tree):
@@ -227,7 +223,8 @@ class RegressionFit(Fit):
         with np.errstate(all="ignore"):
             rest = centre - tree.bind(rows.inputs, len(values), "factored").at(values)[0][0]
             nodes = channels.spread(rows.inputs, values, self._result.spread_given_fixed)
-            return sum(w * mean_of(self.family, rest + predictor.at(at)[0][0]) for w, at in nodes)
+            means = (w * mean_of(self.family, rest + predictor.at(at)[0][0]) for w, at in nodes)
+            return sum(means, np.zeros(1))
 
     def term_contributions(self, data: Any = None, *, offset: Any = None) -> pd.DataFrame:
         """A column for each term's share of the predictor, which aliased terms split freely."""

@@ -48,8 +48,8 @@ class Track(Rated):
 
         The columns are `match` (its label), `time` (its number, if there was no time column),
         `item`, `before` and `rating` (after the match). Where a model has several sets of
-        strengths, each has a row, and `parameter` names it. A filter has overall strengths, with the
-        `se` of each rating.
+        strengths, each has a row, and `parameter` names it. A filter has overall strengths, with
+        the `se` of each rating.
         """
         last, parts, done = self._runs[-1], [], 0
         for run in self._runs:

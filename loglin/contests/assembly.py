@@ -151,7 +151,11 @@ def _edges(
             assembly.tree(factor),
             len(system.layout.block(blocks[0]).outcomes) if blocks else max(heights, default=1),
         )
-    for density in (density for density in system.densities if density.grid):
+    for density in system.densities:
+        if not density.grid:
+            if not any(isinstance(key, Own) for key in density.bounds.leaves):
+                yield from ((assembly.tree(own), 1) for own in doubtful_factors(density.bounds))
+            continue
         # A factor that alters a few scores alters the lowest.
         name, counts = density.measure.name, density.measure.values
         lowest = range(-LOWEST * getattr(density.measure, "signed", 0), LOWEST + 1)
@@ -160,7 +164,7 @@ def _edges(
         for count, values in zip(counts, grid.T, strict=True):
             compiler.by_outcome[label := f"{name}.{count} by outcome"] = values[:, None]
             own[Own(name, count)] = Sum((Fixed(count, Attribute(label, [count])),))
-        for factor in doubtful_factors(density.log):
+        for factor in doubtful_factors(density.bounds):
             yield assembly.tree(factor, own), len(grid) if factor.leaves & own.keys() else 1
 
 

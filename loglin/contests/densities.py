@@ -10,7 +10,7 @@ from loglin.data.table import listing
 from loglin.engine.families import FAMILIES
 from loglin.errors import ModelError
 from loglin.formula.arithmetic import written
-from loglin.formula.calculus import derivative, log_of, opaque
+from loglin.formula.calculus import derivative, log_of, log_of_complement, opaque
 from loglin.formula.curves import linear_parts
 from loglin.formula.equations import Equations, Scope, Unknown
 from loglin.formula.expressions import ZERO, Expr, apply, nodes_of, substitute, symbol
@@ -36,8 +36,8 @@ DISTRIBUTIONS = {
         "exp(-d) / m^3",
         "1 / 2",
     ),
-    "poisson": ("xlogy(y, m) - m - lgamma(y + 1)", "1 / m"),
-    "binomial": ("where(y, log(m), log(1 - m))", "1 / (m * (1 - m))"),
+    "poisson": ("xlogy(y, m) - m - lgamma(y + 1) + log(m >= 0)", "1 / m"),
+    "binomial": ("where(y, log(m), log(1 - m)) + log(0 <= m <= 1)", "1 / (m * (1 - m))"),
 }
 
 
@@ -67,6 +67,15 @@ class Density:
     information: Expr
     grid: Grid | None = None
     args: tuple[Expr, ...] = ()
+
+    @property
+    def bounds(self) -> Expr:
+        """The logs of whatever must stay positive, whichever value is observed."""
+        if not isinstance(self.measure, Number):
+            return self.log
+        family, mean = self.measure.distribution.name, self.inner[0]
+        both = log_of(mean) + (log_of_complement(mean) if family == "binomial" else ZERO)
+        return ZERO if family == "gaussian" else both
 
     @property
     def results(self) -> Expr:

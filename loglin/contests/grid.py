@@ -83,18 +83,26 @@ class Grid:
             self._boxes[place] = [axis[..., None] for axis in axes], flat, members
         return self._boxes[place]
 
+    @property
+    def _gap_reach(self) -> float:
+        return GAP_CELLS ** (1 / len(self.counts.counts)) / (1 + self.counts.signed)
+
+    def _places(self, reach: float) -> list[Place]:
+        steps = (at for at in range(-40 * self.counts.signed, 40))
+        near = [at for at in steps if self._edge(max(at, -at - 1)) < reach]
+        return list(product(near, repeat=len(self.counts.counts)))
+
     def tiles(self, *args: Array) -> Iterator[Tile]:
         search = _Search(self, [np.atleast_2d(arg) for arg in args], np.broadcast(0, *args).size)
-        first = list(product(*[(0, -1) if self.counts.signed else (0,)] * len(self.counts.counts)))
+        first = self._places(1)
+        if not self.is_exact:
+            # No sum can show that weights have a second mode, but the data can.
+            first = self._places(min(self._gap_reach, np.max(args[-1], initial=0)) + 1)
         yield from search.spreading(first, np.ones(len(search.top), dtype=bool))
         is_short = (search.mass < 1 - 1e-7) & np.isfinite(search.top) & ~search.is_endless
         if self.is_exact and is_short.any():
             # A second mode may lie beyond a gap.
-            reach = GAP_CELLS ** (1 / len(self.counts.counts)) / (1 + self.counts.signed)
-            steps = [
-                at for at in range(-40 * self.counts.signed, 40) if abs(self._edge(at)) < reach
-            ]
-            yield from search.spreading(list(product(steps, repeat=len(first[0]))), is_short)
+            yield from search.spreading(self._places(self._gap_reach), is_short)
         if not self.is_exact and search.is_endless.any():
             # Weights that have not died away have no known sum.
             tile = search.tile(first[0], np.flatnonzero(search.is_endless))[0]

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from loglin.engine.arrays import Array, quadratic_forms, ratio
+from loglin.engine.dense_solver import DenseSolver
 from loglin.engine.links import LINKS
 from loglin.engine.part import Part
 from loglin.engine.problem import Problem, State
@@ -82,5 +83,6 @@ class BiasReduced(Problem):
         score = (state.score + dispersion * adjustment) * self.free
         merit, family = float(score @ inverse @ score), self.parts[0].family
         if (family.name, family.link.name) in CANONICAL:
+            assert isinstance(solver, DenseSolver)
             merit = state.deviance - solver.log_determinant()
         return replace(state, score=score, lightest=np.inf, merit=merit)

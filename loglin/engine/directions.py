@@ -32,6 +32,7 @@ from loglin.engine.solvers import DENSE_INFERENCE_SIZE, factorise, factorise_for
 
 # A quantity that a runaway's whole way moves by less than this many units has converged.
 STILL = 0.02
+MOST_CARRIED = 10_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,7 +96,7 @@ class Runaways:
         is_true: Which tangents are accurate enough to say what becomes of a predictor.
         units: For each coefficient, a change that mattered before any ran off.
         aliased: The coefficients that were free to move even then, or have no effect now.
-        origin: The coefficients at that time.
+        origin: The coefficients at that time, and `aliases` the null space there.
     """
 
     held: Array
@@ -105,6 +106,7 @@ class Runaways:
     units: Array
     aliased: Array
     origin: Array | None = None
+    aliases: Sparse | None = None
 
     @classmethod
     def none(cls, size: int) -> "Runaways":
@@ -115,6 +117,16 @@ class Runaways:
 
     def __bool__(self) -> bool:
         return bool(len(self.signs))
+
+    def carried(self, basis: Sparse) -> Sparse:
+        """An alias such as the strengths' level takes along those that have run off."""
+        if self.aliases is None or not (0 < basis.shape[1] * len(self.held) < MOST_CARRIED):
+            return basis
+        aliases = self.aliases[:, np.unique(self.aliases[self.held].indices)[:50]].toarray()
+        own = basis.toarray()
+        whole = aliases @ np.linalg.lstsq(aliases[~self.held], own[~self.held])[0]
+        is_same = np.abs(whole - own)[~self.held].max(axis=0) < 1e-7 * np.abs(own).max(axis=0)
+        return sparse.csr_array(np.where(self.held[:, None] & is_same, whole.round(9), own))
 
     def rates(self, gradients: Sparse, unit: float | None) -> Sparse:
         """What converges along a curve still moves a little at the stand-in, which counts as 0.
@@ -164,7 +176,10 @@ class Directions:
         if centring:
             even = row_problem(centring.rows(live_rows(even, coefficients)), even.free)
         solver = factorise_for_inference(even, even.evaluate(coefficients), method)
-        return cls(solver.null_space(), centring, runaways)
+        basis = solver.null_space()
+        return cls(
+            runaways.carried(basis) if runaways and not centring else basis, centring, runaways
+        )
 
     @property
     def count(self) -> int:

@@ -55,7 +55,8 @@ class Edges:
             lengths = rows.power(2).sum(axis=1)
             for at in np.argsort(-np.nan_to_num(lengths / values.ravel()[cells] ** 2))[:1]:
                 step = rows[[at]].toarray()[0] * ratio(values.ravel()[cells[at]], lengths[at])
-                if not predictor.at(coefficients - 3 * step)[0].ravel()[cells[at]] > 1e-15:
+                beyond = predictor.at(coefficients - 3 * step)[0].ravel()[cells[at]]
+                if not beyond > 1e-15 and (np.abs(step) < 0.01 * (1 + np.abs(coefficients))).all():
                     return True
         return False
 

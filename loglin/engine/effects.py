@@ -18,7 +18,7 @@ from loglin.engine.penalties import Penalty
 from loglin.engine.strata import Strata
 
 # In units of a typical effect's standard error.
-SMALLEST_SD, NO_SD, LARGEST_SD = 1e-4, 5e-3, 1e4
+SMALLEST_SD, NO_SD, LARGEST_SD = 1e-3, 1e-2, 1e4
 FIRST_GUESS = 1.2
 
 

@@ -301,7 +301,8 @@ class Chase:
         order = np.r_[alone, joint]
         directions = sparse.hstack(tangents, "csr") @ sparse.diags_array(self._strides[order])
         signs = self._must_diverge[order] * 1.0
-        aliased = has_entries(before.solver(held & False).null_space()) | held & ~self._must_diverge
+        aliases = before.solver(held & False).null_space()
+        aliased = has_entries(aliases) | held & ~self._must_diverge
         moved = (
             abs(live_rows(now.problem, state.coefficients) @ directions)
             > STILL * self._problem.parts[0].unit
@@ -309,7 +310,7 @@ class Chase:
         is_true = (moved.sum(axis=0) == 0) | self._problem.parts[0].family.saturates
         units = np.maximum(before.units, self._settling(now, joint) / STILL) * ~self._must_diverge
         return Runaways(
-            held, sparse.csr_array(directions), signs, is_true, units, aliased, self.origin
+            held, sparse.csr_array(directions), signs, is_true, units, aliased, self.origin, aliases
         )
 
     def _settling(self, now: Hold, joint: Array) -> Array:

@@ -101,14 +101,17 @@ class Solution:
         problem = self.problem.holding(self.runaways.held)
         if problem.is_linear and all(part.family.is_canonical for part in problem.parts):
             return self.solver
-        self.require_near_origins("The observed information")
+        is_lost = any(
+            p.has_remote_covariate and p.strata and not p.is_multinomial for p in problem.parts
+        )
+        self.require_near_origins("The observed information", is_lost)
         free = identified(problem.free, self.directions.basis)
         problem = Problem(tuple(map(observed, problem.parts)), free)
         is_dense = self.method == "dense" or problem.size <= DENSE_INFERENCE_SIZE
         state, ridge = problem.evaluate(self.coefficients), np.zeros(problem.size)
         solver = factorise(problem, state, "dense" if is_dense else self.method, ridge)
         if (self.state.has_cells_below(1e-12) and self.is_graded) or (
-            is_dense and np.isinf(solver.log_determinant())
+            isinstance(solver, DenseSolver) and np.isinf(solver.log_determinant())
         ):
             raise ModelError(
                 "The observed information can't be inverted here: the log-likelihood is all but "
@@ -191,9 +194,9 @@ class Solution:
         walls = self.problem.without([part.live & ~cells for part, cells in pairs])
         return Directions.of(walls, self.coefficients, self.method, self.centring)
 
-    def require_near_origins(self, what: str) -> None:
+    def require_near_origins(self, what: str, is_lost: bool = False) -> None:
         """Refuse what multiplies out the columns as they stand, where that would lose them."""
-        if self.centring and self.centring.centred.any():
+        if is_lost or (self.centring and self.centring.centred.any()):
             raise ModelError(
                 f"{what} can't be accurate here: a covariate varies too little beside its size, as "
                 "a timestamp does. Subtract a typical value from it, as center(x) does."

@@ -9,6 +9,7 @@ import pandas as pd
 
 from loglin.contests.declaration import Declaration
 from loglin.contests.matches import Matches, compile_matches
+from loglin.contests.terms import strength_terms
 from loglin.data.table import Table, listing
 from loglin.engine.arrays import Array
 from loglin.errors import ModelError
@@ -69,7 +70,7 @@ def levels_of(table: Table, name: str) -> tuple[Array, pd.Index]:
 def _pooled(matches: Matches, season: Array) -> Fitted:
     """One fit, in which each team of each season is an item."""
     model, table, count = matches.model, matches.table, len(matches.items)
-    if not matches.sets:
+    if not strength_terms(matches.compiled.tree):
         return estimate(model, table)
     _refuse_constrained_items(matches)
     frame, seasons = table.frame.copy(), season.max() + 1
@@ -95,7 +96,7 @@ def _refuse_constrained_items(matches: Matches) -> None:
     names = matches.compiled.names
     fixed, tied = read_constraints(names, matches.model.constrain)
     constrained = [*np.flatnonzero(~np.isnan(fixed)), *(tied.rows.indices if tied else ())]
-    own = np.intersect1d(constrained, np.concatenate([each.parameters for each in matches.sets]))
+    own = np.intersect1d(constrained, np.flatnonzero(matches.is_strength()))
     if len(own):
         raise ModelError(
             f"constrain names {names[int(own[0])]}, which each season has its own of. Leave it "

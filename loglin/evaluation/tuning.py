@@ -92,7 +92,7 @@ def _of_filter(matches: Matches, plan: Plan, others: _Others) -> dict[str, Any]:
         first, moved, dispersion = read(point)
         values = others.at(first)
         prior = own.holders.prior(names, values, moved)
-        passage = own.run(prior, moved, dispersion, *(best or [None]), tolerance=1e-6)[1]
+        passage = own.run(prior, moved, dispersion, best[0] if best else None, 1e-6)[1]
         best[:] = [passage] if is_best else best
         if matches.layout.blocks:
             return _of_chances(matches, np.log(own.averages(values, passage, 7)))

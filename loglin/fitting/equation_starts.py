@@ -65,7 +65,8 @@ class EquationStarter(Starter):
         """A point near the plainest start, at which nothing holds just by symmetry."""
         with np.errstate(all="ignore"):
             plain = self._plainest[0] if self._open.any() else self._given
-            return self._moved(plain, self._open, JITTER, np.random.default_rng(0))
+            worst = 2 * abs(self._quick.deviance(plain)) + self.problem.magnitude
+            return self._moved(plain, self._open, JITTER, np.random.default_rng(0), worst)
 
     def elsewhere(self, rng: np.random.Generator) -> Array:
         given = np.where(self.problem.free & (rng.random() < 0.25), np.nan, self._given)
@@ -214,11 +215,18 @@ class EquationStarter(Starter):
         for role in roles[::-1] + roles:
             yield from ({role: value} for value in VALUES if role in self._directions)
 
-    def _moved(self, start: Array, chosen: Array, size: float, rng: np.random.Generator) -> Array:
+    def _moved(
+        self,
+        start: Array,
+        chosen: Array,
+        size: float,
+        rng: np.random.Generator,
+        worst: float = np.inf,
+    ) -> Array:
         """With noise in the chosen coefficients, as much as keeps the chances in their range."""
         noise = rng.normal(0, size, len(start)) * chosen * self._units
         trials = (start + noise / 3**shrunk for shrunk in range(8))
-        return next((each for each in trials if self._quick.deviance(each) < np.inf), start)
+        return next((each for each in trials if self._quick.deviance(each) < worst), start)
 
     @cached_property
     def _units(self) -> Array:

@@ -22,9 +22,11 @@ from loglin.engine.scoring import improve
 from loglin.engine.solution import Solution
 from loglin.engine.solvers import Solver, factorise, identified
 from loglin.errors import LimitError
+from loglin.fitting.freedom import observations
 
 Effects = tuple[RandomEffects, ...]
-MOST_OPERATIONS, MOST_INNER_STEPS = 1e12, 100
+
+MOST_OPERATIONS, MOST_INNER_STEPS, FEW = 1e12, 100, 20
 # The share of their first information that separated effects keep.
 SEPARATED = 0.03
 
@@ -40,6 +42,7 @@ class Evaluation:
         tilt: What the value's own gradient has besides.
         curvature: The average information about the point.
         freedom: For each distribution, how many of its effects the data in effect determine.
+        traces: The slopes of the log determinants, which are 0 for what the data can't feel.
     """
 
     point: Array
@@ -53,6 +56,7 @@ class Evaluation:
     tilt: Array
     curvature: Array
     freedom: Array
+    traces: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,6 +103,15 @@ class Laplace:
     @property
     def outer(self) -> Array:
         return ~self._members & self.base.free
+
+    @cached_property
+    def held(self) -> Array:
+        """The fixed coefficients that are kept out of the mode.
+
+        In a nonlinear model with more of them than random ones, that would correct the lesser of
+        two biases at great cost, and none is.
+        """
+        return self.outer & (self.base.is_linear or self.outer.sum() <= max(self.inner.sum(), FEW))
 
     @property
     def seeks_dispersion(self) -> bool:
@@ -164,7 +177,7 @@ class Laplace:
         """None if there is no mode to be found from there."""
         (effects, dispersion), method = self.at(point), self.first.method
         problem = self.problem_with(effects)
-        mode, steps = improve(problem.holding(self.outer), start, method, MOST_INNER_STEPS, 1e-8)
+        mode, steps = improve(problem.holding(self.held), start, method, MOST_INNER_STEPS, 1e-8)
         if steps == MOST_INNER_STEPS or not mode.is_valid:
             return None
         state = problem.evaluate(mode.coefficients)
@@ -180,7 +193,7 @@ class Laplace:
             return None
         no_ridge = np.zeros(problem.size)
         solver = factorise(problem, state, method, no_ridge)
-        given_outer = factorise(problem.holding(self.outer), state, method, no_ridge)
+        given_outer = factorise(problem.holding(self.held), state, method, no_ridge)
         slopes = _Slopes(self, point, effects, state.coefficients, inverses[-1])
         outer, inner = self._volume_slopes(problem, state, given_outer, inverses, slopes.pulls)
         count = self.observations - counts_outer * self.outer.sum()
@@ -197,12 +210,25 @@ class Laplace:
             curvature[-1] -= state.coefficients @ slopes.pulls / dispersion
             curvature[:, -1] -= state.coefficients @ slopes.pulls / dispersion
             curvature[-1, -1] += state.deviance / dispersion
-            tilt[-1] = self.is_restricted * _pearson_excess(problem, state) / dispersion
+            tilt[-1] = self.is_restricted and self._excess(state, inverses[-1], dispersion)
         counted, tilt = outer[0] * (not self.is_quasi), tilt + self.is_quasi * inner[-1]
-        gradient = np.r_[counted - 2 * state.score[self.outer] / dispersion, own - tilt]
+        gradient = np.r_[counted - 2 * state.score[self.held] / dispersion, own - tilt]
         tilt = np.r_[outer[-1] - counted, tilt]
-        found = value, gradient, tilt, curvature, slopes.freedom
+        found = value, gradient, tilt, curvature, slopes.freedom, slopes.traces
         return Evaluation(point, effects, dispersion, problem, state, solver, *found)
+
+    def _excess(self, state: State, inverse: Sparse, dispersion: float) -> float:
+        """The dispersion rests on Pearson's statistic, the less biased, and on the data alone."""
+        base, at, total = self.base, state.coefficients, 0.0
+        for part in base.parts:
+            own = part.at(at)
+            total += (
+                part.is_data * ratio(own.score**2, own.weight).sum() - own.deviance
+            ) / dispersion
+        if priors := [part for part in base.parts if not part.is_data]:
+            taken = inverse.multiply(base.of_parts(priors).evaluate(at).information.sparse()).sum()
+            total += observations(priors, False) - taken
+        return float(total)
 
     def is_out_of_range(self, here: Evaluation) -> bool:
         """Whether the effects have all but separated the outcomes.
@@ -240,7 +266,7 @@ class Laplace:
 
         They are in the outer coefficients, and in the point, which pulls on the mode.
         """
-        outer, count = self.outer, len(inverses)
+        outer, count, moving = self.held, len(inverses), self.base.free & ~self.held
         if self.has_fixed_weights:
             return np.zeros((count, outer.sum())), np.zeros((count, pulls.shape[1]))
         data, at = [part for part in problem.parts if part in self.base.parts], state.coefficients
@@ -250,7 +276,7 @@ class Laplace:
             solver = factorise(exact.holding(outer), state, self.first.method, 0 * at)
         if problem.is_linear:
             slopes = sum(_weight_slopes(part, at, inverses) for part in data)
-            followed = solver.solve(slopes * self.inner[:, None])
+            followed = solver.solve(slopes * moving[:, None])
             return (slopes - state.information @ followed)[outer].T, -followed.T @ pulls
 
         def traces(move: Array) -> Array:
@@ -259,7 +285,7 @@ class Laplace:
             return np.array([inverse.multiply(own).sum() for inverse in inverses])
 
         def slope(direction: Array, pull: Array) -> Array:
-            direction = direction - solver.solve(pull * self.inner)
+            direction = direction - solver.solve(pull * moving)
             step = 1e-4 * np.sqrt(
                 self.dispersion / (state.information.magnitude @ direction**2 or 1)
             )
@@ -331,9 +357,3 @@ def _weight_slopes(part: Part, at: Array, inverses: Sequence[Sparse]) -> Array:
     spreads = (quadratic_forms(rows, inverse).reshape(part.y.shape) for inverse in inverses)
     cells = (local.weight * part.centre(growth * own, local.weight) for own in spreads)
     return np.column_stack([local.design.transpose_apply(own) for own in cells])
-
-
-def _pearson_excess(problem: Problem, state: State) -> float:
-    """The deviance gives way to Pearson's statistic, which is the less biased for a dispersion."""
-    fits = (part.at(state.coefficients) for part in problem.parts if part.is_data)
-    return sum(float(ratio(own.score**2, own.weight).sum()) - own.deviance for own in fits)

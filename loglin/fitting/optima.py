@@ -21,6 +21,8 @@ STARTS_PER_OPTIMUM, MOST_STARTS = 4, 24
 # The work of an iteration, counted in cells, that is cheap; and of all the unasked starts.
 CHEAP, MOST_WORK = 4000, 2_500_000
 SLOW_ITERATIONS, MOST_RETURNS = 40, 2
+# An iteration that sums over all scores costs about this many that don't.
+COST_OF_SUMS = 15
 # A probe's stride changes its parameter's information by a factor, and it goes on while the
 # deviance falls or is near the best, in typical cells.
 MOST_PROBES, MOST_STOPS, RESHAPED, NEAR = 4, 7, 5, 4
@@ -42,6 +44,7 @@ class Explorer:
         self._best: Solution | None = None
         self._failure: ConvergenceError | None = None
         self._iterations, self._quick = 0, quick(starter.problem)
+        self._cost = 1 if self._quick is self._problem else COST_OF_SUMS
         self.reached: list[float] = []
 
     def best(self, wanted: int, names: list[str]) -> Solution:
@@ -132,14 +135,16 @@ class Explorer:
             return
         base = self._starter.start(np.random.default_rng(0)) if best.is_limit else best.coefficients
         first, near = problem.evaluate(base), NEAR * dispersion_of(problem, best.state)
-        hold = Hold.of(problem, first, "auto")
+        hold = Hold.of(self._quick, first, "auto")
         strides = filter(np.any, (_stride(hold, held, sign) for held in loose for sign in (1, -1)))
         starts = [
             at for s in strides for at in _dips(self._quick, first, s, best.state.deviance + near)
         ]
         if starts and best.runaways:
             # Chasing a limit is dear, so few whole starts were tried. These need only beat it.
-            starts += [self._starter.elsewhere(self._rng) for _ in range(MOST_STARTS)]
+            starts += [
+                self._starter.elsewhere(self._rng) for _ in range(max(MOST_STARTS // self._cost, 2))
+            ]
         found = [improve(self._quick, start, "auto", 30, 0.01)[0] for start in starts]
         for state in sorted(found, key=lambda state: state.deviance)[:MOST_PROBES]:
             if self._is_better(state.deviance, self._best or best, 1):
@@ -207,12 +212,12 @@ class Explorer:
         except ConvergenceError as error:
             if error.state is None:
                 raise
-            self._iterations += error.iterations
+            self._iterations += error.iterations * self._cost
             self.reached += [np.nan] * counted
             if self._failure is None or error.state.deviance < _deviance(self._failure):
                 self._failure = error
             return
-        self._iterations += solution.iterations
+        self._iterations += solution.iterations * self._cost
         earlier, deviance = self._best, solution.state.deviance
         if earlier is None or self._prefers(solution, earlier):
             self._best, counted = solution, True

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from loglin.engine.arrays import Array
-from loglin.engine.effects import LARGEST_SD, Timed
+from loglin.engine.effects import LARGEST_SD, SMALLEST_SD, Timed
 from loglin.engine.solution import Solution
 from loglin.engine.threads import one_thread
 from loglin.errors import ConvergenceError, ModelError
@@ -37,9 +37,10 @@ def search(
     """
     with one_thread(), np.errstate(all="ignore"):
         here, past = laplace.evaluate(start, point), list[tuple[Array, Array]]()
-        values, count = list[float](), int(laplace.outer.sum())
+        values, count = list[float](), int(laplace.held.sum())
         for _ in range(MOST_STEPS if here else 0):
             assert here
+            here = _settled(laplace, here)
             step = -_scaled(laplace, here, past, holds)
             promise, values = -here.gradient @ step, [*values[-3:], here.value]
             if promise < tolerance**2 or (
@@ -67,11 +68,21 @@ def search(
     )
 
 
+def _settled(laplace: Laplace, here: Evaluation) -> Evaluation:
+    """An SD that is falling and as good as 0 stays there: any nearer, rounding hides its slope."""
+    count, sizes = int(laplace.held.sum()), np.abs(here.point)
+    is_falling = (here.gradient[count:] * here.point > 0) | (sizes < SMALLEST_SD / 30)
+    is_done = np.r_[np.zeros(count, bool), (laplace.start > 0) & (sizes < SMALLEST_SD) & is_falling]
+    return replace(
+        here, gradient=here.gradient * ~is_done, tilt=here.tilt + here.gradient * is_done
+    )
+
+
 def _scaled(
     laplace: Laplace, here: Evaluation, past: list[tuple[Array, Array]], holds: bool
 ) -> Array:
     """The gradient, times the inverse of the curvature."""
-    outer, vector, shares = laplace.outer, here.gradient.copy(), []
+    outer, vector, shares = laplace.held, here.gradient.copy(), []
     count, right = int(outer.sum()), np.zeros(len(outer))
     for step, change in reversed(past):
         shares.append(step @ vector / (step @ change))
@@ -89,7 +100,7 @@ def _scaled(
 
 
 def _stepped(laplace: Laplace, here: Evaluation, step: Array) -> tuple[Evaluation | None, Array]:
-    outer, start = laplace.outer, here.state.coefficients.copy()
+    outer, start = laplace.held, here.state.coefficients.copy()
     for _ in range(6):
         moves, shift = np.split(step, [outer.sum()])
         start[outer] = here.state.coefficients[outer] + moves
@@ -154,7 +165,7 @@ class Marginal:
                 "Some mean or chance is on the edge of its range, where the likelihood of random "
                 "effects has no approximation. Use a link that keeps it inside, or give sd=."
             )
-        if not len(point) and (is_at_edge or laplace.has_fixed_weights or not laplace.outer.any()):
+        if not len(point) and (is_at_edge or laplace.has_fixed_weights or not laplace.held.any()):
             return cls(laplace, first, point, np.zeros((0, 0)))
         here, at, tolerance = None, first.coefficients, 1e-6
         is_large = laplace.inner.sum() > MANY_EFFECTS
@@ -204,9 +215,11 @@ class Marginal:
 
 
 def _refuse_idle(here: Evaluation | None) -> None:
-    for each, freedom in zip(here.effects, here.freedom, strict=True) if here else ():
+    traces = iter(here.traces if here else ())
+    for each in here.effects if here else ():
         is_open = np.isnan(each.given)
-        if is_open.any() and freedom < 1e-7 * len(each.members):
+        own = np.array([next(traces) for _ in each.start])[each.start > 0]
+        if (np.abs(own) < 1e-7 * len(each.members)).any() and getattr(each, "moves", True):
             raise ModelError(
                 f"The data say nothing of the variance of {each.label}: it changes no "
                 "probability, or fixed terms can do all that it does. Drop it or them, or give "
@@ -229,6 +242,8 @@ def _refuse_confounded(laplace: Laplace, here: Evaluation) -> None:
         if np.isnan(each.given[k])
     ]
     names, sizes = np.array(sds + ["the dispersion"] * laplace.seeks_dispersion), here.curvature
+    if laplace.seeks_dispersion and sizes[-1, -1] < 1e-6:
+        raise ModelError(NO_DISPERSION)
     active = np.flatnonzero((names != "") & (sizes.diagonal() > 1e-8))
     scale = sizes.diagonal()[active] ** -0.5
     least, axes = np.linalg.eigh(sizes[np.ix_(active, active)] * scale * scale[:, None])

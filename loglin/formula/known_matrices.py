@@ -51,7 +51,7 @@ class KnownMatrix(NamedTuple):
         """The rows of some levels, and then the others."""
         texts = self.labels.map(str)
         found = texts.get_indexer(pd.Index([str(level) for level in levels]))
-        if len(lacking := [plain(levels[at]) for at in np.flatnonzero(found < 0)]):
+        if len(lacking := [plain(levels[int(at)]) for at in np.flatnonzero(found < 0)]):
             raise DataError(
                 f"{self.name} has no row for {listing(lacking, 5)}.{suggest(lacking[0], texts)} "
                 "Give it a row and a column for each level."

@@ -117,7 +117,7 @@ class _Builder:
         value = self._compiler.context.get(self._options[option], literal(self._options[option]))
         if option == "half_life" and isinstance(value, timedelta | np.timedelta64):
             value = pd.Timedelta(value) / pd.Timedelta(days=1)
-        if not isinstance(value, Real) or not 0 < value < np.inf:
+        if not isinstance(value, Real) or not 0 < float(value) < np.inf:
             what = "a half-life" if option == "half_life" else "a standard deviation"
             raise FormulaError(f"In {self._call}, {what} must be a positive number.")
         return float(value)
@@ -237,9 +237,10 @@ def check_values(effects: RandomEffects) -> None:
     if (positive <= 0).any() or np.isinf(positive).any():
         raise ModelError(f"The SDs and any half-life of {effects.label} must be positive.")
     is_given = ~np.isnan(effects.given[len(positive) :])
-    if isinstance(effects, Correlated) and is_given.any():
-        if not (is_given.all() and np.linalg.eigvalsh(effects.correlations)[0] > 0):
-            raise ModelError(
-                f"random= must give all the correlations of {effects.label} or none, and they "
-                "must make a positive definite matrix."
-            )
+    if not (isinstance(effects, Correlated) and is_given.any()):
+        return
+    if not (is_given.all() and np.linalg.eigvalsh(effects.correlations)[0] > 0):
+        raise ModelError(
+            f"random= must give all the correlations of {effects.label} or none, and they must "
+            "make a positive definite matrix."
+        )

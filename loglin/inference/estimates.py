@@ -149,6 +149,9 @@ class Estimates:
         rates = self._flat_rates(self.solution.directions, gradients)
         if runaways := self.solution.runaways:
             reported = replace(runaways, directions=self.push(runaways.directions))
+            if self.chart and unit is None:
+                gauged = abs(self.chart.moves) @ (abs(self.chart.gauges) @ runaways.units)
+                reported = replace(reported, units=runaways.units + gauged * (runaways.units > 0))
             rates = sparse.hstack([rates, reported.rates(gradients, unit)], "csr")
         rates.resize((rates.shape[0], self.solution.cone.width))
         return rates

@@ -151,7 +151,7 @@ class MixedErrors:
     def _axis(self, centre: Evaluation, direction: Array) -> Axis:
         most = {1: 5, 2: 3}.get(len(direction), 1)
         stride = direction * min(1.2 if most > 1 else 1.7, 3 / most / np.abs(direction).max())
-        nodes, rises, nearest = [], [], []
+        nodes, rises, nearest = list[Node](), list[float](), list[int]()
         for sign in (1, -1):
             node, last, rise = self._centre, centre, 0.0
             with suppress(ConvergenceError):
@@ -193,6 +193,9 @@ class MixedErrors:
     def _drifts(self, estimates: Estimates, gradients: Sparse) -> Array:
         """Axes by quantities: how far an estimate moves with a standard error of the variances."""
         (_, base), *others = self._nudged
+        if self.marginal.laplace.has_fixed_weights:
+            # For a normal response the two are orthogonal, and custom leaves this out.
+            return np.zeros((0, gradients.shape[0]))
         slopes = [self._shift(estimates, gradients, node, base) / NUDGE for _, node in others]
         return np.array([axis.direction for axis in self._axes]) @ slopes
 

@@ -130,7 +130,13 @@ class Profile:
 
         def distance(value: float) -> float:
             rise = 0.0 if value == self.centre else self.excess(value)
-            return min(np.sqrt(rise) - critical, 10 * critical)
+            found = min(np.sqrt(rise) - critical, 10 * critical)
+            # A second refit at an end may find another ridge, but the bracket stands.
+            return (
+                abs(found) * (-1) ** ((value == start) == inside)
+                if value in (start, end)
+                else found
+            )
 
         is_concave = self._result.task.problem.is_concave
         least = NEAREST * min(abs(step), abs(start) or np.inf)

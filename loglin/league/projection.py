@@ -82,11 +82,10 @@ def _project(fitted: Fitted, chosen: Settings, members: Array) -> tuple[Array, A
             f"{len(chosen.shares):,} combinations of covariates; the limit is {MOST_CELLS:,}. "
             "Choose one combination with at={...}, or rank by strengths(se=False)."
         )
-    is_shared = np.bincount(stands_for.indices, minlength=len(groups)) > 1
+    is_stand_in = (np.bincount(stands_for.indices, minlength=len(groups)) > 1) | (weight != 1)
     total, own, doubt = np.zeros((3, len(groups)))
     for first, second in ordered_pairs(players, groups, BATCH_CELLS // outcomes):
-        # Only a stand-in for several items meets itself.
-        meets = (first != second) | is_shared[first]
+        meets = (first != second) | is_stand_in[first]
         first, second = first[meets], second[meets]
         points, undetermined = _play(fitted, chosen, values, first, second)
         same = first == second

@@ -182,7 +182,7 @@ def dynamic(
         time: The column of dates, or of numbered periods.
         draws: Whether there are draws, as in Davidson's model.
         sd: The standard deviation of a year's change, or of a period's.
-        start: That of the first strengths. `fit` estimates those not given, and `tune` chooses them.
+        start: That of the first strengths. `fit` or `tune` finds those that are not given.
     """
     given = "".join(
         f", {k}={float(v)!r}" for k, v in {"sd": sd, "start": start}.items() if v is not None

@@ -36,7 +36,7 @@ def filter_pass(
 
     Args:
         means: Flat: holders by coordinates.
-        dynamics: Holders by coordinates: a walk's variance, a rate of fading, a stationary variance.
+        dynamics: Holders by coordinates: a walk's variance, a fading rate, a stationary variance.
         holders: Matches by slots, as are the coordinates `places` and their `values`.
         weights: Slots by channels.
         nodes: Those of a normal average, with their log weights less the log density.

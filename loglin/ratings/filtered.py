@@ -108,7 +108,7 @@ class Filtered(Tracked):
     runs: tuple[FilterRun, ...]  # type: ignore[assignment]
 
     @property
-    def dispersion(self) -> float:  # type: ignore[override]
+    def dispersion(self) -> float:
         return self.runs[-1].dispersion
 
     predict = Fitted.predict
@@ -127,7 +127,7 @@ def ordered(matches: Matches, plan: Plan, earlier: FilterRun | None) -> tuple[Ti
     compiled, table = matches.compiled, matches.table
     clocks = [own for own in compiled.variables.values() if isinstance(own, Times)]
     time = plan.time or next((own.name for own in clocks if own.name in own.columns), None)
-    timeline = Timeline.of(table, time, plan.dayfirst, None, earlier and earlier.timeline)
+    timeline = Timeline.of(table, time, plan.dayfirst, None, earlier.timeline if earlier else None)
     order = np.arange(len(table))[timeline.rows(slice(None))]
     for clock in clocks:
         times = matches.inputs.by_row[clock.key][order]
@@ -147,7 +147,7 @@ def run_filter(
     random: Mapping[str, float],
     earlier: FilterRun | None,
 ) -> FilterRun:
-    """`held` and `random` give the fixed parameters and the random terms', where the model doesn't."""
+    """`held` and `random` give whatever fixed and random terms' parameters the model doesn't."""
     compiled, model = matches.compiled, matches.model
     timeline, order = ordered(matches, plan, earlier)
     fixed = read_constraints(compiled.names, model.constrain)[0]

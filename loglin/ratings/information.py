@@ -4,8 +4,10 @@ import numpy as np
 import pandas as pd
 
 from loglin.contests.matches import Matches
+from loglin.contests.terms import strength_terms
 from loglin.data.table import Table
 from loglin.engine.arrays import Array
+from loglin.engine.effects import Walk
 from loglin.engine.slots import Slot
 from loglin.formula.calculus import difference
 from loglin.formula.factors import Inputs
@@ -15,7 +17,13 @@ from loglin.ratings.tracking import Run, unit_rise
 
 def lead_derivative(matches: Matches, inputs: Inputs, slots: list[Slot]) -> Array:
     """Of each cell's predictor, as the first side gains half a unit and the second loses half."""
-    owner, rise, derivative = owners(matches), unit_rise(matches), np.zeros(inputs.shape)
+    walks = (t.random.effects for t in strength_terms(matches.compiled.tree) if t.random)
+    walk, derivative = next((w for w in walks if isinstance(w, Walk)), None), np.zeros(inputs.shape)
+    if walk and not any(each.is_main for each in matches.sets):
+        owner, rise = np.full(matches.compiled.size, -1), np.ones(matches.compiled.size)
+        owner[walk.members[: len(walk.owners)]] = walk.owners
+    else:
+        owner, rise = owners(matches), unit_rise(matches)
     for slot in slots:
         if is_rating(slot, owner):
             derivative += (0.5 - side_of(slot, inputs, owner)) * rise[slot.index] * slot.entries()

@@ -71,8 +71,8 @@ def _filtered(
     unwanted = [*options.keys() - {"time", "dayfirst", "scale", "compiled"}]
     if unwanted := unwanted + ["start"] * (start is not None and not earlier):
         raise ModelError(
-            f"With random terms, track is a filter, whose SDs say how ratings begin and move. Leave "
-            f"out {unwanted[0]}=. It can go on from an earlier track of the same model."
+            "With random terms, track is a filter, whose SDs say how ratings begin and move. "
+            f"Leave out {unwanted[0]}=. It can go on from an earlier track of the same model."
         )
     assert earlier is None or isinstance(earlier, FilterRun)
     plan = replace(earlier.plan if earlier else Plan(), **options)
@@ -84,7 +84,7 @@ def _filtered(
     results = [own for own in (start if is_same else None, params) if isinstance(own, Fitted)]
     taught = (_matches_of(own) for own in (start, params) if isinstance(own, Fitted))
     teacher = next((own for own in taught if own.model.formula == model.formula), None)
-    known = earlier.matches.items.names.tolist() if earlier and model.sides else []
+    known: list[Any] = earlier.matches.items.names.tolist() if earlier and model.sides else []
     matches = compile_matches(model, source, known=known, teacher=teacher, is_filter=True)
     compiled, given = matches.compiled, dict[str, float]()
     of_random = {DISPERSION, *(name for each in compiled.tree.effects for name in each.names)}

@@ -54,7 +54,7 @@ class SingleMatches:
             yield matches.response.part(predictor, values, weights, None)
 
     def parts(self, rows: Array, informs: bool = False) -> Iterator[tuple[Part, Array]]:
-        """Each with the positions of its rows among these. Counts have information only if asked."""
+        """Each with its rows' positions among these. Counts have information only if asked."""
         compiled = self.matches.compiled
         yield from ((part, np.arange(len(rows))) for part in self._listed(rows))
         for own, (inputs, is_known) in zip(likelihoods_of(compiled), self._observed, strict=True):

@@ -125,7 +125,8 @@ def test_forecasts_depend_on_no_accident_of_the_data(name, seed):
     fit = model.fit(table)
     chances = fit.predict()
     result = np.sign(table.home_score - table.away_score).map({1: "H", 0: "D", -1: "A"})
-    close(np.log([chances.at[row] for row in result.items()]).sum(), fit.llf, 1e-4)
+    if fit.random_sd.empty:
+        close(np.log([chances.at[row] for row in result.items()]).sum(), fit.llf, 1e-4)
     close(fit.predict(table[::3]), chances[::3], 1e-7)
     renamed = table.assign(home=9 - table.home, away=9 - table.away)
     renamed["judge"] = table.judge.map(dict(zip("pqrs", "dcba", strict=True)))

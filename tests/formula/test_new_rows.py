@@ -266,7 +266,7 @@ def test_margins_from_scores_typed_as_text():
 def test_a_known_level_is_known_however_it_is_typed(kind):
     fit = ll.gnm("t ~ Random(n, sd=1)", DATA.astype({"n": kind}), family="binomial")
     for level in (n[0], float(n[0]), str(n[0])):
-        close(fit.predict({"n": [level]}), fit.fittedvalues[:1])
+        close(fit.predict({"n": [level]}, scale="link"), fit.predict(scale="link")[:1])
 
 
 def test_new_rows_take_the_fitted_order_of_categories():

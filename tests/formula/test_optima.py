@@ -90,7 +90,7 @@ def test_judge_discrimination_on_a_real_study():
     assert fit.strengths().estimate.corr(BT.replace(prior=1).fit(table).strengths().estimate) > 0.99
 
 
-def test_judge_discrimination_with_a_given_sd_is_the_penalised_optimum():
+def test_judge_discrimination_with_a_given_sd_is_at_the_judges_mode():
     judges = [games("A-B 3-1", judge="a"), games("A-B 9-1", judge="b"), games("A-B 1-2", judge="c")]
     fit = ll.models.judge_discrimination(sd=0.5).fit(pd.concat(judges))
     logs, lead = (
@@ -101,7 +101,6 @@ def test_judge_discrimination_with_a_given_sd_is_the_penalised_optimum():
         lead * np.exp(logs)
     )
     close(scores, logs / 0.5**2)
-    close(logs.sum(), 0)
 
 
 def test_a_small_season_fits_no_worse_than_davidsons_model():

@@ -259,8 +259,5 @@ def test_a_sparse_ridge_has_the_same_degrees_of_freedom(solver):
 
 
 def test_ratings_count_in_full_where_the_trace_costs_too_much(monkeypatch):
-    def refuse(*_):
-        raise ll.LimitError("Too large.")
-
-    monkeypatch.setattr("loglin.inference.result.shrinkage", refuse)
+    monkeypatch.setattr("loglin.fitting.freedom.MOST_OPERATIONS", -1)
     assert ll.models.least_squares(prior=2).fit(season(2)[0]).df_resid == 60 - 10

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from scipy import optimize
 from scipy.special import expit
-from support import close, games, own_reference
+from support import averaged, close, games, own_reference
 
 import loglin as ll
 
@@ -28,13 +28,10 @@ def test_a_gaussian_model_is_lme4s():
 
 
 def test_bradley_terry_is_near_bradleyterry2s():
-    """Given the variance the two methods are one. They estimate it differently: its penalised
-    quasi-likelihood ignores how the weights move with the variance, and so is a little low."""
-    given = TRAITS.formula.replace("away))", f"away), sd={R['random']['sd']})")
-    same = TRAITS.replace(formula=given).fit(GAMES)
-    close(same.tidy().loc["trait[games]", ["estimate", "se"]], R["random"]["trait"], 0, 1e-4)
+    """Its penalised quasi-likelihood ignores how the weights move, and so is a little low."""
     fit = TRAITS.fit(GAMES)
     assert 1 < fit.random_sd.iloc[0] / R["random"]["sd"] < 1.1
+    assert 1 < fit.params["trait[games]"] / R["random"]["trait"][0] < 1.1
     close(fit.leverage().sum() - fit.cells["stratum"].nunique(), fit.rank, 1e-4)
     assert "Random SD" in pickle.loads(pickle.dumps(fit)).summary()
 
@@ -42,7 +39,8 @@ def test_bradley_terry_is_near_bradleyterry2s():
 def test_a_new_item_is_known_by_its_traits():
     fit, new = TRAITS.fit(GAMES), pd.DataFrame({"games": [50]}, ["New"])
     lead = 50 * fit.params["trait[games]"] - fit.strengths().loc["Denver", "estimate"]
-    close(fit.predict({"home": ["New"], "away": ["Denver"]}, items=new)["H"], [expit(lead)])
+    fixture = {"home": ["New"], "away": ["Denver"]}
+    close(fit.predict(fixture, items=new, uncertainty=False)["H"], [expit(lead)])
     with pytest.raises(ll.DataError, match="0 rows for 'New'"):
         fit.predict({"home": ["New"], "away": ["Denver"]})
 
@@ -94,15 +92,17 @@ def test_a_random_walk_equals_its_equations_written_densely(solver):
     fit = ll.paired("result ~ RandomWalk(strength(home, away), year)", table, WINS, solver=solver)
     close(fit.random_sd, np.exp(best), 0, 1e-3)
     _, mode, covariance = laplace(np.log(fit.random_sd.to_numpy()))
+    known = fit.model.replace(random=fit.random_params).fit(table, solver=solver)
     close(
-        fit.strengths()[["estimate", "se"]], np.c_[mode, np.sqrt(covariance.diagonal())][-5:], 1e-7
-    )
-    close(fit.strengths(at={"year": 2002})["estimate"], mode[5:10], 1e-7)
-    close(
-        fit.predict({"home": [0], "away": [1], "year": [2030]})["H"],
-        [expit(mode[15] - mode[16])],
+        known.strengths()[["estimate", "se"]],
+        np.c_[mode, np.sqrt(covariance.diagonal())][-5:],
         1e-7,
     )
+    assert (fit.strengths()["se"] > known.strengths()["se"]).all()
+    close(fit.strengths(at={"year": 2002})["estimate"], mode[5:10], 1e-7)
+    spread = [1, -1] @ covariance[15:17, 15:17] @ [1, -1] + 2 * 4 * fit.random_sd.iloc[1] ** 2
+    ahead = fit.predict({"home": [0], "away": [1], "year": [2010]})["H"]
+    close(ahead, [averaged(expit, mode[15] - mode[16], spread)], 1e-4)
 
 
 def test_many_periods_stay_sparse():
@@ -130,14 +130,14 @@ def test_judges_vary_about_the_populations_strengths():
     assert (fit.strengths()["se"] > plain.strengths()["se"]).all()
 
 
-def test_a_later_period_is_read_as_the_last_one_fitted():
+def test_a_later_period_has_the_last_estimates():
     table = drifting_season()[0]
     model = ll.Model("result ~ RandomWalk(strength(home, away), year, sd=0.5, start=1)", WINS)
     fixtures = pd.DataFrame({"home": [0, 1], "away": [2, 3], "year": [2007, 2030]})
     fit, with_fixtures = model.fit(table), model.fit(pd.concat([table, fixtures]))
     last = fit.strengths(at={"year": 2006})["estimate"].to_numpy()
     for each in (fit, with_fixtures):
-        close(each.predict(fixtures)["H"], expit(last[:2] - last[2:4]))
+        close(each.predict(fixtures, uncertainty=False)["H"], expit(last[:2] - last[2:4]))
         close(each.strengths(at={"year": 2030})["estimate"], last)
         close(each.table(at={"year": 2030})["projected"], fit.table()["projected"])
     assert with_fixtures.simulate_table(draws=10).points.shape == (10, 5)

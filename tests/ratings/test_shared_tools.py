@@ -58,7 +58,7 @@ def test_contrasts_include_traits():
     fit = BT.replace(formula=f"result ~ {TRAIT} + Random(strength(home, away))", items=BUDGETS).fit(
         GAMES
     )
-    chances = fit.predict({"home": TEAMS[1:], "away": ["Team 1"] * 5})["H"]
+    chances = fit.predict({"home": TEAMS[1:], "away": ["Team 1"] * 5}, uncertainty=False)["H"]
     close(fit.contrasts("strength")["estimate"][1:], logit(chances))
 
 

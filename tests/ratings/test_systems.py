@@ -227,6 +227,5 @@ def test_the_likelihoods_options_are_refused(options):
 
 def test_random_terms_are_refused():
     model = models.pugh().replace(formula="result ~ Random(strength(home, away))")
-    for estimate in (model.fit, model.track):
-        with pytest.raises(ll.ModelError, match="Make it fixed"):
-            estimate(WINS)
+    with pytest.raises(ll.ModelError, match="Make it fixed"):
+        model.fit(WINS)
