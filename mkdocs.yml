@@ -33,6 +33,7 @@ nav:
       - catalogue.md
       - examples.md
       - uncertainty.md
+      - random.md
       - league.md
       - rugby.md
       - case-study.md

@@ -10,8 +10,8 @@ import argparse
 from collections.abc import Callable, Iterator
 from itertools import product
 from pathlib import Path
+from typing import Any
 
-import kickscore
 import numpy as np
 import pandas as pd
 from scipy.special import logit
@@ -43,19 +43,12 @@ FOOTBALL = ll.Model(
     strength[team] ~ RandomWalk(team, date)
     lead = strength[home] - strength[away] + advantage * at_home
     P(result) = ordered(lead, link="probit")
-    advantage, typical, slope, uneven ~ 1
-    margin = (1 - draw) * typical + (slope * side + uneven * lead) * lead * (1 - draw)
+    advantage, slope ~ 1
+    margin = slope * lead
     """,
     [
-        ll.Outcomes(
-            "result",
-            {
-                "H": ll.Outcome(points=(1, 0), side=1),
-                "D": ll.Outcome(points=(0.5, 0.5), draw=1),
-                "A": ll.Outcome(points=(0, 1), side=-1),
-            },
-        ),
-        ll.Number("margin", "log1p(abs(home_score - away_score))", given="result"),
+        ll.Outcomes("result", {"H": (1, 0), "D": (0.5, 0.5), "A": (0, 1)}),
+        ll.Number("margin", "sign(home_score - away_score) * sqrt(abs(home_score - away_score))"),
     ],
 )
 System = Callable[[pd.DataFrame, pd.Timestamp], pd.DataFrame]
@@ -92,16 +85,14 @@ def tracked(model: ll.Model) -> System:
     return forecasts
 
 
-def kickscore_model(matches: pd.DataFrame, sds: tuple[float, float]) -> kickscore.BinaryModel:
+def kickscore_model(matches: pd.DataFrame, sds: tuple[float, float]) -> Any:
     """A probit model with a walk from the first date, and no match yet."""
+    import kickscore
+
     has_draws = "at_home" in matches
     model = kickscore.TernaryModel(margin=0.39) if has_draws else kickscore.BinaryModel()
-    for name, date in (
-        pd.concat(matches.set_index(s)["date"] for s in ("home", "away"))
-        .groupby(level=0)
-        .min()
-        .items()
-    ):
+    dates = pd.concat(matches.set_index(side)["date"] for side in ("home", "away"))
+    for name, date in dates.groupby(level=0).min().items():
         model.add_item(name, kickscore.kernel.Wiener(sds[1] ** 2, years(date) - 1e-6, sds[0] ** 2))
     if has_draws:
         model.add_item("advantage", kickscore.kernel.Constant(1.0))
@@ -116,7 +107,7 @@ def sides(match: pd.Series) -> tuple[list[str], list[str]]:
     return [match.home] + ["advantage"] * getattr(match, "at_home", 0), [match.away]
 
 
-def observe(model: kickscore.BinaryModel, matches: pd.DataFrame) -> None:
+def observe(model: Any, matches: pd.DataFrame) -> None:
     for match in matches.itertuples():
         tie = {"tie": True} if match.result == "D" else {}
         model.observe(*sides(match)[:: -1 if match.result == "A" else 1], years(match.date), **tie)

@@ -16,7 +16,7 @@ from loglin.api.odds import Odds
 from loglin.api.paired_fit import PairedFit
 from loglin.api.rated import RatingFit
 from loglin.api.regression_fit import RegressionFit
-from loglin.api.track import Track
+from loglin.api.track import FilterTrack, Track
 from loglin.contests.measures import Counts, Number
 from loglin.contests.outcomes import Outcome, Outcomes
 from loglin.contests.prior import Prior
@@ -51,6 +51,7 @@ __all__ = [
     "DataError",
     "Estimate",
     "Family",
+    "FilterTrack",
     "Fit",
     "FormulaError",
     "LimitError",

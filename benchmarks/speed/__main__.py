@@ -12,6 +12,7 @@ import numpy as np
 from benchmarks.speed.workloads import WORKLOADS, Workload
 
 ROUNDS, TOO_SLOW_TO_REPEAT = 3, 15
+IN_R = {"gnm", "glmmTMB"}
 
 
 class Run(NamedTuple):
@@ -21,7 +22,7 @@ class Run(NamedTuple):
 
 
 def run(who: str, task: str, data: Path) -> Run:
-    if who == "gnm":
+    if who in IN_R:
         command = ["Rscript", Path(__file__).with_name("peer.R"), task, data.with_suffix(".csv")]
     else:
         command = [sys.executable, "-m", "benchmarks.speed.contestants", who, task, data]
@@ -34,7 +35,7 @@ def measure(workload: Workload) -> dict[str, Run]:
     with tempfile.TemporaryDirectory() as folder:
         path, data = Path(folder) / "data.pickle", workload.data()
         data.to_pickle(path)
-        if "gnm" in workload.peers:
+        if IN_R & set(workload.peers):
             data.to_csv(path.with_suffix(".csv"), index=False)
         del data
         best: dict[str, Run] = {}

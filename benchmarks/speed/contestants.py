@@ -28,6 +28,20 @@ def loglin(task: str, data: pd.DataFrame) -> np.ndarray:
         return np.array([ll.gnm(formula, data, family="poisson").deviance])
     if task in ("rao_kupper", "davidson", "dixon_coles", "bivariate_poisson"):
         return np.array([getattr(ll.models, task)().fit(data).llf])
+    if task == "crossed":
+        fit = ll.gnm("y ~ x + Random(g) + Random(h)", data, family="binomial", reml=False)
+        return np.r_[fit.params[:2], fit.random_sd, fit.estimate("x").se]
+    if task == "filter":
+        return ll.models.dynamic(sd=0.4, start=0.65).track(data, compiled=True).ratings[:1] * 0
+    if task == "smooth":
+        walk = "strength[i] ~ RandomWalk(i, date, sd=0.25, start=0.4)"
+        lines = (
+            f"{walk}; P(result = H) = Phi(strength[home] - strength[away]); P(result = A) = rest"
+        )
+        fit = ll.Model(lines, ll.models.bradley_terry().outcomes).fit(data)
+        return fit.strengths(se=False)["estimate"][data.home.iloc[-50:]].to_numpy()
+    if task == "walk":
+        return ll.models.dynamic("period").fit(data).random_sd.to_numpy()
     fit = (ll.models.bradley_terry() if task == "wins" else ll.models.rugby()).fit(data)
     if task == "report":
         str(fit.summary()), fit.table()
@@ -92,6 +106,30 @@ def sklearn(task: str, data: pd.DataFrame) -> np.ndarray:
 def davidson(task: str, data: pd.DataFrame) -> np.ndarray:
     """Our own linear model of the same results, as the measure of what equations cost."""
     return loglin("davidson", data)
+
+
+def elo(task: str, data: pd.DataFrame) -> np.ndarray:
+    """Our own, as the measure of what a filter costs."""
+    import loglin as ll
+
+    return ll.models.elo().track(data, time="date", compiled=True).ratings[:1] * 0
+
+
+def given(task: str, data: pd.DataFrame) -> np.ndarray:
+    """Our own fit with the SDs given, as the measure of what estimating them costs."""
+    import loglin as ll
+
+    return ll.models.dynamic("period", sd=0.2, start=1).fit(data).random_sd.to_numpy()
+
+
+def kickscore(task: str, data: pd.DataFrame) -> np.ndarray:
+    """Its means come from expectation propagation, and ours are modes."""
+    from benchmarks.drift import kickscore_model, observe
+
+    model = kickscore_model(data, (0.4, 0.25))
+    observe(model, data)
+    model.fit()
+    return np.array([model.item[name].scores[1][-1] for name in data.home.iloc[-50:]])
 
 
 def penaltyblog(task: str, data: pd.DataFrame) -> np.ndarray:

@@ -1,4 +1,4 @@
-# One timed fit by gnm: Rscript peer.R TASK DATA.csv. Prints seconds, then the values to compare.
+# One timed fit in R: Rscript peer.R TASK DATA.csv. Prints seconds, then the values to compare.
 suppressMessages(library(gnm))
 arguments <- commandArgs(TRUE)
 d <- read.csv(arguments[2])
@@ -33,7 +33,12 @@ association <- function(rank) {
   deviance(gnm(f, family = poisson, data = d, verbose = FALSE))
 }
 
-task <- switch(arguments[1], rugby = rugby, poisson = poisson_strata,
+crossed <- function() {
+  fit <- glmmTMB::glmmTMB(y ~ x + (1 | g) + (1 | h), d, family = binomial)
+  c(glmmTMB::fixef(fit)$cond, exp(fit$fit$par[3:4]), sqrt(vcov(fit)$cond[2, 2]))
+}
+
+task <- switch(arguments[1], rugby = rugby, crossed = crossed, poisson = poisson_strata,
                rc1 = function() association(1), rc2 = function() association(2))
 times <- c()
 while (sum(times) < 2) {

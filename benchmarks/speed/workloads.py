@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 import loglin as ll
+from benchmarks.drift import tennis
 
 INTERNATIONALS = Path(__file__).parents[3] / "shared/data/football/internationals.csv"
 
@@ -75,6 +76,23 @@ def internationals() -> pd.DataFrame:
     return table[(table.home.map(played) >= 30) & (table.away.map(played) >= 30)]
 
 
+def crossed() -> pd.DataFrame:
+    rng, rows = np.random.default_rng(1), 100_000
+    g, h, x = rng.integers(5000, size=rows), rng.integers(500, size=rows), rng.normal(size=rows)
+    lead = 0.5 * x + rng.normal(0, 1, 5000)[g] + rng.normal(0, 0.5, 500)[h]
+    return pd.DataFrame({"g": g, "h": h, "x": x, "y": 1 * (rng.logistic(lead) > 0)})
+
+
+def drifting(items: int, periods: int, matches: int) -> pd.DataFrame:
+    rng = np.random.default_rng(1)
+    steps = np.r_[rng.normal(size=(1, items)), rng.normal(0, 0.2, (periods - 1, items))]
+    period, home = rng.integers(periods, size=matches), rng.integers(items, size=matches)
+    away, strength = (home + rng.integers(1, items, matches)) % items, steps.cumsum(axis=0)
+    won = rng.logistic(strength[period, home] - strength[period, away]) > 0
+    table = pd.DataFrame({"home": home, "away": away, "period": period})
+    return table.assign(home_score=1 * won, away_score=0.5)
+
+
 def equations(name: str, data: Callable[[], pd.DataFrame], size: str, peer: str) -> Workload:
     return Workload(f"{name} {size}", name, data, (peer,))
 
@@ -114,6 +132,24 @@ WORKLOADS = [
     *(
         equations(name, internationals, "207 / 7,832, internationals", "penaltyblog")
         for name in ("dixon_coles", "bivariate_poisson")
+        if INTERNATIONALS.exists()
+    ),
+    Workload("crossed logistic, 5,000 x 500 levels / 100,000", "crossed", crossed, ("glmmTMB",)),
+    Workload(
+        "walk's SDs, 200 x 25 periods / 25,000",
+        "walk",
+        partial(drifting, 200, 25, 25_000),
+        ("given",),
+    ),
+    Workload(
+        "walk's SDs, 1,000 x 25 periods / 125,000",
+        "walk",
+        partial(drifting, 1000, 25, 125_000),
+        ("given",),
+    ),
+    *(
+        Workload(f"{task} 2,614 / 72,053, tennis", task, tennis, (peer,))
+        for task, peer in {"filter": "elo", "smooth": "kickscore"}.items()
         if INTERNATIONALS.exists()
     ),
 ]

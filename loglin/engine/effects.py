@@ -298,6 +298,8 @@ class Timed(RandomEffects):
     def read(self, units: Array, times: Array) -> list[tuple[Array, Array | None]]:
         """Units' values at some times, as the members that make them up and their weights."""
         moments, keys = self._keys
+        if moments[-1] == -np.inf:
+            return [(units, None)]
         wanted = units * np.int64(len(moments) + 1) + moments.searchsorted(times, "right")
         right = keys.searchsorted(wanted)
         has_left = (right > 0) & (self.owners[right - 1] == units)
