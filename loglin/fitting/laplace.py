@@ -10,6 +10,7 @@ from functools import cached_property
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse import csgraph
 
 from loglin.engine.arrays import Array, Sparse, quadratic_forms, ratio, unit_rows
 from loglin.engine.cholesky import Cholesky, Elimination
@@ -26,7 +27,7 @@ from loglin.fitting.freedom import observations
 
 Effects = tuple[RandomEffects, ...]
 
-MOST_OPERATIONS, MOST_INNER_STEPS, FEW = 1e12, 100, 20
+MOST_OPERATIONS, MOST_INNER_STEPS, FEW, DRAWS = 1e12, 100, 20, 8
 # The share of their first information that separated effects keep.
 SEPARATED = 0.03
 
@@ -70,6 +71,7 @@ class Laplace:
         is_rough: Whether determinants leave out what the data say of two effects together.
         is_quasi: Whether the gradient takes the weights as fixed, as penalised quasi-likelihood
             does (Breslow and Clayton 1993).
+        is_sampled: Whether a few seeded draws make up for rough determinants, in the gradient.
     """
 
     first: Solution
@@ -80,6 +82,7 @@ class Laplace:
     is_restricted: bool
     is_rough: bool = False
     is_quasi: bool = False
+    is_sampled: bool = False
 
     @cached_property
     def base(self) -> Problem:
@@ -139,10 +142,17 @@ class Laplace:
     @cached_property
     def pattern(self) -> Sparse:
         """Every pair of coefficients that shares a row, even if their information cancels."""
+        return self._pairs(not self.is_rough)
+
+    @cached_property
+    def _every_pair(self) -> sparse.coo_array:
+        return self._pairs(True).tocoo()
+
+    def _pairs(self, of_data: bool) -> Sparse:
         generic = self.at(self.start + np.linspace(0.1, 0.2, len(self.start)))[0]
         roots = (abs(e.root) @ unit_rows(e.members, self.base.size) for e in generic)
         pattern = sum(abs(Rooted(own, (1, own.shape[0])).gram) for own in roots)
-        for part in () if self.is_rough else self.base.parts:
+        for part in self.base.parts if of_data else ():
             even = part.evenly_weighted()
             local = even.at(self.first.before_limit + 1e-3 * self.inner * (not part.is_linear))
             rows = abs(even.centred_rows(local)).sign()
@@ -158,6 +168,13 @@ class Laplace:
                 "their SDs, as in Random(..., sd=0.5), or choose them with model.tune."
             )
         return elimination
+
+    @property
+    def is_cheap(self) -> bool:
+        """Whether one set of effects falls into small groups, and leaves few other coefficients."""
+        members = max((each.members for each in self.effects), key=len)
+        groups = csgraph.connected_components(self.pattern[members][:, members], directed=False)[1]
+        return bool(max(np.bincount(groups).max(), self.base.free.sum() - len(members)) < 3000)
 
     @cached_property
     def of_inner(self) -> Elimination:
@@ -183,22 +200,28 @@ class Laplace:
         state = problem.evaluate(mode.coefficients)
         information = state.information
         matrix = information.dense() if information.is_dense else information.sparse()
-        counts_outer = self.is_restricted and not self.is_rough and self.outer.any()
-        eliminations = [self.of_all] if counts_outer else []
-        if not (counts_outer and self.has_fixed_weights):
-            eliminations.insert(0, self.of_inner)
+        counts_outer = self.is_restricted and self.is_rough <= self.is_sampled and self.outer.any()
+        chosen = [True] * bool(counts_outer)
+        chosen = chosen if chosen and self.has_fixed_weights else [False, *chosen]
+        eliminations = [
+            self.of_all if own and not self.is_rough else self.of_inner for own in chosen
+        ]
         try:
-            inverses, volumes = zip(*(_inverted(own, matrix) for own in eliminations), strict=True)
+            factors = [Cholesky(own, matrix) for own in eliminations]
         except np.linalg.LinAlgError:
             return None
+        inverses, volume = [own.inverse for own in factors], factors[-1].log_determinant
         no_ridge = np.zeros(problem.size)
         solver = factorise(problem, state, method, no_ridge)
         given_outer = factorise(problem.holding(self.held), state, method, no_ridge)
+        if self.is_sampled:
+            wholes = (problem if own else problem.holding(self.outer) for own in chosen)
+            inverses, volume = [self._sampled(own, state, factors[0]) for own in wholes], np.nan
         slopes = _Slopes(self, point, effects, state.coefficients, inverses[-1])
         outer, inner = self._volume_slopes(problem, state, given_outer, inverses, slopes.pulls)
         count = self.observations - counts_outer * self.outer.sum()
         pivots = sum(np.log(each.pivots * np.sqrt(dispersion)).sum() for each in effects)
-        value = state.deviance / dispersion + volumes[-1] - 2 * pivots
+        value = state.deviance / dispersion + volume - 2 * pivots
         own = state.coefficients @ slopes.pulls / dispersion + slopes.traces + inner[-1]
         tilt, curvature = (
             np.zeros(len(point)),
@@ -216,6 +239,25 @@ class Laplace:
         tilt = np.r_[outer[-1] - counted, tilt]
         found = value, gradient, tilt, curvature, slopes.freedom, slopes.traces
         return Evaluation(point, effects, dispersion, problem, state, solver, *found)
+
+    def _sampled(self, problem: Problem, state: State, rough: Cholesky) -> Sparse:
+        """H's inverse on its pattern: if z has covariance H, R^-1 + E (H^-1 - R^-1) zz'H^-1."""
+        rng, noise = np.random.default_rng(0), np.zeros((problem.size, DRAWS))
+        for part in problem.parts:
+            local = part.at(state.coefficients)
+            sds = ratio(np.ones(1), np.sqrt(local.weight))
+            for column in noise.T:
+                cells = sds * (2.0 * rng.integers(2, size=sds.shape, dtype=np.int8) - 1)
+                column += local.design.transpose_apply(
+                    local.weight * part.centre(cells, local.weight)
+                )
+        noise *= problem.free[:, None]
+        solver = factorise(problem, state, self.first.method, np.zeros(problem.size))
+        exact, pairs = solver.solve(noise), self._every_pair
+        missed = exact - rough.solve(noise * self.inner[:, None])
+        entries = np.einsum("nk,nk->n", missed[pairs.row], exact[pairs.col]) / (2 * DRAWS)
+        half = sparse.csr_array((entries, pairs.coords), pairs.shape)
+        return rough.inverse + half + half.T
 
     def _excess(self, state: State, inverse: Sparse, dispersion: float) -> float:
         """The dispersion rests on Pearson's statistic, the less biased, and on the data alone."""
@@ -296,11 +338,6 @@ class Laplace:
         found += [slope(0 * at, pull) for pull in pulls.T]
         first, second = np.split(np.reshape(found, (-1, count)).T, [outer.sum()], axis=1)
         return first, second
-
-
-def _inverted(elimination: Elimination, matrix: Array | Sparse) -> tuple[Sparse, float]:
-    factor = Cholesky(elimination, matrix)
-    return factor.inverse, factor.log_determinant
 
 
 class _Slopes:

@@ -107,6 +107,7 @@ def _stepped(laplace: Laplace, here: Evaluation, step: Array) -> tuple[Evaluatio
         if there := laplace.evaluate(start, here.point + shift):
             rise = there.value - here.value - (here.tilt + there.tilt) @ step / 2
             promise = -here.gradient @ step
+            rise = (here.gradient + there.gradient) @ step / 2 if laplace.is_sampled else rise
             # So near the end, the value is less accurate than the gradient.
             if rise < (promise + 1e-7 if promise < 1e-3 else -1e-4 * promise):
                 return there, step
@@ -167,18 +168,18 @@ class Marginal:
             )
         if not len(point) and (is_at_edge or laplace.has_fixed_weights or not laplace.held.any()):
             return cls(laplace, first, point, np.zeros((0, 0)))
-        here, at, tolerance = None, first.coefficients, 1e-6
-        is_large = laplace.inner.sum() > MANY_EFFECTS
+        at, is_large = first.coefficients, laplace.inner.sum() > MANY_EFFECTS
         if len(point):
             is_same = laplace.is_restricted and not is_large
             whole = laplace if is_same else replace(laplace, is_restricted=True, is_rough=is_large)
             with one_thread(), np.errstate(all="ignore"):
                 _refuse_idle(whole.evaluate(at, point))
-        if is_large:
-            here = search(replace(laplace, is_rough=True), at, point, 1e-3, False)
-            at, point, tolerance = here.state.coefficients, here.point, 0.02
-        if here is None or len(point):
-            _refuse_confounded(laplace, here := search(laplace, at, point, tolerance, False))
+        sought = laplace
+        if is_large and not (len(point) and laplace.is_cheap):
+            sought = replace(laplace, is_rough=True, is_sampled=bool(len(point)))
+        tolerance = 0.1 if sought.is_sampled else 1e-6 if laplace.inner.sum() < 2000 else 1e-3
+        here = search(sought, at, point, tolerance, False)
+        _refuse_confounded(laplace, here)
         marginal = cls(laplace, laplace.solution(here), here.point, here.curvature)
         if len(point) and laplace.is_restricted:
             marginal.__dict__["freedom"] = float(here.freedom.sum())

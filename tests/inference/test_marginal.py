@@ -98,7 +98,7 @@ def test_a_known_matrix_equals_the_dense_likelihood(kind):
         ("y ~ Random(a, cov=K)", {"K": KNOWN + np.tri(31)}, "not symmetric"),
         ("y ~ Random(a) + Random(C(a))", {}, "can't tell apart|twice|already"),
         ("y ~ C(a) + Random(a)", {}, "say nothing of the variance"),
-        ("y ~ RandomWalk(C(a), a)", {}, "nothing is seen at two times|can't tell apart"),
+        ("y ~ Reverting(C(a), a)", {}, "nothing is seen at two times"),
         ("y ~ Random(a, by=x)", {}, "two columns or more"),
         ("y ~ Reverting(C(a), t, half_life=0)", {}, "half-life must be a positive"),
     ],
@@ -137,3 +137,16 @@ def test_a_process_on_dates_equals_kriging(term):
     close(found["estimate"], gain @ ROWS.y[:60], 1e-7)
     # The dispersion's own error adds a little.
     close(found["se"] ** 2, (kernel[60:, 60:] - gain @ kernel[:60, 60:]).diagonal(), 0, 0.05)
+
+
+def test_sampled_determinants_find_nearly_the_same_sds(monkeypatch):
+    season = ll.datasets.simulate_season(60, 4000, sport="win_loss", spread=1)
+    season = pd.concat([season, season.replace({"Team 01": "Team 60", "Team 60": "Team 01"})])
+    model, season = ll.models.dynamic(advantage=True), season.assign(date=np.arange(8000) // 1000)
+    exact = model.fit(season)
+    monkeypatch.setattr("loglin.fitting.variances.MANY_EFFECTS", 0)
+    monkeypatch.setattr("loglin.fitting.laplace.Laplace.is_cheap", False)
+    rough = model.fit(season)
+    assert not rough.random_sd.equals(exact.random_sd)
+    close(rough.random_sd, exact.random_sd, 0.01)
+    close(rough.params["advantage"], exact.params["advantage"], 0.1 * exact.bse["advantage"])
