@@ -34,6 +34,7 @@ nav:
       - examples.md
       - uncertainty.md
       - random.md
+      - rankings.md
       - league.md
       - rugby.md
       - case-study.md

@@ -14,14 +14,16 @@ from loglin.api.model import Model, paired
 from loglin.api.multinomial import MultinomialFit, expand_categorical, multinomial
 from loglin.api.odds import Odds
 from loglin.api.paired_fit import PairedFit
+from loglin.api.rankings import RankingFit, RankingTrack
 from loglin.api.rated import RatingFit
 from loglin.api.regression_fit import RegressionFit
 from loglin.api.track import FilterTrack, Track
 from loglin.contests.measures import Counts, Number
 from loglin.contests.outcomes import Outcome, Outcomes
 from loglin.contests.prior import Prior
+from loglin.contests.rankings import Ranking
 from loglin.contests.steps import Step
-from loglin.data.converters import from_win_matrix, from_winners, split_score
+from loglin.data.converters import from_orderings, from_win_matrix, from_winners, split_score
 from loglin.data.decay import decay_weights
 from loglin.data.reader import read_matches
 from loglin.engine.families import Family
@@ -67,6 +69,9 @@ __all__ = [
     "PairedFit",
     "Prior",
     "QuasiVariances",
+    "Ranking",
+    "RankingFit",
+    "RankingTrack",
     "RatingComparison",
     "RatingFit",
     "RegressionFit",
@@ -83,6 +88,7 @@ __all__ = [
     "decay_weights",
     "expand_categorical",
     "fit_structure",
+    "from_orderings",
     "from_win_matrix",
     "from_winners",
     "gnm",

@@ -1,7 +1,8 @@
 """Every model, by `fit` and by `track`, through every tool.
 
 A tool must agree with the model's own fit and forecasts, or refuse as `REFUSALS` says. A new model
-is a line of `MODELS`, and a new tool is a function under `@tool`.
+is a line of `MODELS`, and a new tool is a function under `@tool`. Rankings and sides of several
+have other tools, and contracts of their own in tests/contests.
 """
 
 import pickle
@@ -616,5 +617,5 @@ def test_agrees_or_refuses(name, how, tool):
 
 
 def test_no_model_or_estimator_is_left_out():
-    assert {name for name in models.__all__ if name.islower()} <= set(MODELS)
+    assert {name for name in models.__all__ if name.islower()} <= {*MODELS, "plackett_luce"}
     assert {model.estimator for model, _ in MODELS.values()} == set(ESTIMATORS)

@@ -28,6 +28,12 @@ def loglin(task: str, data: pd.DataFrame) -> np.ndarray:
         return np.array([ll.gnm(formula, data, family="poisson").deviance])
     if task in ("rao_kupper", "davidson", "dixon_coles", "bivariate_poisson"):
         return np.array([getattr(ll.models, task)().fit(data).llf])
+    if task == "rankings":
+        strengths = ll.models.plackett_luce(weights="count").fit(data).params.to_numpy()
+        return strengths - strengths[0]
+    if task == "fives":
+        formula = "result ~ strength([a0, a1, a2, a3, a4], [b0, b1, b2, b3, b4])"
+        return ll.models.bradley_terry().replace(formula=formula).fit(data).params.to_numpy()
     if task == "crossed":
         fit = ll.gnm("y ~ x + Random(g) + Random(h)", data, family="binomial", reml=False)
         return np.r_[fit.params[:2], fit.random_sd, fit.estimate("x").se]
@@ -130,6 +136,15 @@ def kickscore(task: str, data: pd.DataFrame) -> np.ndarray:
     observe(model, data)
     model.fit()
     return np.array([model.item[name].scores[1][-1] for name in data.home.iloc[-50:]])
+
+
+def choix(task: str, data: pd.DataFrame) -> np.ndarray:
+    import choix
+
+    codes, names = pd.factorize(data["item"], sort=True)
+    orders = codes.reshape(-1, 10).repeat(data["count"][::10], axis=0).tolist()
+    strengths = choix.ilsr_rankings(len(names), orders)
+    return strengths - strengths[0]
 
 
 def penaltyblog(task: str, data: pd.DataFrame) -> np.ndarray:

@@ -13,6 +13,8 @@ from benchmarks.drift import tennis
 
 INTERNATIONALS = Path(__file__).parents[3] / "shared/data/football/internationals.csv"
 
+SUSHI = INTERNATIONALS.parents[1] / "rankings/sushi.csv"
+
 
 @dataclass(frozen=True)
 class Workload:
@@ -93,6 +95,36 @@ def drifting(items: int, periods: int, matches: int) -> pd.DataFrame:
     return table.assign(home_score=1 * won, away_score=0.5)
 
 
+def rankings(items: int, contests: int) -> pd.DataFrame:
+    """Of ten items each."""
+    rng = np.random.default_rng(1)
+    entrants = apart(items, contests, rng)
+    order = np.argsort(-rng.gumbel(rng.normal(size=items)[entrants]))
+    columns = {
+        "contest": np.arange(contests).repeat(10),
+        "place": np.tile(np.arange(1, 11), contests),
+    }
+    return pd.DataFrame(columns).assign(
+        item=np.take_along_axis(entrants, order, 1).ravel(), count=1
+    )
+
+
+def apart(items: int, rows: int, rng: np.random.Generator) -> np.ndarray:
+    """Ten different items in each row."""
+    chosen = rng.integers(items, size=(rows, 10))
+    while (again := (np.diff(np.sort(chosen)) == 0).any(axis=1)).any():
+        chosen[again] = rng.integers(items, size=(again.sum(), 10))
+    return chosen
+
+
+def five_a_side(players: int, matches: int) -> pd.DataFrame:
+    rng = np.random.default_rng(1)
+    seats = apart(players, matches, rng)
+    lead = rng.normal(0, 0.4, players)[seats] @ np.repeat([1, -1], 5)
+    table = pd.DataFrame(seats, columns=[f"{side}{k}" for side in "ab" for k in range(5)])
+    return table.assign(home_score=1 * (rng.logistic(lead) > 0), away_score=0.5)
+
+
 def equations(name: str, data: Callable[[], pd.DataFrame], size: str, peer: str) -> Workload:
     return Workload(f"{name} {size}", name, data, (peer,))
 
@@ -134,6 +166,25 @@ WORKLOADS = [
         for name in ("dixon_coles", "bivariate_poisson")
         if INTERNATIONALS.exists()
     ),
+    *(
+        Workload(
+            f"rankings of 10, 2,000 / {n:,}",
+            "rankings",
+            partial(rankings, 2000, n),
+            ("choix",) * (n < 10**5),
+        )
+        for n in (10**4, 10**5)
+    ),
+    *(
+        Workload(f"five-a-side {n // 50:,} / {n:,}", "fives", partial(five_a_side, n // 50, n))
+        for n in (10**5, 10**6)
+    ),
+    *[
+        Workload(
+            "rankings of 10, 10 / 5,000, sushi", "rankings", partial(pd.read_csv, SUSHI), ("choix",)
+        )
+    ]
+    * SUSHI.exists(),
     Workload("crossed logistic, 5,000 x 500 levels / 100,000", "crossed", crossed, ("glmmTMB",)),
     Workload(
         "walk's SDs, 200 x 25 periods / 25,000",

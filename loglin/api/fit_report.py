@@ -34,7 +34,9 @@ def fit_facts(fit: Fit) -> dict[str, str]:
     if sandwich := fit._estimates.sandwich:
         facts["Errors"] = str(sandwich)
     if fit._result.task.penalties:
-        facts["Random SD"] = "; ".join(f"{k}: {v:.4g}" for k, v in fit.random_params.items())
+        facts["Random SD" if len(fit.random_sd) == len(fit.random_params) else "Random"] = (
+            "; ".join(f"{k}: {v:.4g}" for k, v in fit.random_params.items())
+        )
     return facts
 
 

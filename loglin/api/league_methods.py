@@ -44,6 +44,11 @@ class LeagueMethods(Generic[Estimator]):
         """The `Model` that was fitted."""
         return cast("Model[Estimator]", self._fitted.matches.model)
 
+    @property
+    def _paired(self) -> Fitted:
+        self._fitted.matches.lineups.require_single()
+        return self._fitted
+
     def table(self, at: At = None) -> pd.DataFrame:
         """The league table, best first within each `group`.
 
@@ -52,7 +57,7 @@ class LeagueMethods(Generic[Estimator]):
         that the data set neither above, among nor below the main body has no rank and is no rival.
         Where `at` gives a season, or another factor's level, only those matches are tabled.
         """
-        return league_table(self._fitted, at)
+        return league_table(self._paired, at)
 
     def predict(
         self,
@@ -83,7 +88,7 @@ class LeagueMethods(Generic[Estimator]):
             raise ModelError(f"unknown is {unknown!r}. Use 'error' or 'nan'.")
         if unknown == "nan" and fixtures is not None and not matches.knows_newcomers:
             table = Table(as_frame(fixtures), matches.source.aliases)
-            known = (matches.positions(table) >= 0).all(axis=0)
+            known = matches.are_known(table)
             own = table.frame.reset_index(drop=True)
             found = self.predict(own[known], block, items=items, se=se, uncertainty=uncertainty)
             return found.reindex(own.index).set_axis(table.frame.index)
@@ -154,7 +159,7 @@ class LeagueMethods(Generic[Estimator]):
             bands: The last rank of each band, and its award. The default is the Daily Mail
                 Trophy's.
         """
-        return rules.merit_points(self._fitted, previous, bands, at)
+        return rules.merit_points(self._paired, previous, bands, at)
 
     def assess(
         self,
@@ -172,7 +177,7 @@ class LeagueMethods(Generic[Estimator]):
             minimum: The matches needed to be ranked. The other items still inform the fit.
         """
         name = rule if isinstance(rule, str) else getattr(rule, "name", None) or "rating"
-        return Assessment(*rules.assessment(self._fitted, rule, minimum, at), str(name))
+        return Assessment(*rules.assessment(self._paired, rule, minimum, at), str(name))
 
     def rank_by_prior(
         self, weights: Sequence[float] = (0.5, 1, 2, 4, 8, 16), minimum: float = 0, *, at: At = None
@@ -181,7 +186,7 @@ class LeagueMethods(Generic[Estimator]):
 
         The prior keeps its centre. Of several priors, the first is varied.
         """
-        return rules.rank_by_prior(self._fitted, weights, minimum, at)
+        return rules.rank_by_prior(self._paired, weights, minimum, at)
 
     def explain(self, item: Any = None, fixtures: Any = None, *, at: At = None) -> pd.DataFrame:
         """An item's matches, played and to come, under the data's own index.
@@ -193,7 +198,7 @@ class LeagueMethods(Generic[Estimator]):
             item: By default, every item, named in a further column.
             fixtures: The matches to come; by default, the data's rows that have no result.
         """
-        fitted, items = self._fitted, self._fitted.matches.items
+        fitted, items = self._paired, self._paired.matches.items
         name = None if item is None else items.names[items.find([item])[0]]
         rows = schedule.match_table(fitted, league_table(fitted, at), fixtures, at)
         return rows if item is None else rows[rows["item"] == name].drop(columns="item")
@@ -204,7 +209,7 @@ class LeagueMethods(Generic[Estimator]):
         `expected_final` is its points so far plus those expected from the remaining fixtures,
         with no grand slam still to be won.
         """
-        return schedule.schedule_table(self._fitted, fixtures, at)
+        return schedule.schedule_table(self._paired, fixtures, at)
 
     def what_if(
         self, first: Any, second: Any, *, at: At = None, responses: Sequence[float] | None = None
@@ -217,7 +222,7 @@ class LeagueMethods(Generic[Estimator]):
             at: The match's covariates, unless the data list it as a fixture to come.
             responses: For a model of a numeric response, the values to try.
         """
-        return what_if.what_if(self._fitted, (first, second), at, responses)
+        return what_if.what_if(self._paired, (first, second), at, responses)
 
     def key_results(self, item: Any, *, others: bool = False, at: At = None) -> pd.DataFrame:
         """What an item's rank and projection owe to each result, the weightiest first.
@@ -228,7 +233,7 @@ class LeagueMethods(Generic[Estimator]):
         Args:
             others: Whether to try the matches between the other items of its group too.
         """
-        return what_if.key_results(self._fitted, item, others, at)
+        return what_if.key_results(self._paired, item, others, at)
 
     def simulate_table(
         self,
@@ -250,7 +255,7 @@ class LeagueMethods(Generic[Estimator]):
             per_match: Whether positions go by points per match. Ties are broken by lot.
             executor: A `concurrent.futures` executor or a Dask client. It changes no result.
         """
-        fitted, notes = self._fitted, []
+        fitted, notes = self._paired, []
         if fitted.is_limit:
             notes.append(
                 "Some estimates are infinite, and what they make impossible is never drawn. "

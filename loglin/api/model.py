@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, Generic, Never, Self, Unpack, cast, overl
 
 from loglin.api.fit_report import text_fact
 from loglin.api.paired_fit import PairedFit
+from loglin.api.rankings import RankingFit, RankingTrack
 from loglin.api.rated import Rated, RatingFit
 from loglin.api.track import FilterTrack, Track
 from loglin.api.types import (
@@ -26,12 +27,14 @@ from loglin.contests.declaration import Declaration
 from loglin.contests.layout import likely_slips
 from loglin.contests.matches import compile_matches
 from loglin.contests.measures import Counts
+from loglin.contests.rankings import Ranking
 from loglin.contests.steps import as_step
 from loglin.data.table import Table, is_dask_frame, listing
 from loglin.errors import DataError, ModelError
 from loglin.evaluation.tuning import tuned
 from loglin.fitting.options import Options
 from loglin.formula.latex import typeset
+from loglin.ratings.contests import Contested
 from loglin.ratings.estimation import default_options, estimate
 from loglin.ratings.filtered import Filtered
 from loglin.ratings.opening import continued, track
@@ -48,7 +51,7 @@ class Model(Declaration, Report, Generic[Estimator]):
         formula: Equations; or the blocks of outcomes, joined by `+`, then `~` and the terms.
             A formula is code: never take one from an untrusted source.
         outcomes: A block (`Outcomes`, `Counts` or `Number`) or a list of them; or, for one block,
-            a mapping from each label to its points or its `Outcome`.
+            a mapping from each label to its points or its `Outcome`; or a `Ranking`.
         prior: The weight of a prior on the strengths, a `Prior`, or a list of them.
         constrain: Values at which to fix parameters, by name; or linear equations as text.
         random: Values of the random terms' SDs, correlations and half-lives, named as in a fit's
@@ -57,7 +60,8 @@ class Model(Declaration, Report, Generic[Estimator]):
         influence: A column of decay or survey weights: how much say each match has in the fit.
             Errors are then robust by default.
         items: A table of the items' covariates, for `trait` and for indexed names.
-        sides: The two columns that name the items, where equations don't show them.
+        sides: The two columns that name the items, where equations don't show them. A side of
+            several is a list of columns.
         normalise: How to fix the level of the strengths: `auto`, `logistic`, `arithmetic` or
             `geometric`.
         family: The family of a numeric response, such as a margin, in place of `outcomes`.
@@ -113,7 +117,9 @@ class Model(Declaration, Report, Generic[Estimator]):
         return (
             RatingFit(fitted)
             if isinstance(fitted, RuleRatings)
-            else PairedFit.of(cast(Maximised, fitted))
+            else (RankingFit if isinstance(self.outcomes, Ranking) else PairedFit).of(
+                cast(Maximised, fitted)
+            )
         )
 
     def track(
@@ -178,6 +184,8 @@ class Model(Declaration, Report, Generic[Estimator]):
             scale=scale,
             compiled=compiled,
         )
+        if isinstance(tracked, Contested):
+            return RankingTrack(tracked)
         return FilterTrack(tracked) if isinstance(tracked, Filtered) else Track(tracked)
 
     def tune(
@@ -216,7 +224,10 @@ class Model(Declaration, Report, Generic[Estimator]):
     def summary(self) -> Summary:
         """The formula, the options and the outcome table: what `print(model)` shows."""
         facts, measures = text_fact(self.formula), self.response.measures
-        facts |= {"Sides": ", ".join(self.sides)} if self.system and self.sides else {}
+        facts |= (
+            {"Sides": ", ".join(filter(None, self.sides))} if self.system and self.sides else {}
+        )
+        facts |= {"Response": repr(self.outcomes)} if isinstance(self.outcomes, Ranking) else {}
         facts |= {f"Block {own.name}": repr(own) for own in measures}
         if self.family is not None:
             facts["Family"] = f"{self.distribution.name}, {self.distribution.link.name} link"

@@ -242,7 +242,12 @@ class PairedFit(LeagueMethods[Likelihood], CheckingMethods, Fit):
         notes += likely_slips(matches.layout, self.formula)
         tables = parameter_table(self, np.flatnonzero(structural)) | self._strongest()
         notes += unmeasured_notes(self, tables)
-        return Summary("Paired-comparison fit", facts | fit_facts(self), tables, notes)
+        return Summary(
+            "Fit to rankings" if matches.model.sides[1:] == ("",) else "Paired-comparison fit",
+            facts | fit_facts(self),
+            tables,
+            notes,
+        )
 
     @property
     def _level_is_loose(self) -> bool:

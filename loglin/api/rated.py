@@ -60,7 +60,7 @@ class Rated(LeagueMethods[Estimator], Report):
 
         def __getattr__(self, name):
             advice = (
-                ": its ratings maximise no likelihood. Fit the model with estimator='likelihood'."
+                ": its ratings maximise no likelihood. Use model.fit, with no other estimator=."
                 if hasattr(PairedFit, name) and not name.startswith("_")
                 else "."
             )

@@ -160,6 +160,7 @@ class RegressionFit(Fit):
         scale: PredictionScale = "response",
         se: Literal[False] = False,
         offset: Any = None,
+        uncertainty: bool = True,
     ) -> pd.Series: ...
     @overload
     def predict(
@@ -169,10 +170,17 @@ class RegressionFit(Fit):
         scale: PredictionScale = "response",
         se: Literal[True],
         offset: Any = None,
+        uncertainty: bool = True,
     ) -> pd.DataFrame: ...
     @overload
     def predict(
-        self, data: Any = None, *, scale: PredictionScale = "response", se: bool, offset: Any = None
+        self,
+        data: Any = None,
+        *,
+        scale: PredictionScale = "response",
+        se: bool,
+        offset: Any = None,
+        uncertainty: bool = True,
     ) -> pd.Series | pd.DataFrame: ...
     def predict(
         self,
@@ -181,6 +189,7 @@ class RegressionFit(Fit):
         scale: PredictionScale = "response",
         se: bool = False,
         offset: Any = None,
+        uncertainty: bool = True,
     ) -> pd.Series | pd.DataFrame:
         """Predict for each row of `data`, or for the rows fitted.
 
@@ -189,6 +198,7 @@ class RegressionFit(Fit):
 
         Args:
             scale: "response" for the mean, or "link" for the predictor.
+            uncertainty: Whether to average over random effects.
             se: Whether to return a frame with `estimate` and `se`, and not a Series.
             offset: The offset for new data, if the fit's was not a column.
         """
@@ -203,7 +213,8 @@ class RegressionFit(Fit):
             with np.errstate(all="ignore"):
                 error = error * np.abs(self.family.link.slope(value[: len(error)]))
             is_straight = self.family.link.name == "identity" and predictor.is_linear
-            if self._result.marginal and data is not None and rows.inputs.rows and not is_straight:
+            is_new = data is not None and rows.inputs.rows
+            if self._result.marginal and uncertainty and is_new and not is_straight:
                 value = self._averaged(rows, value)
             else:
                 value = mean_of(self.family, value)
@@ -223,8 +234,15 @@ class RegressionFit(Fit):
         with np.errstate(all="ignore"):
             rest = centre - tree.bind(rows.inputs, len(values), "factored").at(values)[0][0]
             nodes = channels.spread(rows.inputs, values, self._result.spread_given_fixed)
-            means = (w * mean_of(self.family, rest + predictor.at(at)[0][0]) for w, at in nodes)
-            return sum(means, np.zeros(1))
+            total, mass = np.zeros((2, len(centre)))
+            for weight, at in nodes:
+                # Far in the tails, a link such as the inverse has no mean.
+                mean = mean_of(self.family, rest + predictor.at(at)[0][0])
+                total, mass = (
+                    total + weight * np.where(np.isnan(mean), 0, mean),
+                    mass + weight * ~np.isnan(mean),
+                )
+            return total / mass
 
     def term_contributions(self, data: Any = None, *, offset: Any = None) -> pd.DataFrame:
         """A column for each term's share of the predictor, which aliased terms split freely."""

@@ -15,6 +15,7 @@ from loglin.contests.responses import OutcomeTable
 from loglin.contests.steps import Constant
 from loglin.contests.terms import strength_terms
 from loglin.data.table import listing
+from loglin.engine.arrays import Array
 from loglin.ratings.filtered import Filtered, FilterRun
 from loglin.ratings.tracked import Tracked
 from loglin.ratings.tracking import Run
@@ -129,7 +130,7 @@ class Track(Rated):
         facts = (
             text_fact(self.model.formula) | {"Matches": self._count_matches()} | self._settings()
         )
-        if self.model.layout.blocks:
+        if self.model.response.pools:
             facts["Log loss"] = f"{self.log_loss:.4f}"
         else:
             facts["RMSE"] = f"{self.rmse:.4f}"
@@ -166,23 +167,25 @@ class FilterTrack(Track):
 
     def _history_of(self, run: FilterRun, done: int) -> pd.DataFrame:
         matches, rows, times = run.matches, run.filter.order, run.timeline.times
+        seats = matches.lineups.take(rows).everyone()
+        turn, seat = np.nonzero(_is_first(seats))
         columns = {
-            "match": matches.table.frame.index.to_flat_index()[rows].repeat(2),
-            "time": (done + 1 + np.arange(len(rows)) if times is None else times[rows]).repeat(2),
-            "item": matches.items.names[matches.lineups.take(rows).stacked().T.ravel()],
+            "match": matches.table.frame.index.to_flat_index()[rows[turn]],
+            "time": done + 1 + turn if times is None else times[rows[turn]],
+            "item": matches.items.names[seats[turn, seat]],
         }
-        paths = zip(("before", "rating", "se"), map(np.ravel, run.paths()), strict=True)
-        return pd.DataFrame(columns | dict(paths))
+        paths = zip(("before", "rating", "se"), run.paths(), strict=True)
+        return pd.DataFrame(columns | {name: own[turn, seat] for name, own in paths})
 
     def _best(self) -> dict[str, pd.DataFrame]:
         if not strength_terms(self._fitted.matches.compiled.tree):
             return {}
-        errors = self.strengths(scale=cast(Scale, self._runs[-1].plan.scale))["se"]
-        return {caption: own.assign(se=errors) for caption, own in super()._best().items()}
+        errors = self.strengths(scale=cast(Scale, self._runs[-1].plan.scale)).filter(["se"])
+        return {caption: own.join(errors) for caption, own in super()._best().items()}
 
     def _settings(self) -> dict[str, str]:
         compiled = self._fitted.matches.compiled
-        held = self.params[~compiled.is_random[compiled.is_shown]]
+        held = self.params[(self._runs[-1].owner < 0)[compiled.is_shown]]
         return {
             "Random SD": _listed(random_params(compiled.tree.effects)),
             "Held": _listed(held[:12]),
@@ -204,15 +207,18 @@ def _weights(run: Run) -> Any:
     return run.matches.per_row(run.matches.copies)
 
 
+def _is_first(index: Array) -> Array:
+    """Two terms may act on one rating, and a blank seat repeats another."""
+    return np.column_stack([(index[:, :k] != own[:, None]).all(1) for k, own in enumerate(index.T)])
+
+
 def _history(run: Run, done: int) -> pd.DataFrame:
     matches, times = run.matches, run.timeline.times
     index = np.vstack([design.index for _, design in run.designs()])
     before, after = (np.vstack(batches) for batches in zip(*run.paths, strict=True))
-    # Two terms may act on one rating.
-    slots = np.sort(np.unique(index[0], return_index=True)[1])
-    rows = np.arange(len(index))[run.timeline.rows(slice(None))].repeat(len(slots))
-    numbers = np.arange(done + 1, done + len(index) + 1).repeat(len(slots))
-    parameters = index[:, slots].ravel()
+    turn, slots = np.nonzero(_is_first(index))
+    rows = np.arange(len(index))[run.timeline.rows(slice(None))][turn]
+    numbers, parameters = done + 1 + turn, index[turn, slots]
     columns = {
         "match": matches.table.frame.index.to_flat_index()[rows],
         "time": numbers if times is None else times[rows],
@@ -221,5 +227,5 @@ def _history(run: Run, done: int) -> pd.DataFrame:
     if len(matches.sets) > 1:
         columns["parameter"] = pd.Index(matches.compiled.names)[parameters]
     held = run.held_strength[run.owner[parameters]] if len(matches.sets) == 1 else 0
-    ratings = {"before": before[:, slots].ravel() + held, "rating": after[:, slots].ravel() + held}
+    ratings = {"before": before[turn, slots] + held, "rating": after[turn, slots] + held}
     return pd.DataFrame(columns | ratings)

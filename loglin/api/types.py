@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from loglin.contests.measures import Counts, Number
 from loglin.contests.outcomes import Outcomes
 from loglin.contests.prior import Prior
+from loglin.contests.rankings import Ranking
 from loglin.contests.steps import Step
 from loglin.engine.families import Family
 from loglin.engine.links import Link
@@ -32,7 +33,7 @@ At = Mapping[str, Any] | None
 Columns = Mapping[str, str] | None
 Constraints = Mapping[str, float] | str | Sequence[str] | None
 Block = Outcomes | Counts | Number
-OutcomeTables = Mapping[Any, Any] | Block | Sequence[Block] | None
+OutcomeTables = Mapping[Any, Any] | Block | Sequence[Block] | Ranking | None
 Priors = float | Prior | Sequence[float | Prior] | None
 Steps = float | Literal["exact", "simplified"] | Step | Callable[[Any, Any], Any] | None
 
@@ -88,7 +89,7 @@ class _Declared(_Shared, Generic[E], total=False):
     influence: ArrayLike | None
     items: Any
     random: Any
-    sides: Sequence[str]
+    sides: Sequence[str | Sequence[str]]
     normalise: Literal["auto", "logistic", "arithmetic", "geometric"]
     grand_slam: float
     case_sensitive: bool

@@ -95,7 +95,7 @@ def likelihoods_of(compiled: Compiled) -> tuple[Likelihood, ...]:
 def compile_system(system: System, compiler: PairedCompiler) -> tuple[Compiled, Inputs]:
     equations, layout = system.equations, system.layout
     for key in (key for key in equations.first_use if isinstance(key, Unknown)):
-        is_new = key.column in compiler.sides and key.name not in compiler.signs
+        is_new = key.column in compiler.seats and key.name not in compiler.signs
         if is_new and not equations.columns_of("strength"):
             signs = system.signs(key.name, compiler.sides)
             compiler.signs[key.name] = signs.pop() if len(signs) == 1 else 0.0

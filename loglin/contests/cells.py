@@ -15,6 +15,7 @@ from loglin.contests.matches import Matches
 from loglin.contests.measured import scored_parts
 from loglin.contests.measures import Counts
 from loglin.contests.observed import Tallies
+from loglin.contests.rankings import Places
 from loglin.contests.settings import matching_rows
 from loglin.contests.terms import strength_terms
 from loglin.engine.arrays import Array, Sparse, clean_product, unit_rows
@@ -55,6 +56,10 @@ class Cells:
         if not matches.response.pools:
             each = np.arange(inputs.rows)
             return cls(matches, each, each, inputs, matches.observed.values())
+        if isinstance(matches.observed, Places):
+            from loglin.contests.stages import Stages
+
+            cls = Stages
         return cls._counted(matches, *pool(inputs, len(matches.items)))
 
     @classmethod
@@ -104,9 +109,11 @@ class Cells:
         """Which rows are pairings of the data, with every block observed."""
         seen = self.matches.response.exposure(self.counts.astype(float)) > 0
         own = self.inputs.take(np.flatnonzero(seen.all(axis=0)))
+        if any(v.shape[1:] != inputs.by_row[k].shape[1:] for k, v in own.by_row.items()):
+            return np.zeros(inputs.rows, dtype=bool)
         both = {k: np.concatenate([v, inputs.by_row[k]]) for k, v in own.by_row.items()}
         rows = replace(own, rows=own.rows + inputs.rows, by_row=both)
-        pairing = pool(rows, 1 + int(Lineups.of(rows).stacked().max()))[0]
+        pairing = pool(rows, 1 + int(Lineups.of(rows).everyone().max()))[0]
         return np.isin(pairing[own.rows :], pairing[: own.rows])
 
     def spans_groups(self, gradients: Sparse) -> Array:

@@ -74,7 +74,10 @@ class Checked:
         if isinstance(self.items, NoItems):
             return self.when
         names = [*self.items.names.tolist(), "a newcomer"]
-        first, second = (names[min(side[row], len(names) - 1)] for side in Lineups.of(self.inputs))
+        first, second = (
+            names[min(Lineups.of(self.inputs).seats(side)[row].max(), len(names) - 1)]
+            for side in (0, 1)
+        )
         return f"for {first} against {second}, {self.when}"
 
     def _cure(self) -> str:

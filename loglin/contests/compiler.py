@@ -8,13 +8,14 @@ import numpy as np
 import pandas as pd
 
 from loglin.contests.items import Items
-from loglin.contests.lineups import Lineups
+from loglin.contests.lineups import Lineups, Seats, seat_columns
 from loglin.contests.terms import (
     Advantage,
     Attribute,
     Barred,
     CellCovariate,
     OutcomeLevels,
+    Present,
     Strength,
     Trait,
 )
@@ -26,6 +27,7 @@ from loglin.formula.conditions import Condition
 from loglin.formula.factors import Categorical, Covariate, Factor, Inputs
 from loglin.formula.nonlinear import Product
 from loglin.formula.syntax import Atom, Call, Expression, literal
+from loglin.formula.text import split
 from loglin.formula.transforms import limit_values
 from loglin.formula.tree import Fixed, Linear, Node, Nonlinear, Sum
 from loglin.formula.variables import Number, Variable
@@ -53,22 +55,40 @@ WITHOUT_POINTS = {
 }
 
 
-def find_sides(atoms: Iterable[Atom]) -> tuple[str, str]:
+def find_sides(atoms: Iterable[Atom], is_ranking: bool = False) -> tuple[str, str]:
     """The two columns that name the items, on which all two-sided terms must agree."""
     found: dict[tuple[str, str], Call] = {}
+    example = "driver" if is_ranking else "home, away"
     for call in (atom.call for atom in atoms):
         if call and call.name in TWO_SIDED:
-            if len(call.arguments) != TWO_SIDED[call.name]:
+            if len(call.arguments) != TWO_SIDED[call.name] - is_ranking:
                 rest = ', "budget"' if call.name == "trait" else ""
-                raise FormulaError(f"{call} must name both sides: {call.name}(home, away{rest}).")
-            first, second = (str(literal(text)) for text in call.arguments[:2])
+                what = "the entrants' column" if is_ranking else "both sides"
+                raise FormulaError(f"{call} must name {what}: {call.name}({example}{rest}).")
+            first, second = map(
+                _side, (call.arguments[0], "[]" if is_ranking else call.arguments[1])
+            )
+            if not first or not (second or is_ranking):
+                raise FormulaError(f"{call} has a side with no column. Name its members'.")
             found.setdefault((first, second), call)
     if not found:
-        raise FormulaError("A paired formula must say who met. Add strength(home, away).")
+        raise FormulaError(f"A paired formula must say who met. Add strength({example}).")
     if len(found) > 1:
         one, other, *_ = found.values()
         raise FormulaError(f"{one} and {other} must name the same two columns, in the same order.")
     return next(iter(found))
+
+
+def _side(text: str) -> str:
+    if not text.startswith("["):
+        return str(literal(text))
+    return Seats.of(str(literal(own.strip())) for own in split(text[1:-1], ",") if own.strip())
+
+
+def _averages(call: Call) -> bool:
+    if (share := literal(dict(call.options).get("share", "sum"))) not in ("sum", "mean"):
+        raise FormulaError(f"In {call}, share must be 'sum' or 'mean'.")
+    return share == "mean"
 
 
 def refuse_points_in_leads(tree: Sum, inputs: Inputs) -> None:
@@ -189,12 +209,8 @@ class PairedCompiler(Compiler):
     def __init__(self, table: Table, model: "Declaration", items: Items, lineups: Lineups) -> None:
         super().__init__(table, model.context)
         self.layout = layout = model.layout
-        self.items, self.item_table, self.sides, self._lineups = (
-            items,
-            model.items,
-            model.sides,
-            lineups,
-        )
+        self.items, self.item_table, self._lineups = items, model.items, lineups
+        self.sides, self.seats = model.sides, seat_columns(model.sides)
         self.signs: dict[str, float] = {}
         self._blocks = layout.blocks
         self._stands_in: dict[tuple[str, str, Any], str] = {}
@@ -235,12 +251,19 @@ class PairedCompiler(Compiler):
         return terms
 
     def levels(self, index: Index, is_random: bool) -> Factor:
-        if index.column not in self.sides:
+        if index.column not in self.seats:
             return super().levels(index, is_random)
         self.by_outcome[EITHER] = np.ones((1, 2))
         labels = [f"{index.shown}[{item}]" for item in self.items.names.tolist()]
-        side, sign = self.sides.index(index.column), self.signs.get(index.name, 1.0)
-        return Strength(index.name, labels, EITHER, (side,), sign)
+        return Strength(index.name, labels, EITHER, **self._seated(index))
+
+    def _seated(self, index: Index) -> dict[str, Any]:
+        side, seat = self.seats[index.column]
+        sides = (side,) if self.sides[1] else (0, 1)
+        return {"sides": sides, "seat": seat, "sign": self.signs.get(index.name, 1.0)}
+
+    def presence(self, column: str) -> Factor:
+        return Present(*self.seats[column])
 
     def item_value(self, name: str, column: str) -> Factor:
         index = Index(name, name, column, column, (column,))
@@ -254,8 +277,9 @@ class PairedCompiler(Compiler):
         self.traits[key] = covariate
         self.by_item[key] = covariate.read(rows) if kind is Number else covariate.filled(rows)
         labels = [f"{index.shown}.{label}" for label in covariate.labels]
-        side, sign = self.sides.index(index.column), self.signs.get(index.name, 1.0)
-        return self._with_own(Trait(key, labels, EITHER, (side,), index.name, sign), rows)
+        return self._with_own(
+            Trait(key, labels, EITHER, name=index.name, **self._seated(index)), rows
+        )
 
     def _with_own(self, trait: Trait, rows: Table) -> Trait:
         """The first trait that an item lacks gives it a strength of its own."""
@@ -277,7 +301,7 @@ class PairedCompiler(Compiler):
             raise FormulaError(f"{call} carries the outcome's points. {IN_EQUATIONS[call.name]}")
         if call and call.name in ("difference", "Param"):
             return None
-        if index and index.column in self.sides and self.item_table is not None:
+        if index and index.column in self.seats and self.item_table is not None:
             known = as_frame(self.item_table).columns
             if any(name in known for name in atom.columns(known)):
                 return self._of_items(atom, index, Variable)
@@ -352,35 +376,36 @@ class PairedCompiler(Compiler):
 
     def _named_strength(self, call: Call, score: str, sides: tuple[int, ...] = (0, 1)) -> Strength:
         name = str(literal(dict(call.options).get("name", "strength")))
-        return Strength(
-            name, [f"{name}[{item}]" for item in self.items.names.tolist()], score, sides
-        )
+        labels = [f"{name}[{item}]" for item in self.items.names.tolist()]
+        return Strength(name, labels, score, sides, averages=_averages(call))
 
     def _strength(self, call: Call) -> Factor:
-        options = call.checked_options("score", "name", "side")
+        options = call.checked_options("score", "name", "side", "share")
         if "side" not in options:
             return self._named_strength(call, self._score(call))
-        if (side := literal(options["side"])) not in self.sides:
+        if (side := _side(options["side"])) not in self.sides:
             raise FormulaError(
                 f"In {call}, side must be one of its columns: {listing(self.sides)}."
             )
         return self._named_strength(call, self._score(call), (self.sides.index(side),))
 
     def _difference(self, call: Call) -> Factor:
-        call.checked_options("name")
+        call.checked_options("name", "share")
         self.by_outcome[DIFFERENCE] = np.tile([1.0, -1.0], (self.layout.size, 1))
         return self._named_strength(call, DIFFERENCE)
 
     def _trait(self, call: Call) -> Factor:
-        call.checked_options("score")
+        call.checked_options("score", "share")
         if self.item_table is None:
             raise ModelError(f"{call} needs the items' covariates. Pass that table as items=.")
-        rows, text = self.items.rows_of(self.item_table), str(literal(call.arguments[2]))
+        rows, text = self.items.rows_of(self.item_table), str(literal(call.arguments[-1]))
         atom = Atom(text, is_column=True) if text in rows else Atom.of(text)
         covariate = self.traits[text] = ItemCovariate(Variable(atom, rows, self.context))
         self.by_item[text] = covariate.filled(rows)
         labels = [f"trait[{label}]" for label in covariate.labels]
-        return self._with_own(Trait(text, labels, self._score(call)), rows)
+        return self._with_own(
+            Trait(text, labels, self._score(call), averages=_averages(call)), rows
+        )
 
     def _advantage(self, call: Call) -> Factor:
         if len(call.arguments) > 1 or call.options:

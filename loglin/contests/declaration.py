@@ -10,9 +10,11 @@ from typing import Any
 
 from loglin.contests.compiler import find_sides
 from loglin.contests.layout import Layout
+from loglin.contests.lineups import Seats, seat_columns
 from loglin.contests.measures import Counts, Number
 from loglin.contests.outcomes import Outcomes
 from loglin.contests.prior import Prior, as_priors
+from loglin.contests.rankings import Ranking, RankingResponse
 from loglin.contests.responses import NumericResponse, OutcomeTable, Response
 from loglin.contests.steps import as_step
 from loglin.contests.system import System
@@ -20,6 +22,8 @@ from loglin.data.table import as_frame, listing
 from loglin.engine.families import Family, find_family
 from loglin.errors import FormulaError, ModelError
 from loglin.formula.arithmetic import parse_arithmetic
+from loglin.formula.calculus import log_of
+from loglin.formula.equations import Equations, ItemColumns, Scope
 from loglin.formula.expressions import nodes_of
 from loglin.formula.inventory import RANDOM_TERMS, leaves, nonlinear_terms
 from loglin.formula.statements import CHANCES, lone_formula, parse_statements, statements_shown
@@ -116,6 +120,8 @@ class Declaration:
     @cached_property
     def _read(self) -> tuple[Response, System | None]:
         lone = lone_formula(self.formula)
+        if isinstance(self.outcomes, Ranking):
+            return self._ranked(lone)
         is_lone = lone is not None or not isinstance(self.formula, str)
         names = (
             [parse_response(own).text for own in split(sides(lone)[0], "+")]
@@ -150,6 +156,27 @@ class Declaration:
         system = System.of_blocks(statements, layout, measures, context, self._traits)
         return OutcomeTable(layout, measures), system
 
+    def _ranked(self, lone: str | None) -> tuple[Response, System | None]:
+        block, given = self.outcomes, (self.weights, self.influence)
+        if self.family or self.link or self.estimator != "likelihood":
+            raise ModelError(
+                "A ranking is fitted by its own likelihood. Drop family and estimator."
+            )
+        response = RankingResponse(block, tuple(own for own in given if own is not None))
+        lines = () if lone else parse_statements(self.formula)
+        own = [line for line in lines if (line.scale, line.name) == ("weight", block.name)]
+        if len(own) != 1 if lines else parse_response(sides(lone)[0]).text != block.name:
+            raise FormulaError(
+                f"Write {block.name} ~ terms, or equations with one line weight({block.name}) = ..."
+            )
+        if not lines:
+            return response, None
+        others = (line for line in lines if line is not own[0])
+        equations = Equations(others, self.context or {}, self._traits)
+        root = log_of(equations.of(own[0], Scope(observed=frozenset([block.name]))))
+        equations.refuse_unused()
+        return response, System(equations, response.layout, root, root)
+
     def _numeric(self, lone: str | None, block: Any = None) -> tuple[Response, System | None]:
         context = self.context or {}
         if block and (block.given or self.family is not None):
@@ -180,8 +207,10 @@ class Declaration:
         return response, System(mean.equations, response.layout, root, root)
 
     @property
-    def _traits(self) -> list[Any]:
-        return [] if self.items is None else list(as_frame(self.items).columns)
+    def _traits(self) -> ItemColumns:
+        seats = seat_columns(self._given_sides or ())
+        traits = () if self.items is None else set(as_frame(self.items).columns)
+        return ItemColumns(traits, [name for name, (_, seat) in seats.items() if seat is not None])
 
     def _written_blocks(self) -> list[str]:
         if not isinstance(self.outcomes, Mapping):
@@ -229,19 +258,43 @@ class Declaration:
     def expression(self) -> Expression:
         return parse_terms(sides(lone_formula(self.formula))[1], False)
 
+    @property
+    def _given_sides(self) -> Any:
+        given: Any = self.sides
+        if given is None or isinstance(given, Implied):
+            return None
+        own = [
+            list(getattr(side, "columns", [side])) if isinstance(side, str) else side
+            for side in (given if isinstance(given, list | tuple) else ())
+        ]
+        columns = [name for side in own if isinstance(side, list | tuple) for name in side]
+        is_pair = len(own) == 2 and all(isinstance(side, list | tuple) and side for side in own)
+        if not (
+            is_pair
+            and all(isinstance(name, str) for name in columns)
+            and len({*columns}) == len(columns)
+        ):
+            raise ModelError(
+                "sides names the two columns of items: sides=('a', 'b'). A side of several is a "
+                "list of columns."
+            )
+        return tuple(map(Seats.of, own))
+
     def _find_sides(self) -> tuple[str, ...]:
-        given: Any = None if isinstance(self.sides, Implied) else self.sides
-        if given is not None:
-            is_pair = isinstance(given, list | tuple) and all(isinstance(x, str) for x in given)
-            if not is_pair or not len(given) == len(set(given)) == 2:
-                raise ModelError("sides names the two columns of items: sides=('a', 'b').")
-            given = tuple(given)
+        given, is_ranking = self._given_sides, isinstance(self.outcomes, Ranking)
+        if self.system and is_ranking:
+            if len(columns := self.system.equations.columns_of("strength")) != 1:
+                raise ModelError("Index strength by the entrants' column, as in strength[driver].")
+            return Implied((columns[0], Seats.of(())))
         if self.system:
             found = self.system.sides(given)
         else:
-            found = find_sides(leaves(self.expression, nonlinear_terms(self.context or {})))
+            atoms = leaves(self.expression, nonlinear_terms(self.context or {}))
+            found = find_sides(atoms, is_ranking)
             if given and given != found:
                 raise ModelError(f"The formula's sides are {listing(found)}. Leave out sides=.")
+        if is_ranking and isinstance(found[0], Seats):
+            raise FormulaError("A ranking has one column of entrants, as in strength(driver).")
         return given or Implied(found)
 
 

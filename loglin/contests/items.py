@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 import numpy as np
 import pandas as pd
 
+from loglin.contests.lineups import Seats
 from loglin.data.table import Table, as_frame, plain, suggest
 from loglin.engine.arrays import Array
 from loglin.errors import DataError, ModelError
@@ -39,7 +40,7 @@ class Items:
         """The items that occur or are known, and each side's item in each row."""
         coded = [side_names(table, side) for side in sides]
         items = cls.of(chain(*(names for _, names in coded), map(canonical, known)), case_sensitive)
-        return items, [items.look_up(names).take(codes) for codes, names in coded]
+        return items, [items.seated(*own) for own in coded]
 
     @classmethod
     def of(cls, names: Iterable[Any], case_sensitive: bool) -> "Items":
@@ -62,6 +63,10 @@ class Items:
         else:
             names = (name if isinstance(name, Hashable) else None for name in names)
         return np.fromiter(map(self._position_of.get, names, repeat(-1)), np.int32)
+
+    def seated(self, codes: Array, names: list[Any]) -> Array:
+        """The positions of a side's members, from its `side_names`."""
+        return np.append(self.look_up(names), np.int32(-1)).take(codes)
 
     @cached_property
     def _position_of(self) -> dict[Any, int]:
@@ -117,20 +122,51 @@ class NoItems(Items):
 
 
 def side_names(table: Table, side: str) -> tuple[Array, list[Any]]:
-    """A column's distinct names, and which of them each row has."""
-    if side not in table:
-        absent = table.describe_absent(table.source(side))
-        raise DataError(f"{absent} Rename yours, or when fitting pass columns={{{side!r}: ...}}.")
-    column = table[side].array
+    """A side's distinct names, and which each row has: by seat, if it may have several."""
+    if not isinstance(side, Seats):
+        codes, names = _column_names(table, side)
+    else:
+        codes, names = np.full((len(table), len(side.columns)), -1, np.int32), []
+        for seat, column in enumerate(side.columns):
+            own, more = _column_names(table, column)
+            if own.ndim > 1:
+                raise DataError(f"{column!r} holds lists. Name it alone, as that whole side.")
+            codes[:, seat], names = np.where(own < 0, -1, own + len(names)), names + more
+    if codes.min(initial=0) < 0 and (blank := codes.reshape(len(table), -1).max(axis=1) < 0).any():
+        what = f"Column {table.source(side)!r} is blank"
+        cure = "Name both sides. If a team is called NA, read the file with ll.read_matches."
+        table.refuse(blank, what if codes.ndim == 1 else f"The side {side} is empty", cure)
+    return codes, names
+
+
+def _column_names(table: Table, name: str) -> tuple[Array, list[Any]]:
+    """With -1 for a blank. A column of lists has a seat for each member of the longest."""
+    if name not in table:
+        absent = table.describe_absent(table.source(name))
+        raise DataError(f"{absent} Rename yours, or when fitting pass columns={{{name!r}: ...}}.")
+    column = table[name]
+    try:
+        return _names(column)
+    except (TypeError, NotImplementedError):
+        members = column.reset_index(drop=True).explode()
+    (codes, names), rows = _names(members), members.index.to_numpy()
+    seat = np.arange(len(rows)) - rows.searchsorted(rows)
+    seats = np.full((len(table), max(seat.max() + 1, 2)), -1, np.int32)
+    seats[rows, seat] = codes
+    return seats, names
+
+
+def _names(values: pd.Series) -> tuple[Array, list[Any]]:
+    column = values.array
     # pandas' own string arrays would first be scanned for missing values, which doubles the cost.
     in_python = isinstance(column, pd.arrays.NumpyExtensionArray)
     codes, distinct = pd.factorize(np.asarray(column) if in_python else column)
     names = np.asarray(distinct, dtype=object).tolist()
     names = names if _are_plain_text(names) else [canonical(name) for name in names]
-    if "" in names or codes.min(initial=0) < 0:
-        blank = np.array([name == "" for name in [*names, ""]])[codes]
-        cure = "Name both sides. If a team is called NA, read the file with ll.read_matches."
-        table.refuse(blank, f"Column {table.source(side)!r} is blank", cure)
+    if "" in names:
+        is_named = np.array([name != "" for name in names])
+        codes = np.append(np.where(is_named, is_named.cumsum() - 1, -1), -1)[codes]
+        names = [name for name in names if name != ""]
     return codes, names
 
 

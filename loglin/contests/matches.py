@@ -19,8 +19,9 @@ from loglin.contests.compiler import (
 from loglin.contests.declaration import Declaration
 from loglin.contests.items import Items, NoItems, canonical, side_names
 from loglin.contests.layout import Layout
-from loglin.contests.lineups import Lineups
+from loglin.contests.lineups import Lineups, seat_columns
 from loglin.contests.observed import Observed, Tallies
+from loglin.contests.rankings import Places, refuse_double_entries, tie_sizes, with_ties
 from loglin.contests.responses import Reading, Response
 from loglin.contests.tallies import Tally
 from loglin.contests.terms import StrengthSet, strength_sets, strength_terms
@@ -116,8 +117,14 @@ class Matches:
 
     def named(self, lineups: Lineups) -> dict[str, Any]:
         """A column of names for each side."""
-        pairs = zip(self.model.sides, lineups, strict=False)
-        return {side: self.items.names[own] for side, own in pairs}
+        if lineups.is_single:
+            pairs = zip(self.model.sides, lineups, strict=False)
+            return {side: self.items.names[own] for side, own in pairs}
+        names = self.items.names.tolist()
+        return {
+            side: [tuple(names[at] for at in row if at >= 0) for row in lineups.seats(k).tolist()]
+            for k, side in enumerate(self.model.sides)
+        }
 
     def count_rows(self, chosen: Array) -> int:
         """How many of the user's rows some rows of `source` are."""
@@ -155,7 +162,7 @@ class Matches:
             if not self.knows_newcomers:
                 self._refuse_unseen(fixtures, coded, new[0])
             items, by_item = self.with_newcomers(new, item_table)
-        codes = [items.look_up(own)[which] for which, own in coded]
+        codes = [items.seated(*own) for own in coded]
         _refuse_self_matches(fixtures, items, codes)
         inputs = replace(self.inputs, by_item=by_item)
         return Lineups(*codes).seated(inputs, self.compiled.read(fixtures).by_row)
@@ -165,6 +172,14 @@ class Matches:
         coded = (side_names(fixtures, side) for side in self.model.sides)
         found = [self.items.positions(names)[at] for at, names in coded]
         return np.reshape(found, (len(found), len(fixtures)))
+
+    def are_known(self, fixtures: Table) -> Array:
+        """Which fixtures have a strength for every item."""
+        known = np.ones(len(fixtures), dtype=bool)
+        for side in () if self.knows_newcomers else self.model.sides:
+            codes, names = side_names(fixtures, side)
+            known &= ~_having(codes, self.items.positions(names) < 0)
+        return known
 
     def _refuse_changed_traits(self, frame: pd.DataFrame) -> None:
         known = self.items.named_in(frame)
@@ -200,7 +215,7 @@ class Matches:
     def _refuse_unseen(
         self, fixtures: Table, coded: list[tuple[Array, list[Any]]], name: Any
     ) -> None:
-        rows = np.any([np.array([n == name for n in own])[codes] for codes, own in coded], axis=0)
+        rows = np.any([_having(codes, [n == name for n in own]) for codes, own in coded], axis=0)
         cure = f"It played in none of the fitted matches.{self.items.nearest(name)}"
         fixtures.refuse(rows, f"There is no strength for {name!r}", cure)
 
@@ -250,7 +265,6 @@ def compile_matches(
     """Read the matches and compile the model against them.
 
     Args:
-
         known: Items to make room for, though they may not play.
         teacher: Earlier matches, whose factor levels and transforms such as `center` still apply.
     """
@@ -267,12 +281,18 @@ def compile_matches(
     matches = Matches(
         model, source, repeats=repeats, **design, **results.of_played(model, table, like)
     )
+    if isinstance(matches.observed, Places):
+        refuse_double_entries(table, matches.observed.contest, lineups.first, items)
+        sizes = {
+            *matches.observed.tie_sizes,
+            *(tie_sizes(teacher.compiled.tree) if teacher else ()),
+        }
+        matches = replace(matches, compiled=with_ties(matches.compiled, sorted(sizes)))
     if matches.to_come.any() and matches.knows_newcomers and not matches.traits:
         # A newcomer that has fixtures has a place in the table, and one strength in them all.
         fixtures = source.take(matches.to_come)
-        names = [
-            n for side in model.sides for n in map(canonical, fixtures[side].dropna().unique())
-        ]
+        cells = (fixtures[column].explode() for column in seat_columns(model.sides))
+        names = [canonical(name) for own in cells for name in own.dropna().unique()]
         if names := [name for name in names if name != "" and items.positions([name])[0] < 0]:
             return compile_matches(model, source, repeats, [*known, *names], teacher, is_filter)
     return matches
@@ -320,7 +340,19 @@ def compile_design(
     return design | {"inputs": inputs}
 
 
+def _having(codes: Array, is_chosen: Any) -> Array:
+    """Which rows of a side have one of some names."""
+    found = np.append(is_chosen, False).astype(bool)[codes]
+    return found if found.ndim == 1 else found.sum(axis=1) > 0
+
+
 def _refuse_self_matches(table: Table, items: Items, codes: list[Array]) -> None:
-    if (same := codes[0] == codes[1]).any():
+    if not Lineups(*codes).is_single:
+        seats = np.sort(np.column_stack(codes), axis=1)
+        twice = np.where(seats[:, 1:] == seats[:, :-1], seats[:, 1:], -1).max(axis=1, initial=-1)
+        if (twice >= 0).any():
+            name = items.names.tolist()[twice[(twice >= 0).argmax()]]
+            table.refuse(twice >= 0, f"{name!r} has two seats", "Correct the row or drop it.")
+    elif (same := codes[0] == codes[1]).any():
         name = items.names.tolist()[codes[0][same.argmax()]]
         table.refuse(same, f"{name!r} plays itself", "Correct the row or drop it.")

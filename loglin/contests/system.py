@@ -14,11 +14,12 @@ from loglin.contests.chances import Chances, Own, attributes, stacked
 from loglin.contests.compiler import TWO_SIDED, find_sides
 from loglin.contests.densities import Density, of_counts, of_number
 from loglin.contests.layout import Layout
+from loglin.contests.lineups import seat_columns
 from loglin.contests.measures import Counts, Measure
 from loglin.data.table import listing, suggest
 from loglin.engine.arrays import Array
 from loglin.errors import FormulaError, LoglinError, ModelError
-from loglin.formula.equations import Datum, Equations, Unknown
+from loglin.formula.equations import Datum, Equations, ItemColumns, Unknown
 from loglin.formula.expressions import ZERO, Expr, Known, evaluate, nodes_of, symbol, total
 from loglin.formula.inventory import leaves, nonlinear_terms
 from loglin.formula.statements import CHANCES, Statement
@@ -72,7 +73,7 @@ class System:
         layout: Layout,
         measures: Sequence[Measure],
         context: Mapping[str, Any],
-        traits: Sequence[Any],
+        traits: ItemColumns,
     ) -> "System":
         derived = {own.result.name: own for own in measures if isinstance(own, Counts)}
         names = [name for name in layout.slices if name not in derived] + [m.name for m in measures]
@@ -121,7 +122,7 @@ class System:
         own = equations.columns_of("strength")
         if given or named:
             sides = given or named
-            if not set(own) <= set(sides) or (named and named != sides):
+            if not set(own) <= seat_columns(sides).keys() or (named and named != sides):
                 others = named if given and named else own
                 raise ModelError(
                     f"The sides are {listing(sides)} in one place, and {listing(others)} "
@@ -131,13 +132,15 @@ class System:
             if len(own) != 2:
                 equations.first_use[Unknown("strength", own[-1])].refuse(
                     f"strength is indexed by {listing(own)}, but a match has two sides. Write "
-                    "strength[home] - strength[away], or give this parameter another name."
+                    "strength[home] - strength[away]; list sides of several, as in "
+                    "sides=(['a1', 'a2'], ['b1', 'b2']); or rename it, and "
+                    "declare it as name[item] ~ item."
                 )
             sides = self._in_order(own)
         else:
             columns = {key.column for key in equations.first_use}
             sides = ("home", "away") if columns & {"home", "away"} else ()
-        self._check_indices(sides)
+        self._check_indices(tuple(seat_columns(sides)))
         return sides
 
     def _named_by_terms(self) -> tuple[str, ...]:
@@ -183,10 +186,9 @@ class System:
                     f"{key.name}[item] ~ item."
                 )
 
-    @cached_property
-    def may_mirror(self) -> bool:
+    def may_mirror(self, sides: Sequence[str]) -> bool:
         """Whether other parameters can turn the effect of strength round."""
-        return len(self.signs("strength", self.equations.columns_of("strength"))) > 1
+        return len(self.signs("strength", sides)) > 1
 
     def signs(self, name: str, sides: Sequence[str]) -> set[float]:
         """1 if an item gains by this parameter of its own, and -1 if it loses; both, if either."""
@@ -201,8 +203,8 @@ class System:
             np.meshgrid(PROBES, [0, 1], [0, 1], indexing="ij"), (3, 1, -1)
         )
         for key in self.root.leaves:
-            if isinstance(key, Unknown) and key.column in columns:
-                value = level + 0.1 * (key.name == name) * (raised == columns.index(key.column))
+            if isinstance(key, Unknown) and key.column in (seats := seat_columns(columns)):
+                value = level + 0.1 * (key.name == name) * (raised == seats[key.column][0])
             elif isinstance(key, Unknown):
                 start = self.equations.starts.get(key.name)
                 value = probes if start is None else start

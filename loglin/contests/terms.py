@@ -1,5 +1,6 @@
 """The factors that only paired comparisons have, and the sets of strengths that they make."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +10,7 @@ from loglin.contests.lineups import Lineups
 from loglin.engine.arrays import Array
 from loglin.engine.part import LOG_OF_NOTHING
 from loglin.engine.slots import Slot
-from loglin.formula.factors import Categorical, Factor, Inputs
+from loglin.formula.factors import Categorical, Factor, Inputs, multiplied
 from loglin.formula.tree import Linear, Sum
 
 
@@ -20,12 +21,23 @@ class ItemFactor(Factor):
         name: That of the strength to which it adds.
         sides: 0 for the first side, 1 for the second.
         sign: -1 if an item is the worse for more of that strength, and 0 if neither.
+        seat: The one member of a side that it is about, if not all.
+        averages: Whether a side has the mean of its members, and not their sum.
     """
 
     is_shared = True
     name: str
     sides: tuple[int, ...]
     sign: float
+    seat: int | None
+    averages: bool
+    score: str
+
+    def _members(self, inputs: Inputs) -> Iterator[tuple[Array, Slot]]:
+        """Each seat's items, and a slot with their share and their side's loading."""
+        for side in self.sides:
+            for items, share in Lineups.of(inputs).members(side, self.seat, self.averages):
+                yield items, Slot(0, share, inputs.by_outcome[self.score][:, [side]])
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +53,8 @@ class Strength(ItemFactor):
     score: str
     sides: tuple[int, ...] = (0, 1)
     sign: float = 1.0
+    seat: int | None = None
+    averages: bool = False
 
     @property
     def is_numeric(self) -> bool:  # type: ignore[override]
@@ -50,8 +64,7 @@ class Strength(ItemFactor):
         return self.labels
 
     def slots(self, inputs: Inputs, reduced: bool) -> list[Slot]:
-        scores = inputs.by_outcome[self.score]
-        return [Slot(Lineups.of(inputs)[side], None, scores[:, [side]]) for side in self.sides]
+        return [slot._replace(index=items) for items, slot in self._members(inputs)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,23 +83,33 @@ class Trait(ItemFactor):
     sign: float = 1.0
     own: Array | None = None
     lacking: Any = None
+    seat: int | None = None
+    averages: bool = False
     is_numeric = True
 
     def names(self, reduced: bool) -> list[str]:
         return self.labels
 
     def slots(self, inputs: Inputs, reduced: bool) -> list[Slot]:
-        scores = inputs.by_outcome[self.score]
         slots = []
-        for side in self.sides:
-            items, loading = Lineups.of(inputs)[side], scores[:, [side]]
-            slots += [Slot(k, x[items], loading) for k, x in enumerate(inputs.by_item[self.key].T)]
+        for items, member in self._members(inputs):
+            found = [Slot(k, x[items]) for k, x in enumerate(inputs.by_item[self.key].T)]
             if self.own is not None and self.own.max() >= 0:
                 own = self.own.take(items, mode="clip")
-                slots.append(
-                    Slot(np.where(own < 0, self.own.max(), own), 1.0 * (own >= 0), loading)
-                )
+                found.append(Slot(np.where(own < 0, self.own.max(), own), 1.0 * (own >= 0)))
+            slots += [multiplied(member, slot, 1) for slot in found]
         return slots
+
+
+@dataclass(frozen=True, eq=False)
+class Present(Factor):
+    """1 where a seat is taken, and 0 where it is blank."""
+
+    side: int
+    seat: int | None
+
+    def slots(self, inputs: Inputs, reduced: bool) -> list[Slot]:
+        return [Slot(0, share) for _, share in Lineups.of(inputs).members(self.side, self.seat)]
 
 
 @dataclass(frozen=True, eq=False)

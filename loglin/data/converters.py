@@ -38,6 +38,40 @@ def from_winners(winners: Iterable[Any], losers: Iterable[Any]) -> pd.DataFrame:
     return pd.DataFrame({"home": home, "away": away, "home_score": 1, "away_score": 0})
 
 
+def from_orderings(orderings: Any, among: Iterable[Any] = ()) -> pd.DataFrame:
+    """A row for each entrant, with `contest`, `item` and `place`, from lists of the best first.
+
+    Args:
+        orderings: A list of lists, in which a further list or set is a tie; or a mapping of them
+            by contest; or a frame with a row for each, and a column for each place in turn.
+        among: Items that entered every contest, and are unplaced where a list leaves them out.
+    """
+    lists: Iterable[tuple[Any, Any]]
+    if isinstance(orderings, pd.DataFrame):
+        lists = zip(orderings.index, orderings.to_numpy(dtype=object), strict=True)
+    else:
+        lists = (
+            orderings.items()
+            if isinstance(orderings, Mapping | pd.Series)
+            else enumerate(orderings)
+        )
+    rows, seen, among = [], set(), list(among)
+    for contest, ordering in lists:
+        if isinstance(ordering, str | Set | Mapping) or not isinstance(ordering, Iterable):
+            raise DataError(f"Contest {contest!r} is {ordering!r}. Give a list, the best first.")
+        if contest in seen:
+            raise DataError(f"Two orderings are labelled {contest!r}. Use reset_index(drop=True).")
+        placed: list[tuple[Any, float]] = []
+        for entry in ordering:
+            tied = entry if pd.api.types.is_list_like(entry) else [entry]
+            placed += [(item, len(placed) + 1) for item in tied if not pd.isna(item) and item != ""]
+        names = {item for item, _ in placed}
+        placed += [(item, np.nan) for item in among if item not in names]
+        rows += [(contest, *own) for own in placed]
+        seen.add(contest)
+    return pd.DataFrame(rows, columns=["contest", "item", "place"])
+
+
 def from_win_matrix(
     wins: Any, names: Sequence[Any] | None = None, *, pooled: bool = False
 ) -> pd.DataFrame:

@@ -12,6 +12,7 @@ import pandas as pd
 
 from loglin.contests.cells import Cells
 from loglin.contests.declaration import Declaration
+from loglin.contests.lineups import Seats
 from loglin.contests.matches import Matches, Results, compile_matches
 from loglin.contests.measures import columns_of
 from loglin.contests.observed import Numbers
@@ -39,6 +40,8 @@ def dask_cells(
     aliases = dict(columns or {})
     sample = _first_matches(model, data, aliases)
     options = {"weights": model.weights, "influence": model.influence, "cluster": how.cluster}
+    if any(isinstance(side, Seats) for side in model.sides):
+        raise ModelError("Rankings and sides of several hardly pool. Pass the frame's compute().")
     keys = [*model.sides, *(name for pair in options.items() for name in _named(*pair))]
     numbers = set(sample.compiled.columns) - factor_columns(sample) - set(keys)
     averaged = [name for name in numbers if sample.table[name].nunique() > MOST_VALUES]

@@ -10,7 +10,8 @@ from scipy import sparse
 from loglin.engine.arrays import Array, Sparse, ratio
 from loglin.engine.chained import ChainedDesign
 from loglin.engine.factored import FactoredDesign
-from loglin.engine.information import Information
+from loglin.engine.grouped import GroupedDesign
+from loglin.engine.information import DENSE_SIZE, Information
 from loglin.engine.long_form import SparseDesign
 from loglin.engine.slots import Shape, Slot
 from loglin.engine.strata import Strata
@@ -73,6 +74,7 @@ class DenseDesign:
         return sparse.csr_array(self.columns.T if cells is None else self.columns.T[cells])
 
 
+MANY_SLOTS = 6
 FORMS: dict[str, type[DenseDesign | SparseDesign | FactoredDesign]] = {
     "dense": DenseDesign,
     "sparse": SparseDesign,
@@ -82,6 +84,8 @@ FORMS: dict[str, type[DenseDesign | SparseDesign | FactoredDesign]] = {
 
 def build_design(slots: Sequence[Slot], shape: Shape, size: int, form: str = "auto") -> Design:
     """Hold slots in the form named, or in the one that scores them fastest."""
+    is_wide = sum(not isinstance(slot.index, int) for slot in slots) >= MANY_SLOTS
+    is_grouped = form == "auto" and is_wide and size > DENSE_SIZE and shape[1] > 1000
     if form == "auto":
         work = shape[0] * shape[1] * size**2
         if shape[0] > 1 and work > 1e6:
@@ -90,6 +94,8 @@ def build_design(slots: Sequence[Slot], shape: Shape, size: int, form: str = "au
             form = "dense" if size <= 3 * len(slots) or work < 1e7 else "sparse"
     if form == "factored" and any(slot.loading.shape[1] > 1 for slot in slots):
         return ChainedDesign(slots, shape, size)
+    if is_grouped and all(slot.loading.shape[1] == 1 for slot in slots):
+        return GroupedDesign.of(slots, shape, size)
     return FORMS[form].of(slots, shape, size)
 
 

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import linalg, sparse
@@ -42,7 +42,7 @@ class RandomEffects(Penalty):
     given: Array
     found: Array | None = None
     at_most: float = np.inf
-    unit: float = 1.0
+    unit: Any = 1.0
     dispersion: float = 1.0
 
     @property
@@ -88,15 +88,17 @@ class RandomEffects(Penalty):
         return self._sds(np.sinh(point))
 
     def _sds(self, sizes: Array) -> Array:
-        unit = min(self.unit * np.sqrt(self.dispersion), self.at_most / 2)
+        unit = np.minimum(self.unit * np.sqrt(self.dispersion), self.at_most / 2)
         sds = unit * np.hypot(sizes, SMALLEST_SD)
         return sds if np.isinf(self.at_most) else self.at_most * np.abs(np.sin(sds / self.at_most))
 
     def scaled_to(self, information: Array) -> Self:
         """With the unit that suits data with this diagonal of information."""
-        own = self._by_unit(information[self.members])
-        informed = own[own > 1e-12 * information.max()]
-        return replace(self, unit=float(np.median(informed)) ** -0.5 if len(informed) else 1.0)
+        columns = np.atleast_2d(self._by_unit(information[self.members]))
+        informed = (own[own > 1e-12 * own.max()] for own in columns)
+        units = [float(np.median(own)) ** -0.5 if len(own) else 1.0 for own in informed]
+        is_felt = columns.max() > 1e-20 * information.max()
+        return replace(self, unit=np.array(units) if units[1:] else units[0] if is_felt else 1.0)
 
     def _by_unit(self, information: Array) -> Array:
         return information
@@ -217,6 +219,9 @@ class Correlated(RandomEffects):
         sizes = np.linalg.norm(factor, axis=1)
         factor /= np.hypot(sizes, SMALLEST_SD)[:, None]
         return np.r_[self._sds(sizes), (factor @ factor.T)[self._pairs] * (1 - 1e-8)]
+
+    def _by_unit(self, information: Array) -> Array:
+        return information.reshape(-1, self.sd_count).T
 
     def _repeated(self, block: Array) -> Sparse:
         return sparse.kron(sparse.eye_array(len(self.members) // len(block)), block, "csr")

@@ -1,12 +1,14 @@
 """The Fisher information, added up piece by piece and held dense or sparse by its size."""
 
 from collections import defaultdict
-from functools import cached_property
+from collections.abc import Iterator
+from functools import cached_property, reduce
+from operator import add
 
 import numpy as np
 from scipy import sparse
 
-from loglin.engine.arrays import Array, Sparse, as_dense
+from loglin.engine.arrays import Array, Sparse, as_dense, scale_rows
 
 DENSE_SIZE = 500
 
@@ -29,6 +31,7 @@ class Information:
         self.own_diagonal = np.zeros(size)
         self._borders: dict[int, Array] = defaultdict(self._zeros)
         self._triplets: list[tuple[Array, Array, Array]] = []
+        self._products: list[tuple[list[Sparse], Array, Array]] = []
 
     def _zeros(self) -> Array:
         return np.zeros(self.size)
@@ -49,6 +52,15 @@ class Information:
     def add(self, other: "Information") -> None:
         self.magnitude += other.magnitude
         self.add_matrix(other.dense() if other.is_dense else other.sparse())
+
+    def add_product(self, groups: list[Sparse], weights: Array, diagonal: Array) -> None:
+        """Add A' diag(weights[a, b]) B for each two groups of rows. The sum has this diagonal."""
+        self._products.append((groups, weights, diagonal))
+
+    def _multiplied_out(self) -> Iterator[Sparse]:
+        for groups, weights, _ in self._products:
+            for own, rows in zip(weights, groups, strict=True):
+                yield rows.T @ reduce(add, map(scale_rows, groups, own))
 
     def border(self, index: int) -> Array:
         """A vector to add to in place, which counts towards one row and the same column."""
@@ -81,16 +93,20 @@ class Information:
         return self._half.T
 
     def __matmul__(self, vectors: Array) -> Array:
-        return self._half @ vectors + self._other_half @ vectors
+        total = self._half @ vectors + self._other_half @ vectors
+        for groups, weights, _ in self._products:
+            moves = np.einsum("abr,br...->ar...", weights, [own @ vectors for own in groups])
+            total += sum(own.T @ move for own, move in zip(groups, moves, strict=True))
+        return total
 
     @cached_property
     def diagonal(self) -> Array:
-        return 2 * self._half.diagonal()
+        return sum((own for *_, own in self._products), 2 * self._half.diagonal())
 
     def dense(self) -> Array:
         half = as_dense(self._half)
-        return half + half.T
+        return sum((own.toarray() for own in self._multiplied_out()), half + half.T)
 
     def sparse(self) -> Sparse:
         half = sparse.csr_array(self._half)
-        return sparse.csr_array(half + half.T)
+        return sparse.csr_array(sum(self._multiplied_out(), half + half.T))

@@ -34,7 +34,12 @@ class SparseDesign:
         information.magnitude += gram.diagonal()
         if strata:
             sums = strata.indicator(weight).tocsr() @ self.matrix
-            gram = gram - sums.T @ scale_rows(sums, ratio(np.ones(1), strata.sum(weight)))
+            shares = ratio(-np.ones(1), strata.sum(weight))
+            if information.is_dense or sums.nnz < max(4 * strata.size, 50_000):
+                gram = gram + sums.T @ scale_rows(sums, shares)
+            else:
+                # Wide strata have far more pairs than entries.
+                information.add_product([sums], shares[None, None], shares @ sums.power(2))
         information.add_matrix(gram)
 
     def rows(self, cells: Array | None = None) -> Sparse:

@@ -57,7 +57,7 @@ def chances(fitted: Fitted, fixtures: Table) -> Array:
         return fitted.predict(fixtures)
     matches = fitted.matches
     found = np.full((matches.layout.size, len(fixtures)), np.nan)
-    known = np.all(matches.positions(fixtures) >= 0, axis=0) | matches.knows_newcomers
+    known = matches.are_known(fixtures)
     # Halving finds the fixtures that an unseen level spoils.
     for rows in np.array_split(np.flatnonzero(known), 1 + known.all()):
         if 0 < len(rows) < len(fixtures):
@@ -67,6 +67,7 @@ def chances(fitted: Fitted, fixtures: Table) -> Array:
 
 def leads(fitted: Fitted, fixtures: Table) -> Array:
     """The first side's strength less the second's; NaN for an unseen item, and between groups."""
+    fitted.matches.lineups.require_single()
     at = fitted.matches.positions(fixtures)
     strength, group = (np.append(v, np.nan)[at] for v in (overall_strengths(fitted), fitted.groups))
     with np.errstate(invalid="ignore"):

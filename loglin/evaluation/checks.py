@@ -36,6 +36,8 @@ class Leads(NamedTuple):
 def outcome_counts(fitted: Maximised) -> pd.DataFrame:
     matches, exposure = fitted.matches, fitted.matches.response.exposure
     if not matches.layout.blocks:
+        if fitted.matches.response.pools:
+            fitted.matches.lineups.require_single()
         raise ModelError("A numeric response has no outcomes to count. Use residuals().")
     fitted.cells.require_matches("Counting outcomes")
     counts, means = fitted.cells.counts.astype(float), fitted.result.means()

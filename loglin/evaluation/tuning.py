@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,19 +10,23 @@ import numpy as np
 from loglin.contests.cells import Cells
 from loglin.contests.declaration import Declaration
 from loglin.contests.matches import Matches, compile_matches
+from loglin.contests.rankings import Ranking
 from loglin.contests.steps import Constant
 from loglin.data.table import Table
 from loglin.engine.arrays import Array
+from loglin.engine.effects import RandomEffects
 from loglin.engine.scoring import improve
 from loglin.errors import ConvergenceError, LimitError, ModelError
 from loglin.evaluation.backtest import refuse_hindsight
 from loglin.evaluation.seasons import with_fixed
 from loglin.fitting.options import Options
+from loglin.fitting.parameters import read_constraints
 from loglin.fitting.task import Task
+from loglin.ratings.contests import Contests
 from loglin.ratings.design import owners
 from loglin.ratings.filtered import DISPERSION, ordered
 from loglin.ratings.filtering import Filter, Passage
-from loglin.ratings.tracking import Opening, Plan, run
+from loglin.ratings.tracking import ELO_STEP, Opening, Plan, run
 
 MOST_TUNED, MOST_ROUNDS, ENOUGH, NUDGE = 50, 60, 0.01, 1e-3
 # Gives each row's log-likelihood at a point, given also whether that is the best so far.
@@ -31,11 +36,15 @@ Scores = Callable[[Array, bool], Array]
 def tuned(model: Declaration, source: Table, plan: Plan) -> dict[str, Any]:
     """The options to change in the model."""
     matches = compile_matches(model, source, is_filter=True)
-    refuse_hindsight(matches, "the model")
+    is_ranking = isinstance(model.outcomes, Ranking)
+    if not is_ranking:
+        refuse_hindsight(matches, "the model")
     is_filter = bool(matches.compiled.tree.effects)
     others = _Others(matches, matches.compiled.is_random if is_filter else owners(matches) >= 0)
     with np.errstate(all="ignore"):
-        return (_of_filter if is_filter else _of_steps)(matches, plan, others)
+        return (_of_contests if is_ranking else _of_filter if is_filter else _of_steps)(
+            matches, plan, others
+        )
 
 
 class _Others:
@@ -83,10 +92,7 @@ def _of_filter(matches: Matches, plan: Plan, others: _Others) -> dict[str, Any]:
     guess, best = known or others.deviance / matches.sizes().sum(), list[Passage]()
     starts = [np.zeros(len(others)), *(each.start for each in effects), np.zeros(int(not known))]
 
-    def read(point: Array) -> tuple[Array, list[Any], float]:
-        first, *rest, last = np.split(point, np.cumsum([*map(len, starts)])[:-1])
-        moved = [each.at(x, guess) for each, x in zip(effects, rest, strict=True)]
-        return first, moved, guess * float(np.exp(last.sum()))
+    read = partial(_read, starts=starts, effects=effects, scale=guess)
 
     def scores(point: Array, is_best: bool) -> Array:
         first, moved, dispersion = read(point)
@@ -99,8 +105,7 @@ def _of_filter(matches: Matches, plan: Plan, others: _Others) -> dict[str, Any]:
         return own.log_densities(values, passage, dispersion)
 
     first, moved, dispersion = read(_climbed(scores, np.concatenate(starts), _sizes(matches)))
-    random = {k: float(v) for e in moved for k, v in zip(e.names, e.values, strict=True)}
-    random |= {} if model.distribution.dispersion else {DISPERSION: dispersion}
+    random = _named(moved) | ({} if model.distribution.dispersion else {DISPERSION: dispersion})
     return {"constrain": _also_fixed(model, others.named(first)), "random": random}
 
 
@@ -121,6 +126,39 @@ def _of_steps(matches: Matches, plan: Plan, others: _Others) -> dict[str, Any]:
     point = _climbed(scores, np.zeros(len(others) + 1), _sizes(matches))
     constrain = _also_fixed(model, others.named(point[:-1]))
     return {"constrain": constrain, "step": first * float(np.exp(point[-1]))}
+
+
+def _of_contests(matches: Matches, plan: Plan, others: _Others) -> dict[str, Any]:
+    own, names = Contests.of(matches, ordered(matches, plan, None)[1]), matches.compiled.names
+    effects = [each.scaled_to(others.information) for each in matches.compiled.tree.effects]
+    starts = [np.zeros(len(others)), *(each.start for each in effects), np.zeros(int(not effects))]
+    sizes = matches.per_row(matches.weights)[[orders.rows[0, 0] for orders in own.orders]]
+    is_free = np.isnan(read_constraints(names, matches.model.constrain)[0])
+
+    def scores(point: Array, is_best: bool) -> Array:
+        first, moved, factor = _read(point, starts, effects, 1.0)
+        prior = own.holders.prior(names, others.at(first), moved)
+        turns = own.run(prior, moved, None if effects else ELO_STEP * factor * is_free)[1]
+        return sizes * [turn.log_likelihood() for turn in turns]
+
+    first, moved, factor = _read(
+        _climbed(scores, np.concatenate(starts), sizes), starts, effects, 1.0
+    )
+    found = {"random": _named(moved)} if effects else {"step": ELO_STEP * factor}
+    return {"constrain": _also_fixed(matches.model, others.named(first)), **found}
+
+
+def _read(
+    point: Array, starts: list[Array], effects: list[RandomEffects], scale: float
+) -> tuple[Array, list[RandomEffects], float]:
+    """The held parameters' coordinates, the distributions, and a multiple of the scale."""
+    first, *rest, last = np.split(point, np.cumsum([*map(len, starts)])[:-1])
+    moved = [each.at(x, scale) for each, x in zip(effects, rest, strict=True)]
+    return first, moved, scale * float(np.exp(last.sum()))
+
+
+def _named(effects: list[RandomEffects]) -> dict[str, float]:
+    return {k: float(v) for each in effects for k, v in zip(each.names, each.values, strict=True)}
 
 
 def _also_fixed(model: Declaration, values: dict[str, float]) -> Any:

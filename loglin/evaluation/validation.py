@@ -2,20 +2,25 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from itertools import product
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 
 from loglin.contests.declaration import Declaration
 from loglin.contests.matches import Matches, compile_matches
+from loglin.contests.rankings import Places, Ranking, by_contest, firsts_of
 from loglin.data.table import Table, listing
 from loglin.engine.arrays import Array
 from loglin.errors import DataError, ModelError
 from loglin.evaluation import scores
 from loglin.evaluation.backtest import COPIES, Folding, Pieces, backtest, chances, refuse_hindsight
+from loglin.fitting.options import Options
 from loglin.league.endings import Endings
-from loglin.ratings.estimation import limit_refits
+from loglin.progress import progress
+from loglin.ratings.estimation import estimate, limit_refits
+from loglin.strengths.entrants import Field
 from loglin.summary import Report, Summary
 
 UNKNOWN_OUTCOME = "its outcome is not fully known"
@@ -92,6 +97,8 @@ def validate(
 ) -> "Validation":
     read = {name: compile_matches(model, source) for name, model in models.items()}
     table = _same_matches(read)
+    if any(isinstance(model.outcomes, Ranking) for model in models.values()):
+        return _of_rankings(read, table, folding, on)
     pieces, folds = folding.divide(Pieces.of(table, list(models.values())))
     largest = max((len(fitting) for fitting, _ in folds), default=0)
     limit_refits(len(folds) * len(models), largest, "Use fewer folds.")
@@ -139,6 +146,67 @@ def validate(
         _score_table(by_piece, sizes, pieces.copies[scored]),
         by_row.set_axis(table.frame.index[by_row.index]),
         pd.Series(reasons, table.frame.index[left], name="reason"),
+        float(sizes.sum()),
+    )
+
+
+def _of_rankings(
+    read: Mapping[Any, Matches], table: Table, folding: Folding, on: Any
+) -> "Validation":
+    """Whole contests are held out, and scored by the log loss of their ranking or their winner."""
+    first = next(iter(read.values()))
+    if on not in (None, "winner") or any(
+        m.model.outcomes != first.model.outcomes for m in read.values()
+    ):
+        raise ModelError("Rankings compare only with the same Ranking, whole or on='winner'.")
+    places = cast(Places, first.observed)
+    heads, best = (
+        firsts_of(places.contest),
+        pd.Series(places.place).groupby(places.contest).transform("min"),
+    )
+    for name in (own for own in (folding.rolling, folding.by) if isinstance(own, str)):
+        by_contest(table, places.contest, table[name].to_numpy(), f"Column {name!r}")
+    place = np.where(places.place == best, 1.0, np.inf) if on else places.place
+    pieces, folds = folding.divide(Pieces.of(table.take(heads), [first.model]))
+    limit_refits(len(folds) * len(read), len(table), "Use fewer folds.")
+    losses, is_tested = (
+        {name: np.full(len(pieces.row), np.nan) for name in read},
+        np.zeros(len(pieces.row), bool),
+    )
+    for (fitting, testing), (name, matches) in progress(
+        [*product(folds, read.items())], "Refitting"
+    ):
+        copies = np.bincount(pieces.row[fitting], pieces.copies[fitting], len(heads))[
+            places.contest
+        ]
+        past = replace(table, frame=table.frame.assign(**{COPIES: copies}))
+        fitted = estimate(replace(matches.model, weights=COPIES), past, Options())
+        is_known = np.bincount(places.contest, ~fitted.matches.are_known(table)) == 0
+        is_tested[testing], testing = True, testing[is_known[pieces.row[testing]]]
+        rows, logs = (
+            np.flatnonzero(np.isin(places.contest, pieces.row[testing])),
+            np.zeros(len(heads)),
+        )
+        if len(rows):
+            field = Field.of(fitted, table.take(rows))
+            logs[places.contest[rows]] = field.log_likelihoods(Places(field.contest, place[rows]))[
+                field.contest
+            ]
+        losses[name][testing] = -logs[pieces.row[testing]]
+    by_piece = pd.DataFrame({("log_loss", name): own for name, own in losses.items()})
+    scored = by_piece.notna().all(axis=1).to_numpy()
+    if not scored.any():
+        raise DataError("No held-out contest has a forecast from every model. Give them a prior.")
+    labels = pd.Index(table[first.model.outcomes.contest].iloc[heads])
+    by_piece, sizes = (
+        by_piece[scored].rename_axis(columns=["score", "model"]),
+        pieces.copies[scored],
+    )
+    by_row = by_piece.groupby(pieces.row[scored]).mean()
+    return Validation(
+        _score_table(by_piece, sizes, sizes),
+        by_row.set_axis(labels[by_row.index]),
+        pd.Series(NO_FORECAST, labels[np.unique(pieces.row[is_tested & ~scored])], name="reason"),
         float(sizes.sum()),
     )
 

@@ -9,7 +9,7 @@ import pandas as pd
 
 from loglin.data.table import Table, plain
 from loglin.engine.arrays import Array, ratio
-from loglin.engine.families import Family
+from loglin.engine.families import Family, is_log_linear
 from loglin.engine.part import Part
 from loglin.engine.problem import Problem
 from loglin.engine.slots import Slot
@@ -222,7 +222,9 @@ def compile_regression(
     weights, offset = (None if given is None else given[used] for given in (weights, offset))
     y, weights = checked_response(name, response, weights, family, rows)
     eliminated = Eliminated.of(rows, eliminate) if eliminate else None
-    if eliminated and (family.walls or not family.is_concave):
+    # Profiled counts are multinomial, but any other profile would restrict a marginal likelihood.
+    is_mixed = compiled.tree.effects and not is_log_linear(family)
+    if eliminated and (family.walls or not family.is_concave or is_mixed):
         compiled = _with_hidden_levels(compiled, len(eliminated.levels))
         inputs = _with_strata(inputs, eliminated.codes)
     trials = trials_of(response)

@@ -18,7 +18,7 @@ MOST_STEPS, MEMORY, LONGEST_STEP = 150, 8, 1.5
 MANY_EFFECTS = 15_000
 NO_DISPERSION = (
     "With its random effects the model fits every row exactly, so the dispersion's estimate is 0. "
-    "Give a smaller sd, or drop a random term."
+    "Give a smaller sd, drop a random term, or centre a covariate in by=."
 )
 
 

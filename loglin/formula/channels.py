@@ -41,6 +41,11 @@ class Shift(Factor):
         return [Slot(first + channel, None, loadings[k]) for k, channel in self.columns]
 
 
+def _key(term: Linear) -> tuple[object, ...]:
+    """A model's trees each have their own copy of a term."""
+    return term.span, term.factors, term.random and term.random.spare
+
+
 def _loadings(term: Linear, inputs: Inputs) -> list[Array]:
     assert term.random
     return term.random.loadings(term.factors, inputs)
@@ -64,7 +69,7 @@ class Channels:
     @classmethod
     def of(cls, tree: Sum, inputs: Inputs, values: Array, probe: Probe) -> "Channels":
         """Sources are merged where, in every row, only some combination of them matters."""
-        terms = dict.fromkeys(term for term in tree.every_linear if term.random)
+        terms = {_key(term): term for term in tree.every_linear if term.random}.values()
         sources = [(term, k) for term in terms for k in _distinct(_loadings(term, inputs))]
         each = cls(sources, np.eye(len(sources)), np.arange(len(sources)), len(values))
         inputs = numbered_rows(inputs if tree.nonlinear else inputs.take(slice(1)))
@@ -102,7 +107,7 @@ class Channels:
         if not term.random:
             return term
         carried = enumerate(self.sources[pivot] for pivot in self.pivots)
-        columns = tuple((k, channel) for channel, (own, k) in carried if own is term)
+        columns = tuple((k, channel) for channel, (own, k) in carried if _key(own) == _key(term))
         factor = Shift(term, columns, len(self))
         return Linear(term.label, ((factor, False),), range(self.size, self.size))
 

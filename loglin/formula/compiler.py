@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from math import prod
 from typing import Any, NamedTuple, Self
 
@@ -146,6 +147,11 @@ class Compiler:
     def compile(self, expression: Expression, absorbed: bool) -> tuple[Compiled, Inputs]:
         return self.finish(self.formula(expression, absorbed))
 
+    @cached_property
+    def twins(self) -> dict[tuple[str, ...], list[dict[str, str]]]:
+        """The options of each random term that has been seen, by its place and its label."""
+        return {}
+
     def formula(self, expression: Expression, absorbed: bool) -> Sum:
         """With `absorbed`, eliminated strata stand in for the intercept."""
         self._factors = {}
@@ -211,6 +217,9 @@ class Compiler:
     def other_names(self) -> list[str]:
         """What an equation can name besides columns."""
         return [name for name, value in self.context.items() if np.isscalar(value)]
+
+    def presence(self, column: str) -> Factor:
+        raise NotImplementedError
 
     def item_value(self, name: str, column: str) -> Factor:
         raise NotImplementedError

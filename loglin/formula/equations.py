@@ -1,7 +1,7 @@
 """What the names in a model's equations stand for, before any data are seen."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -9,7 +9,7 @@ from loglin.data.table import suggest
 from loglin.errors import LimitError
 from loglin.formula.arithmetic import DEEPEST, as_text, call, spelt, too_deep
 from loglin.formula.calculus import log_of
-from loglin.formula.expressions import Expr, apply, nodes_of, symbol
+from loglin.formula.expressions import ONE, Expr, apply, nodes_of, symbol
 from loglin.formula.functions import FROM_R, INVERSES, NAMED, SHORTHAND, arity
 from loglin.formula.inventory import FIXED_TERMS, RANDOM_TERMS, SHARED_LEVEL_TERMS
 from loglin.formula.nonlinear import TERMS, Term, term
@@ -29,11 +29,18 @@ class Unknown(NamedTuple):
 
 
 class Datum(NamedTuple):
-    """A symbol's key for data. The kinds here are `column`, `condition`, `code` and `trait`."""
+    """A symbol's key for data. Its kind is `column`, `condition`, `code`, `trait` or `seat`."""
 
     kind: str
     text: str
     column: str | None = None
+
+
+class ItemColumns(NamedTuple):
+    """Those of the items' table, and those of the matches in which a member may be blank."""
+
+    traits: Collection[Any] = ()
+    seats: Collection[str] = ()
 
 
 def has_unknowns(node: Expr) -> bool:
@@ -70,12 +77,12 @@ class Equations:
         self,
         statements: Iterable[Statement],
         context: Mapping[str, Any],
-        traits: Iterable[Any] = (),
+        of_items: ItemColumns | None = None,
     ) -> None:
         self.declared: dict[str, Statement] = {}
         self.first_use: dict[Any, Statement] = {}
         self.starts: dict[str, float | None] = {}
-        self.context, self._traits = context, set(traits)
+        self.context, (self._traits, self._seats) = context, of_items or ItemColumns()
         self._path: list[Statement] = []
         self._used: set[str] = set()
         for statement in statements:
@@ -177,10 +184,21 @@ class Equations:
                 return self._call(node, scope, depth + 1)
             case "==" | "!=" if all(self._is_data(arg, scope, True) for arg in node.args):
                 return self.symbol(Datum("condition", as_text(node)))
-        found = apply(node.op, *[self._settled(arg, scope, depth + 1) for arg in node.args])
+        args = [self._settled(arg, scope, depth + 1) for arg in node.args]
+        found = apply(node.op, *(map(self._unless_blank, args) if node.op in "+-" else args))
         if found.depth > 2 * DEEPEST:
             raise too_deep()
         return found
+
+    def _seats_of(self, node: Expr) -> list[Expr]:
+        """For each seat that the node is about: 1 where it is taken."""
+        columns = {getattr(key, "column", None) for key in node.leaves} if self._seats else ()
+        return [self.symbol(Datum("seat", own, own)) for own in self._seats if own in columns]
+
+    def _unless_blank(self, term: Expr) -> Expr:
+        """A sum skips a term that is about a blank seat."""
+        seats = self._seats_of(term)
+        return seats[0] * term if len(seats) == 1 and term.op not in "+-" else term
 
     def _is_data(self, node: Expr, scope: Scope, is_leaf: bool = False) -> bool:
         """Whether it is made of columns alone."""
@@ -268,6 +286,11 @@ class Equations:
         if len(args) != (wanted := arity(name) or 1):
             self._path[-1].refuse(
                 f"{name} takes {wanted} argument{'s' * (wanted > 1)}, not {len(args)}."
+            )
+        if name in ("min", "max") and any(seats := [*map(self._seats_of, args)]):
+            first, second = (sum(own[1:], own[0]) if own else ONE for own in seats)
+            return apply(
+                "where", first, apply("where", second, call(name, *args), args[0]), args[1]
             )
         return args[0] if name == "I" else log_of(args[0]) if name == "log" else call(name, *args)
 

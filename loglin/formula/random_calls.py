@@ -1,6 +1,7 @@
 """Compiling `Random`, `RandomWalk` and `Reverting`."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
 from math import prod
@@ -52,7 +53,13 @@ def random_terms(compiler: "Compiler", call: Call, place: "Place") -> list[Linea
         text = (":".join(a.text for a in atoms) or "1") if terms[1:] else call.arguments[0]
         structure = tuple(own for own in call.options if own[0] in ("by", "cov", "precision"))
         own = Call(call.name, (text, *call.arguments[1:]), structure)
-        found.append(_Builder(compiler, own, options, atoms, place).term())
+        # Terms that differ only in their numbers, as short and long form do, are two.
+        twins = compiler.twins.setdefault((place.owner, place.prefix, str(own)), [])
+        twins += [options] * (options not in twins)
+        own = Call(own.name, own.arguments, call.options) if (copy := twins.index(options)) else own
+        found.append(
+            _Builder(compiler, own, options, atoms, place).term(f"{copy + 1}." * bool(copy))
+        )
         for atom, (factor, _) in zip(atoms, found[-1].factors, strict=False):
             is_number = atom.is_column and isinstance(factor, Covariate)
             if is_number and (atom,) in terms and not is_timed:
@@ -108,6 +115,8 @@ class _Builder:
             # Levels that only the matrix has get effects too, from those that they are related to.
             levels = pd.Index(factor.variable.levels)
             more = self._known.labels[self._known.order_for(levels)[len(levels) :]]
+            with suppress(TypeError, ValueError):
+                more = more.map(str) if levels.inferred_type == "string" else pd.to_numeric(more)
             factor.variable.levels = levels.append(more)
         return factor
 
@@ -122,11 +131,11 @@ class _Builder:
             raise FormulaError(f"In {self._call}, {what} must be a positive number.")
         return float(value)
 
-    def term(self) -> Linear:
+    def term(self, mark: str) -> Linear:
         compiler, factors = self._compiler, self._uses[self._seat]
         is_shared = any(factor.is_shared for factor, _ in factors)
         prefix = "" if is_shared else self._place.prefix
-        names = [prefix + name for name in product_names(factors)]
+        names = [mark + prefix + name for name in product_names(factors)]
         build = self._correlated if "by" in self._options else self._plain
         random, names = (build if self._call.name == "Random" else self._timed)(names)
         effects = random.effects

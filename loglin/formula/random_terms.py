@@ -185,7 +185,9 @@ class RandomTerm:
         units = np.where(is_unseen, self.spare[at % len(self.spare)], slot.index)
         if self.others:
             count, names = len(factors[0][0].names(False)), inputs.by_item[NEWCOMERS]
-            known = pd.Index(self.others).get_indexer(names)[np.maximum(slot.index - count, 0)]
+            known = pd.Index(map(str, self.others)).get_indexer(pd.Index(map(str, names)))[
+                np.maximum(slot.index - count, 0)
+            ]
             units = np.where(is_unseen & (known >= 0), count + known, units)
         return units
 

@@ -15,7 +15,7 @@ from loglin.formula.arithmetic import spelt
 from loglin.formula.calculus import is_positive, log_of
 from loglin.formula.compiler import Compiled, Compiler, Index
 from loglin.formula.conditions import Condition, condition_columns
-from loglin.formula.equations import Datum, Equations, Scope, Unknown
+from loglin.formula.equations import Datum, Equations, ItemColumns, Scope, Unknown
 from loglin.formula.expressions import Expr, apply, nodes_of, substitute, symbol
 from loglin.formula.factors import Covariate, Inputs
 from loglin.formula.functions import INVERSES
@@ -117,6 +117,8 @@ class Assembly:
 
     def _datum(self, key: Datum) -> Any:
         compiler = self._compiler
+        if key.kind == "seat":
+            return compiler.presence(key.text)
         if key.kind == "trait":
             return compiler.item_value(key.text, str(key.column))
         atom = Atom(key.text, is_column=key.kind == "column")
@@ -167,7 +169,7 @@ class Mean:
 
     statements: tuple[Statement, ...]
     context: Mapping[str, Any]
-    traits: Sequence[Any] = ()
+    traits: ItemColumns | None = None
     named: str | None = None
 
     @cached_property

@@ -89,16 +89,18 @@ class Axis(NamedTuple):
         direction: One standard error long.
         rises: Of minus twice the log-likelihood at each node.
         nearest: The first node on each side.
+        widths: How much of the SDs' own scale each node stands for, beside the estimate.
     """
 
     direction: Array
     nodes: list[Node]
     rises: Array
     nearest: list[int]
+    widths: Array
 
     @property
     def weights(self) -> Array:
-        heights = np.exp(-self.rises / 2)
+        heights = np.exp(-self.rises / 2) * self.widths
         return heights / (1 + heights.sum())
 
 
@@ -152,6 +154,7 @@ class MixedErrors:
         most = {1: 5, 2: 3}.get(len(direction), 1)
         stride = direction * min(1.2 if most > 1 else 1.7, 3 / most / np.abs(direction).max())
         nodes, rises, nearest = list[Node](), list[float](), list[int]()
+        widths, is_sd = list[float](), self.marginal.laplace.start > 0
         for sign in (1, -1):
             node, last, rise = self._centre, centre, 0.0
             with suppress(ConvergenceError):
@@ -165,9 +168,10 @@ class MixedErrors:
                         rise += sign * stride @ slope - (here.value - last.value)
                     rises.append(max(rise, -1))
                     last = here
+                    widths.append((np.cosh(here.point) / np.cosh(centre.point))[is_sd].prod())
                     if rises[-1] > NEGLIGIBLE_RISE:
                         break
-        return Axis(direction, nodes, np.array(rises), nearest)
+        return Axis(direction, nodes, np.array(rises), nearest, np.array(widths))
 
     def _shift(self, estimates: Estimates, gradients: Sparse, node: Node, base: Node) -> Array:
         move = node.solution.coefficients - base.solution.coefficients
@@ -215,8 +219,21 @@ class MixedErrors:
         scale = np.sqrt(ratio(self.variances(estimates, gradients, None), found.diagonal().clip(0)))
         return [as_dense(found) * scale * scale[:, None]]
 
+    def _of_mixture(self, estimates: Estimates, gradients: Sparse) -> Array:
+        """Fewer as the variance varies more over the nodes. The 4s come from simulations."""
+        centre, spread = self._centre.variances(estimates, gradients), np.zeros(gradients.shape[0])
+        for axis in (axis for axis in self._axes if axis.nodes):
+            own = np.array([centre, *(node.variances(estimates, gradients) for node in axis.nodes)])
+            weights = np.r_[1 - axis.weights.sum(), axis.weights]
+            spread += ratio(weights @ (own - weights @ own) ** 2, (weights @ own) ** 2)
+        return 4 + 4 / np.maximum(spread, 1e-6)
+
     def degrees_of_freedom(self, estimates: Estimates, gradients: Sparse) -> Array:
         df, is_fixed = np.full(gradients.shape[0], estimates.df, float), ~self._is_random(gradients)
+        if self._axes and not is_fixed.all():
+            df[~is_fixed] = np.minimum(
+                self._of_mixture(estimates, gradients[~is_fixed]), estimates.df
+            )
         if not (self._axes and is_fixed.any()):
             return df
 

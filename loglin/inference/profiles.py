@@ -169,6 +169,8 @@ class Profile:
                 doublings += 1
             except ConvergenceError:
                 step, failures = (end - start) / 4, failures + 1
+                if failures > 20 and not self.se > 0 and self._result.solution.on_edge is not None:
+                    return start
                 if failures > 20:
                     raise
         return np.inf * step

@@ -197,6 +197,9 @@ class Result:
         """The variances of combinations of the random effects, were the fixed ones known."""
         return self._given_fixed.variances(Estimates(self.solution, self.task.names), gradients)
 
+    def covariance_given_fixed(self, gradients: Sparse) -> Array:
+        return self._given_fixed.covariance(Estimates(self.solution, self.task.names), gradients)
+
     @cached_property
     def _given_fixed(self) -> Node:
         assert self.marginal

@@ -22,6 +22,7 @@ SOLE_ADVANTAGE = re.compile(r"advantage(\[[^:]*\])?")
 
 def mean_match(fitted: Maximised, at: Mapping[str, Any] | None) -> pd.DataFrame:
     layout, estimates = fitted.matches.layout, fitted.estimates
+    fitted.matches.lineups.require_single()
     endings = Endings.of(layout)
     # An attribute that a match can have twice, as with independent bonuses, is read for each side.
     events = {

@@ -56,12 +56,13 @@ def rank_intervals(
             f"Rank intervals compare every pair, of up to {MOST_RANKED:,} items and not "
             f"{len(matches.items):,}. Use contrast(a, b)."
         )
-    table, members = _table(fitted, at)
+    is_single = matches.lineups.is_single
+    table, members = _table(fitted, at) if is_single else _by_strength(fitted, at)
     # One strength an item orders the table as it does, and its estimate is nearer to normal.
     # A nonlinear term may reverse that order, or leave the strengths' scale open.
     is_plain = not (matches.traits or matches.compiled.tree.nonlinear)
-    if is_plain and len(matches.sets) == 1 and matches.sets[0].is_main:
-        gradients = strength_rows(matches)[members]
+    if not is_single or (is_plain and len(matches.sets) == 1 and matches.sets[0].is_main):
+        gradients = strength_rows(matches, None if is_single else at)[members]
         values = gradients @ estimates.values
     else:
         gradients, values = _gradients(fitted, at, members), table["projected"].to_numpy()
@@ -77,8 +78,14 @@ def rank_intervals(
 
 
 def _table(fitted: Maximised, at: Mapping[str, Any] | None) -> tuple[pd.DataFrame, Array]:
+    fitted.matches.lineups.require_single()
     table = league_table(fitted, at)
     return table, fitted.matches.items.names.get_indexer(table.index)
+
+
+def _by_strength(fitted: Maximised, at: Mapping[str, Any] | None) -> tuple[pd.DataFrame, Array]:
+    order = np.lexsort((-fitted.evaluate(strength_rows(fitted.matches, at)), fitted.groups))
+    return pd.DataFrame({"group": fitted.groups + 1}, fitted.matches.items.names).iloc[order], order
 
 
 def _extreme_points(matches: Matches, pick: Any) -> float:

@@ -17,7 +17,7 @@ from loglin.models.nonlinear import (
 from loglin.models.ratings import dynamic, elo, elo_goal_difference, least_squares, markov, pugh
 from loglin.models.rugby_points import RugbyPoints
 from loglin.models.rugby_union import rugby
-from loglin.models.wins import bradley_terry, davidson, krach, league, preference
+from loglin.models.wins import bradley_terry, davidson, krach, league, plackett_luce, preference
 
 __all__ = [
     "RugbyPoints",
@@ -38,6 +38,7 @@ __all__ = [
     "least_squares",
     "maher",
     "markov",
+    "plackett_luce",
     "preference",
     "pugh",
     "rao_kupper",

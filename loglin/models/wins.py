@@ -8,7 +8,9 @@ from typing import Unpack
 from loglin.api.model import Model
 from loglin.api.types import E, ModelOptions
 from loglin.contests.outcomes import MOST_OUTCOMES, Outcome, Outcomes
+from loglin.contests.rankings import Ranking
 from loglin.errors import LimitError, ModelError
+from loglin.formula.arithmetic import spelt
 
 HOME_WIN, DRAW, AWAY_WIN = (f"home_score {sign} away_score" for sign in (">", "==", "<"))
 WIN_OR_LOSS = {"H": Outcome(HOME_WIN, points=(1, 0)), "A": Outcome(AWAY_WIN, points=(0, 1))}
@@ -102,3 +104,16 @@ def graded(levels: int | Sequence[float], response: str | None) -> tuple[str, di
         for level, (own, other) in enumerate(zip(scores, scores[::-1], strict=True), start=1)
     }
     return f"`{response}`" if response else "preference", outcomes
+
+
+def plackett_luce(
+    contest: str = "contest",
+    item: str = "item",
+    place: str = "place",
+    **options: Unpack[ModelOptions[E]],
+) -> Model[E]:
+    """Rankings (Luce 1959; Plackett 1975), with any ties as in Firth, Kosmidis and Turner (2019).
+
+    The arguments name the columns of a table with a row for each entrant.
+    """
+    return Model(f"{spelt(place)} ~ strength({spelt(item)})", Ranking(place, contest), **options)

@@ -119,4 +119,4 @@ def is_rating(slot: Slot, owner: Array) -> bool:
 
 
 def side_of(slot: Slot, inputs: Inputs, owner: Array) -> int:
-    return int(owner[_first(slot)] != Lineups.of(inputs).first[0])
+    return int(owner[_first(slot)] not in Lineups.of(inputs).seats(0)[0])

@@ -41,6 +41,8 @@ def estimate(
     search = search or Options.of(**default_options(model))
     if like and not cells.compiled.tree.nonlinear:
         search = replace(search, start=like.start_for(cells.matches))
+    if model.estimator != "likelihood":
+        cells.matches.lineups.require_single()
     estimator = Tracked.of if tracks and model.step is not None else ESTIMATORS[model.estimator]
     return estimator(cells, search)
 

@@ -96,7 +96,7 @@ def filter_pass(
                     precision += played * (two / total - (one / total) ** 2)
                 low, high = (mode, high) if slope > 0 else (low, mode)
                 step = slope / (precision + 1 / spread)
-                if not low <= mode + step <= high:
+                if abs(step) > (high - low) / 2:
                     step = (low + high) / 2 - mode
                 mode += step
             scale, mass, one, two, base = sqrt(1 / (precision + 1 / spread)), 0.0, 0.0, 0.0, 0.0

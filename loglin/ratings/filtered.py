@@ -20,7 +20,7 @@ from loglin.formula.random_calls import check_values
 from loglin.formula.random_terms import Times
 from loglin.formula.tree import with_effects
 from loglin.ratings.filtering import Filter, Passage
-from loglin.ratings.states import Knowledge, at_latest
+from loglin.ratings.states import Holders, Knowledge, at_latest
 from loglin.ratings.timeline import Timeline
 from loglin.ratings.tracked import Tracked
 from loglin.ratings.tracking import Plan
@@ -60,6 +60,10 @@ class FilterRun:
         return replace(matches, compiled=matches.compiled.mapped(change))
 
     @property
+    def times(self) -> Array:
+        return self.filter.times
+
+    @property
     def coefficients(self) -> Array:
         return self.known.values
 
@@ -73,7 +77,7 @@ class FilterRun:
 
     @cached_property
     def groups(self) -> Array:
-        met = Lineups(*np.hstack([self.links.stacked(), self.matches.lineups.stacked()]))
+        met = Lineups(*np.hstack([self.links.stacked(), self.matches.lineups.links().stacked()]))
         return self.matches.groups(met)
 
     @cached_property
@@ -88,15 +92,16 @@ class FilterRun:
 
     def leads(self) -> Array:
         """By row: the first side's rating less the second's, before the match."""
+        self.matches.lineups.require_single()
         leads = np.empty(self.timeline.count)
         leads[self.filter.order] = self.paths()[0] @ [1, -1]
         return leads
 
     def paths(self) -> tuple[Array, Array, Array]:
-        """Matches in order of time, by sides: the rating before, that after, and its error."""
+        """Matches in order of time, by seats: the rating before, that after, and its error."""
         matches, paths = self.matches, self.passage.paths
         held = (strength_rows(matches) @ self.held)[
-            matches.lineups.take(self.filter.order).stacked().T
+            matches.lineups.take(self.filter.order).everyone()
         ]
         if not paths.shape[1]:
             return held, held, 0 * held
@@ -122,7 +127,7 @@ class Filtered(Tracked):
         return self.runs[-1].known.covariance[chosen][:, chosen].toarray()
 
 
-def ordered(matches: Matches, plan: Plan, earlier: FilterRun | None) -> tuple[Timeline, Array]:
+def ordered(matches: Matches, plan: Plan, earlier: Any) -> tuple[Timeline, Array]:
     """By the terms' own time, unless the plan names another."""
     compiled, table = matches.compiled, matches.table
     clocks = [own for own in compiled.variables.values() if isinstance(own, Times)]
@@ -132,27 +137,27 @@ def ordered(matches: Matches, plan: Plan, earlier: FilterRun | None) -> tuple[Ti
     for clock in clocks:
         times = matches.inputs.by_row[clock.key][order]
         is_back = np.zeros(len(order), dtype=bool)
-        is_back[order] = (
-            np.diff(times, prepend=earlier.filter.times[-1] if earlier else times[0]) < 0
-        )
+        is_back[order] = np.diff(times, prepend=earlier.times[-1] if earlier else times[0]) < 0
         cure = "Put the matches in order of it, or name it in time=."
         table.forbid(is_back, f"{clock.name} goes back", cure)
     return timeline, order
 
 
-def run_filter(
-    matches: Matches,
-    plan: Plan,
-    held: Mapping[str, float],
-    random: Mapping[str, float],
-    earlier: FilterRun | None,
-) -> FilterRun:
-    """`held` and `random` give whatever fixed and random terms' parameters the model doesn't."""
+def given_state(
+    matches: Matches, moving: Array, held: Mapping[str, float], random: Mapping[str, float]
+) -> tuple[Array, tuple[RandomEffects, ...], float]:
+    """The parameters, distributions and dispersion: from the model, unless they are given."""
     compiled, model = matches.compiled, matches.model
-    timeline, order = ordered(matches, plan, earlier)
-    fixed = read_constraints(compiled.names, model.constrain)[0]
+    (fixed, tied), moving = (
+        read_constraints(compiled.names, model.constrain),
+        moving | compiled.is_random,
+    )
+    is_tied = tied and moving[tied.rows.indices].any()
+    if is_tied or not np.isnan(fixed[compiled.is_random]).all():
+        raise ModelError("track can't hold what it moves to a constraint. Drop that one.")
     given = given_values(compiled.names, dict(held), "params")
-    values = np.where(compiled.is_random, 0, np.where(np.isnan(given), fixed, given))
+    values = np.where(np.isnan(given) | moving, fixed, given)
+    values = np.where(np.isnan(values) & moving, np.nan_to_num(given) * ~compiled.is_random, values)
     effects = tuple(
         replace(
             each,
@@ -165,23 +170,45 @@ def run_filter(
     lacking += [compiled.names[k] for k in np.flatnonzero(np.isnan(values))]
     if lacking := lacking + [DISPERSION] * (not dispersion):
         raise ModelError(
-            f"track moves only the random effects, and needs values for {listing(lacking, 6)}. Use "
-            "the model that model.tune(data) returns; or pass params=, as a fit to earlier matches "
-            "or as a mapping from those names to numbers."
+            f"track moves only the {'random effects' if effects else 'strengths'}, and needs "
+            f"values for {listing(lacking, 6)}. Use the model that model.tune(data) returns; or "
+            "pass params=, as a fit to earlier matches or as a mapping from those names to numbers."
         )
     assert dispersion
     for each in effects:
         check_values(replace(each, given=each.values))
+    return values, effects, dispersion
+
+
+def carried(
+    known: Knowledge, holders: Holders, matches: Matches, earlier: Any
+) -> tuple[Knowledge, Lineups]:
+    """With what an earlier run learned; and pairs of the items that it linked."""
+    if not earlier:
+        return known, Lineups.none(0)
+    places = matches.items.positions(earlier.matches.items.names)
+    firsts = np.unique(earlier.groups, return_index=True)[1]
+    return known.after(earlier.known, holders.holder >= 0), Lineups(
+        places, places[firsts[earlier.groups]]
+    )
+
+
+def run_filter(
+    matches: Matches,
+    plan: Plan,
+    held: Mapping[str, float],
+    random: Mapping[str, float],
+    earlier: FilterRun | None,
+) -> FilterRun:
+    compiled, model = matches.compiled, matches.model
+    timeline, order = ordered(matches, plan, earlier)
+    values, effects, dispersion = given_state(matches, compiled.is_random, held, random)
     own = Filter.of(matches, order, values, plan.compiled)
     if model.system or model.has_gaps:
         pooled = Cells.of(matches)
         pooled.check(values, True)
         pooled.data_parts(compiled.tree, "auto")
-    known, links = own.holders.prior(compiled.names, values, effects), Lineups.none(0)
-    if earlier:
-        known = known.after(earlier.known, own.holders.holder >= 0)
-        places = matches.items.positions(earlier.matches.items.names)
-        firsts = np.unique(earlier.groups, return_index=True)[1]
-        links = Lineups(places, places[firsts[earlier.groups]])
+    prior = own.holders.prior(compiled.names, values, effects)
+    known, links = carried(prior, own.holders, matches, earlier)
     known, passage = own.run(known, effects, dispersion)
     return FilterRun(own, plan, timeline, effects, dispersion, known, passage, links)

@@ -90,7 +90,7 @@ class Filter:
             return np.zeros((len(self.order), 0), dtype=int), overall
         item, place = np.nonzero(members[: len(matches.items)] >= 0)
         overall[item, place] = entries_at(strength_rows(matches), item, members[item, place])
-        return np.column_stack([*matches.lineups.take(self.order)]).astype(int), overall
+        return matches.lineups.take(self.order).everyone().astype(int), overall
 
     @cached_property
     def _singles(self) -> SingleMatches:
@@ -218,7 +218,7 @@ class Filter:
             weights, points = zip(*around(passage.centres[run], passage.spreads[run]), strict=True)
             logs = np.array([evidence.log_likelihood(values, x) for x in points]) / dispersion
             found[evidence.rows] = logsumexp(logs, axis=0, b=np.array(weights)[:, None])
-        return found - self.matches.sizes() * np.log(dispersion) / 2
+        return found - self.matches.per_row(self.matches.weights) * np.log(dispersion) / 2
 
 
 def _moments(before: tuple[Array, Array], factor: Sequence[Array]) -> Array:

@@ -10,9 +10,11 @@ import pandas as pd
 from loglin.contests.declaration import Declaration
 from loglin.contests.items import canonical, side_names
 from loglin.contests.matches import Matches, compile_matches
+from loglin.contests.rankings import Ranking
 from loglin.contests.steps import Constant, as_step, require_number
 from loglin.data.table import Table, listing
 from loglin.errors import DataError, ModelError
+from loglin.ratings.contests import Contested, run_contests
 from loglin.ratings.filtered import DISPERSION, Filtered, FilterRun, run_filter
 from loglin.ratings.tracked import Tracked
 from loglin.ratings.tracking import Opening, Plan, Run, run
@@ -30,7 +32,7 @@ def continued(model: Declaration, start: Any) -> Run | None:
 
 
 def track(model: Declaration, source: Table, start: Any, params: Any, **options: Any) -> Tracked:
-    if model.has_random_terms:
+    if model.has_random_terms or isinstance(model.outcomes, Ranking):
         return _filtered(
             model, source, start, params, {k: v for k, v in options.items() if v is not None}
         )
@@ -67,16 +69,18 @@ def track(model: Declaration, source: Table, start: Any, params: Any, **options:
 def _filtered(
     model: Declaration, source: Table, start: Any, params: Any, options: dict[str, Any]
 ) -> Filtered:
-    earlier = continued(model, start)
-    unwanted = [*options.keys() - {"time", "dayfirst", "scale", "compiled"}]
+    earlier: Any = continued(model, start)
+    is_filter = model.has_random_terms
+    unwanted = [
+        *options.keys() - {"time", "dayfirst", "scale", "compiled", *["step"] * (not is_filter)}
+    ]
     if unwanted := unwanted + ["start"] * (start is not None and not earlier):
+        why = "With random terms, track is a filter, whose SDs say how ratings begin and move"
         raise ModelError(
-            "With random terms, track is a filter, whose SDs say how ratings begin and move. "
-            f"Leave out {unwanted[0]}=. It can go on from an earlier track of the same model."
+            f"{why if is_filter else 'Rankings take a constant step'}. Leave out {unwanted[0]}=. "
+            "It can go on from an earlier track of the same model."
         )
-    assert earlier is None or isinstance(earlier, FilterRun)
-    plan = replace(earlier.plan if earlier else Plan(), **options)
-    checked_scale(plan.scale)
+    plan = _plan(model, earlier, options)
     is_same = earlier and all(
         repr(getattr(model, own)) == repr(getattr(earlier.matches.model, own))
         for own in ("constrain", "random")
@@ -88,7 +92,11 @@ def _filtered(
     matches = compile_matches(model, source, known=known, teacher=teacher, is_filter=True)
     compiled, given = matches.compiled, dict[str, float]()
     of_random = {DISPERSION, *(name for each in compiled.tree.effects for name in each.names)}
-    wanted = of_random | set(np.array(compiled.names, dtype=object)[~compiled.is_random])
+    wanted = of_random | set(
+        np.array(compiled.names, dtype=object)[
+            ~(compiled.is_random if is_filter else matches.is_strength())
+        ]
+    )
     for result in results:
         given |= {name: value for name, value in _every_value(result).items() if name in wanted}
     if params is not None and not isinstance(params, Fitted):
@@ -96,10 +104,14 @@ def _filtered(
     held = _finite(
         pd.Series({k: v for k, v in given.items() if k not in of_random}, dtype=float), "params"
     )
-    done = run_filter(matches, plan, held, {k: given[k] for k in of_random & given.keys()}, earlier)
+    is_ranking, random = (
+        isinstance(model.outcomes, Ranking),
+        {k: given[k] for k in of_random & given.keys()},
+    )
+    done: Any = (run_contests if is_ranking else run_filter)(matches, plan, held, random, earlier)
     if earlier:
         _refuse_repeats(earlier, done)
-    return Filtered((done,))
+    return (Contested if is_ranking else Filtered)((done,))
 
 
 def _every_value(result: Fitted) -> dict[str, float]:

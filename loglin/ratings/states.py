@@ -80,8 +80,12 @@ class Holders:
                 holder[span], per_item = units // stride % items, per_item + len(span) // items
             else:
                 holder[span], count = count + units, count + units[-1] + 1
+        return cls.holding(holder, next(iter(times), None))
+
+    @classmethod
+    def holding(cls, holder: Array, time: Times | None) -> "Holders":
         place = pd.Series(holder).groupby(holder).cumcount().to_numpy()
-        return cls(holder, np.where(holder < 0, 0, place), next(iter(times), None))
+        return cls(holder, np.where(holder < 0, 0, place), time)
 
     @cached_property
     def members(self) -> Array:
@@ -103,8 +107,10 @@ class Holders:
     def prior(
         self, names: Sequence[str], values: Array, effects: Sequence[RandomEffects]
     ) -> Knowledge:
-        spread = unit_rows(np.concatenate([each.members for each in effects]), len(values))
-        covariance = spread.T @ sparse.block_diag([each.covariance for each in effects]) @ spread
+        covariance = sparse.csr_array((len(values), len(values)))
+        for each in effects:
+            spread = unit_rows(each.members, len(values))
+            covariance += spread.T @ each.covariance @ spread
         # In numbered periods, every walk begins with the first.
         first = self.time.earliest if self.time and not self.time.are_dates else np.nan
         return Knowledge(names, values, sparse.csr_array(covariance), np.full(len(values), first))

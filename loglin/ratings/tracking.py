@@ -279,7 +279,11 @@ def _default_step(matches: Matches, equals: Array, owner: Array, timeline: Timel
         information = SingleMatches(matches).information(first, equals)[owner >= 0]
         return as_step(float(ELO_STEP / 4 / (information.max() or 0.25)))
     if not matches.layout.blocks:
-        return NAMED["exact"] if is_least_squares(matches) else as_step(ELO_STEP)
+        return (
+            NAMED["exact"]
+            if is_least_squares(matches) and matches.lineups.is_single
+            else as_step(ELO_STEP)
+        )
     if matches.model.rates_by_mass:
         return as_step(MARKOV_STEP)
     result = next(iter(matches.layout.slices.values()))

@@ -20,11 +20,12 @@ from loglin.formula.factors import Inputs
 
 
 def waves(lineups: Lineups, items: int) -> list[Array]:
-    """Each row comes in the wave after the last one of either of its items."""
+    """Each row comes in the wave after the last one of any of its items."""
     latest, wave = [0] * items, []
-    for first, second in zip(*(side.tolist() for side in lineups), strict=True):
-        latest[first] = latest[second] = own = max(latest[first], latest[second]) + 1
-        wave.append(own)
+    for row in lineups.everyone().tolist():
+        wave.append(1 + max(map(latest.__getitem__, row)))
+        for item in row:
+            latest[item] = wave[-1]
     return np.split(np.argsort(wave, kind="stable"), np.cumsum(np.bincount(wave))[1:-1])
 
 

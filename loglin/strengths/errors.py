@@ -98,7 +98,8 @@ def strength_history(fitted: Maximised) -> pd.DataFrame:
             "RandomWalk(strength(home, away), date)."
         )
     clock = clocks.pop()
-    each = np.tile(matches.inputs.by_row[clock.key], 2), matches.lineups.stacked().ravel()
+    everyone = matches.lineups.everyone()
+    each = matches.inputs.by_row[clock.key].repeat(everyone.shape[1]), everyone.ravel()
     played = pd.MultiIndex.from_arrays(each).unique().sort_values()
     times, items = (played.get_level_values(k).to_numpy() for k in (0, 1))
     rows = strength_rows(matches, when=(items, {clock.key: times}))

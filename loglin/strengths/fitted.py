@@ -3,10 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit, logit
 
 from loglin.contests.by_match import Influenced, Measured, match_sandwich
 from loglin.contests.cells import Cells
@@ -15,13 +17,14 @@ from loglin.contests.lineups import Lineups
 from loglin.contests.matches import Matches
 from loglin.contests.measured import with_measures_drawn
 from loglin.contests.opened import averaged_means, channels_of, opened_matches
+from loglin.contests.stages import Stages
 from loglin.data.table import Table
-from loglin.engine.arrays import Array, Sparse
+from loglin.engine.arrays import Array, Sparse, ratio, unit_rows
 from loglin.engine.part import LOG_OF_NOTHING
 from loglin.errors import DataError, ModelError
 from loglin.fitting.options import Options
 from loglin.fitting.task import Task
-from loglin.formula.channels import numbered_rows
+from loglin.formula.channels import normal_nodes, numbered_rows
 from loglin.formula.factors import Inputs
 from loglin.inference.bootstrap import cluster_multiplicities
 from loglin.inference.estimates import Estimates, with_limits
@@ -119,11 +122,21 @@ class Fitted(ABC):
         with np.errstate(all="ignore"):
             rows = matches.predictor(inputs).at(self.values)[1].rows()
         gradients = matches.response.gradients(rows, means)
-        return np.sqrt(self.variances(gradients)).reshape(means.shape)
+        errors = np.sqrt(self.variances(gradients)).reshape(means.shape)
+        if not (matches.compiled.tree.effects and matches.response.pools):
+            return errors
+        # A newcomer's doubt is too wide for a tangent, so each chance's log odds count as normal.
+        nodes, weights = normal_nodes(1)
+        chances = expit(logit(means) + nodes[..., None] * ratio(errors, means * (1 - means)))
+        return np.sqrt(np.tensordot(weights, (chances - np.tensordot(weights, chances, 1)) ** 2, 1))
 
     def random_variances(self, rows: Sparse) -> Array:
         """Those of combinations of the random effects, were the other parameters known."""
         raise NotImplementedError
+
+    def random_covariance(self, chosen: Array) -> Array:
+        """That of some of the random effects, were the other parameters known."""
+        return self.covariance_of(chosen)
 
     def covariance_of(self, chosen: Array) -> Array:
         """That of some parameters; only its estimable combinations mean anything."""
@@ -183,7 +196,10 @@ class Maximised(Fitted):
             result = Influenced.of_result(result, matches)
         estimates = normalised(result.estimates(), cells)
         if search.is_robust:
-            estimates = match_sandwich(cells, result, clusterings).added_to(estimates)
+            sandwich = (
+                cells.sandwich if isinstance(cells, Stages) else partial(match_sandwich, cells)
+            )
+            estimates = sandwich(result, clusterings).added_to(estimates)
         return cls(cells, search, result, estimates)
 
     @property
@@ -211,6 +227,9 @@ class Maximised(Fitted):
 
     def random_variances(self, rows: Sparse) -> Array:
         return self.result.spread_given_fixed(rows)
+
+    def random_covariance(self, chosen: Array) -> Array:
+        return self.result.covariance_given_fixed(unit_rows(chosen, len(self.values)))
 
     def classes(self, rows: Sparse, groups: Array) -> Array:
         return finite_classes(self.estimates.rates(rows), groups)
@@ -316,10 +335,8 @@ def forecast(
 def within_groups(forecasts: Array, groups: Array, inputs: Inputs) -> Array:
     """Blank those between groups. An item with no group, or past the last, can meet anyone."""
     if groups.any():
-        first, second = (
-            np.r_[groups, np.nan].take(side, mode="clip") for side in Lineups.of(inputs)
-        )
-        forecasts[:, np.abs(first - second) > 0] = np.nan
+        own = np.r_[groups, np.nan].take(Lineups.of(inputs).everyone(), mode="clip")
+        forecasts[:, np.fmax.reduce(own, axis=1) > np.fmin.reduce(own, axis=1)] = np.nan
     return forecasts
 
 

@@ -19,7 +19,9 @@ def right_way_up(result: Result, cells: Cells) -> Result:
     sets = [each.parameters for each in matches.sets if each.name == "strength" and each.is_main]
     if (
         result.marginal
-        or not (system and sets and system.may_mirror)
+        or not (
+            system and sets and matches.model.sides[1] and system.may_mirror(matches.model.sides)
+        )
         or _majority(result, cells, sets[0]) >= 0
     ):
         return result
@@ -43,7 +45,7 @@ def _majority(result: Result, cells: Cells, strengths: Array) -> float:
     with np.errstate(all="ignore"):
         eta, design = predictor.at(values)
         gains = matches.response.point_slopes(matches.response.means(eta), 0) * design.apply(spread)
-    first, second = (values[strengths][side] for side in Lineups.of(inputs))
+    first, second = Lineups.of(inputs).sums(values[strengths])
     agreement = np.nan_to_num(gains.sum(axis=0)) * np.sign(first - second) * cells.sizes(np.ones(1))
     factors = (f for term in matches.compiled.tree.every_linear for f, _ in term.factors)
     judges = (inputs.by_row[f.variable.key] for f in factors if isinstance(f, Categorical))

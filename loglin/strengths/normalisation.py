@@ -119,7 +119,8 @@ def _sums_by(owner: Array, weights: Array, rows: Sparse) -> Sparse:
 def _may_not_compare(estimates: Estimates, matches: Matches, shifts: Shifts) -> bool:
     """Whether two strengths of one shift might differ by an infinite or undetermined amount."""
     solution = estimates.solution
-    if solution.is_limit or len(matches.sets) > 1:
+    has_partners = any(matches.lineups.seats(side).shape[1] > 1 for side in (0, 1))
+    if solution.is_limit or len(matches.sets) > 1 or has_partners:
         return True
     if not solution.state.information.is_dense:
         return False

@@ -17,6 +17,7 @@ from loglin.engine.arrays import CANCELLATION, Array, Sparse, unit_rows
 from loglin.engine.long_form import SparseDesign
 from loglin.errors import LimitError, ModelError
 from loglin.formula.factors import Categorical, Inputs
+from loglin.formula.random_terms import UNSEEN, RandomFactor
 from loglin.formula.tree import Linear, Sum
 from loglin.formula.written import equations_of
 
@@ -53,6 +54,13 @@ def strength_rows(
     signs = [_item_factor(term).sign if name is None else 2 / len(sides) for term in terms]
     used = set[str]().union(*(term.keys for term in terms))
     chosen = settings(matches, at, used & matches.compiled.variables.keys())
+    for key, codes in chosen.inputs.by_row.items():
+        variable = matches.compiled.variables[key]
+        if isinstance(variable, RandomFactor) and (codes == UNSEEN).any():
+            raise ModelError(
+                f"at= gives a {variable.name} that the fit never saw. Leave it out, for a typical "
+                "one, or use predict(se=True)."
+            )
     items, times = when or (np.arange(len(matches.items)), {})
     count = len(items)
     if len(chosen.shares) * count > MOST_AVERAGED:

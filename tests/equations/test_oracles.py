@@ -305,3 +305,24 @@ def test_a_regression_with_predictors_for_its_parameters():
     assert list(fit.params.index) == ["top.drug[a]", "top.drug[b]", "log(half)"]
     close([fit.params, fit.bse], [best, np.sqrt(covariance.diagonal())], 0, 1e-5)
     close(fit.estimate("half").se, np.exp(best[2]) * fit.bse["log(half)"], 0, 1e-5)
+
+
+def test_a_poisson_number_stops_at_a_mean_of_zero():
+    season = ll.datasets.simulate_season(4, 60, sport="football")
+    season = season.assign(on=season.index % 2, cards=season.home_score * (season.index % 2))
+    blocks = [ll.models.davidson().layout.blocks[0], ll.Number("cards", family="poisson")]
+    lines = "P(result) = ordered(strength[home] - strength[away]); cards = a + b * on; a, b ~ 1"
+    fit = ll.Model(lines, blocks).fit(season)
+    close(fit.params[["a", "b"]], [0, season.cards.sum() / 30], 1e-6)
+    assert np.isnan(fit.bse["a"])
+    close(fit.profile_intervals("a").iloc[0, 0], 0, 1e-6)
+
+
+def test_weights_of_counts_have_their_second_mode():
+    counts = np.random.default_rng(1).poisson(90, 60) * (np.arange(60) % 10 < 7)
+    result = {"H": ll.Outcome("x > 0", points=(1, 0)), "A": ll.Outcome("x == 0", points=(0, 1))}
+    block = ll.Counts("s", x="n", result=ll.Outcomes("result", result))
+    fit = ll.Model("log(m) ~ 1; weight(s) = 3 * (x == 0) + 7 * poisson(x, m)", block).fit(
+        {"n": counts}
+    )
+    close([np.exp(fit.params.item()), fit.predict()["H"][0]], [counts.sum() / 42, 0.7], 0, 1e-6)

@@ -150,3 +150,31 @@ def test_sampled_determinants_find_nearly_the_same_sds(monkeypatch):
     assert not rough.random_sd.equals(exact.random_sd)
     close(rough.random_sd, exact.random_sd, 0.01)
     close(rough.params["advantage"], exact.params["advantage"], 0.1 * exact.bse["advantage"])
+
+
+def test_terms_that_differ_only_in_their_numbers_are_two():
+    rows, lags = ROWS[:80], np.abs(np.subtract.outer(*[ROWS.t[:80].to_numpy()] * 2))
+    terms = (f"Reverting(C(b), t, sd=1, half_life={life})" for life in (1, 8))
+    fit = ll.gnm(f"y ~ 0 + {' + '.join(terms)}", rows)
+    kernel = np.equal.outer(*[rows.b.to_numpy()] * 2) * (2.0**-lags + 2 ** (-lags / 8))
+    close(
+        fit.llf,
+        stats.multivariate_normal.logpdf(rows.y, cov=kernel + fit.dispersion * np.eye(80)),
+        1e-6,
+    )
+
+
+def test_eliminate_equals_the_factor_and_a_slopes_units_change_nothing():
+    fit = ll.gnm("y ~ x + C(b) + Random(a, by=1 + x)", ROWS)
+    other = ll.gnm("y ~ x + Random(a, by=1 + x)", ROWS.assign(x=ROWS.x * 1e5), eliminate="b")
+    close([other.llf, *other.random_sd * [1, 1e5]], [fit.llf, *fit.random_sd], 1e-4)
+
+
+def test_goals_are_forecast_from_the_random_strengths():
+    season = ll.datasets.simulate_season(5, 100, sport="football", spread=1)
+    lines = """
+        strength[team] ~ Random(team, sd=0.5); rate ~ 1; lead = strength[home] - strength[away]
+        P(score) = poisson(x, exp(rate + lead)) * poisson(y, exp(rate - lead))
+    """
+    fit = ll.Model(lines, ll.Counts("score", x="home_score", y="away_score")).fit(season)
+    close(fit.predict(season[:9]), fit.predict(season[:9], uncertainty=False), 0.01)

@@ -166,3 +166,10 @@ def test_paths_have_bands():
     last = fit.history.query("item == 'Team 1'").iloc[-1]
     close(last[["rating", "se"]], fit.strengths(at={"date": last.time}).loc["Team 1"][:2], 1e-7)
     assert len(ll.plot.rating_paths(fit, ax=axes).collections) >= 5
+
+
+def test_a_vague_start_settles():
+    vague = ll.models.dynamic(sd=0.1, start=10)
+    assert vague.track(GAMES).ratings.corr(vague.fit(GAMES).strengths()["estimate"]) > 0.8
+    errors = vague.fit(GAMES).predict({"home": ["Team 1"], "away": ["New"]}, se=True)["se"]
+    assert 0.4 < errors.iloc[0, 0] < 0.5
