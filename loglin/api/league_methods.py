@@ -135,16 +135,19 @@ class LeagueMethods(Generic[Estimator]):
         check_draws(draws, values.size)
         rng, values = np.random.default_rng(seed), np.tile(values, draws)
         rows = pd.MultiIndex.from_product([range(draws), index], names=["draw", index.name])
+        if self._fitted.matches.compiled.tree.effects or self.model.response.measures:
+            matches, inputs, at = self._fitted.drawn(self._inputs(fixtures), draws, rng)
+            if matches.compiled.further and not self._fitted.is_limit:
+                values = 0 * values + matches.response.means(matches.predictor(inputs).at(at)[0])
         if not layout.blocks:
             spread = np.full(len(rows), self._fitted.dispersion)
             responses = draw_responses(self.model.distribution, values[0], spread, 1, rng)
             return pd.DataFrame(responses, rows, ["response"])
         labels = np.array([*(label for _, label in layout.labels), None], dtype=object)
-        matches, drawn = self._fitted.matches, draw_endings(self._fitted, values, rng)
+        drawn = draw_endings(self._fitted, values, rng)
         table = pd.DataFrame(labels[drawn].T, rows, list(layout.slices))
         if measures := self.model.response.measures:
-            inputs = self._inputs(fixtures).take(np.tile(np.arange(len(index)), draws))
-            found = draw_measures(matches, inputs, self._fitted.values, drawn, rng)
+            found = draw_measures(matches, inputs, at, drawn, rng)
             for measure in measures:
                 table[list(measure.values)] = found[measure.name].T
         return table

@@ -202,6 +202,11 @@ class PairedFit(LeagueMethods[Likelihood], CheckingMethods, Fit):
     ) -> Estimate:
         """The first item's log strength minus the second's; NaN if they are in different groups."""
         matches, label = self._fitted.matches, f"{first} - {second}"
+        if isinstance(first, list) or isinstance(second, list):
+            raise ModelError(
+                "contrast compares two items. For sides, use predict, or add up their members in "
+                "estimate('`strength[Ana]` + `strength[Bea]` - ...')."
+            )
         if by_level := rows_by_level(matches, name):
             rows, pair = by_level[0], find_levels(by_level[1], [first, second])
         else:

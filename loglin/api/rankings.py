@@ -48,11 +48,12 @@ class RankingMethods(LeagueMethods[Any]):
         """
         matches = self._fitted.matches
         ranking = cast(RankingResponse, matches.response).block
-        if se or block not in (None, ranking.name) or unknown not in ("error", "nan"):
+        if se:
             raise ModelError(
-                "A ranking has one block, and unknown is 'error' or 'nan'. For errors, use "
-                "bootstrap(statistic=lambda fit: fit.predict(fixtures))."
+                "For errors, use bootstrap(statistic=lambda fit: fit.predict(fixtures))."
             )
+        if block not in (None, ranking.name) or unknown not in ("error", "nan"):
+            raise ModelError("A ranking has one block, and unknown is 'error' or 'nan'.")
         if unknown == "nan" and fixtures is not None:
             table = Table(as_frame(fixtures), matches.source.aliases)
             contest, own = ranking.contests(table), table.frame.reset_index(drop=True)
@@ -110,6 +111,10 @@ class RankingFit(RankingMethods, PairedFit):
     def cells(self) -> pd.DataFrame:
         """Refused: a ranking's cells are sets of entrants, pooled over contests."""
         raise ModelError("A ranking's cells are pooled sets of entrants. Use predict or simulate.")
+
+    def residuals(self, *_: Any, **__: Any) -> pd.Series:
+        """Refused, as `cells` is."""
+        return self.cells["residual"]
 
     def _by_cell(self, values: Array, name: str) -> pd.Series:
         return self.cells[name]

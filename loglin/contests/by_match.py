@@ -42,7 +42,7 @@ class Influenced(Result):
     spread: float = 1.0
 
     @classmethod
-    def of_result(cls, result: Result, matches: Matches) -> "Influenced":
+    def of_matches(cls, result: Result, matches: Matches) -> "Influenced":
         weights, count = matches.per_row(matches.weights), matches.sizes().sum()
         spread = result.family.dispersion
         if spread is None:
@@ -68,10 +68,6 @@ class Influenced(Result):
 @dataclass(frozen=True, eq=False)
 class Measured(Result):
     """A fit to counts or numbers. Its cells are the outcomes', and the counts' result's."""
-
-    @classmethod
-    def of_result(cls, result: Result) -> "Measured":
-        return cls(**{field.name: getattr(result, field.name) for field in fields(result)})
 
     @property
     def _cells(self) -> Cells:

@@ -149,7 +149,14 @@ def _column_names(table: Table, name: str) -> tuple[Array, list[Any]]:
         return _names(column)
     except (TypeError, NotImplementedError):
         members = column.reset_index(drop=True).explode()
-    (codes, names), rows = _names(members), members.index.to_numpy()
+    rows = members.index.to_numpy()
+    try:
+        codes, names = _names(members)
+    except TypeError:
+        is_nested = np.bincount(rows, members.map(pd.api.types.is_list_like).astype(float)) > 0
+        table.refuse(
+            is_nested, f"Column {table.source(name)!r} has a list in a list", "Flatten it."
+        )
     seat = np.arange(len(rows)) - rows.searchsorted(rows)
     seats = np.full((len(table), max(seat.max() + 1, 2)), -1, np.int32)
     seats[rows, seat] = codes

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from itertools import combinations
 from math import comb
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple, NoReturn, cast
 
 import numpy as np
 import pandas as pd
@@ -199,6 +199,16 @@ class Stages(Cells):
         rows, residuals, owners = zip(*pieces, strict=True)
         copies = matches.per_row(matches.copies)[firsts_of(contest)]
         return Units(sparse.vstack(rows, "csr"), np.hstack(residuals), np.hstack(owners), copies)
+
+
+class Unlisted(Result):
+    """A fit that has each contest's scores in place of cells."""
+
+    def require_cells(self, what: str) -> NoReturn:
+        raise ModelError(f"{what} needs cells, and these ties make too many sets to list.")
+
+    def means(self) -> NoReturn:
+        self.require_cells("This")
 
 
 def rivals(matches: Matches) -> Lineups:

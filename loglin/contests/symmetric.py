@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from loglin.contests.rankings import Places, by_size
-from loglin.engine.arrays import Array, ratio
+from loglin.engine.arrays import Array
 
 STEP, MOST_AT_ONCE = 1e-30, 4_000_000
 
@@ -64,6 +64,10 @@ class Orders:
     def likelihood(self, at: Array) -> tuple[Array, Array]:
         """Each contest's log-likelihood and its gradient. `at` may have further axes in front."""
         count = self.rows.shape[1]
+        if np.ptp(at.real) > 600 and at.dtype != (wider := np.result_type(at, np.longdouble)):
+            # The later stages would underflow.
+            logs, slopes = self.likelihood(at.astype(wider))
+            return logs.astype(at.dtype), slopes.astype(at.dtype)
         eta = at[..., :count] - at[..., :count].real.max(axis=-1, keepdims=True)
         weights, ties = np.exp(eta), np.exp(at[..., count:])
         totals = weights[..., ::-1].cumsum(axis=-1)[..., ::-1]
@@ -100,7 +104,7 @@ def size_chances(weights: Array, ties: Array, sizes: Sequence[int]) -> Array:
     """The chances that the first place goes to one entrant, or to each size of tie."""
     totals = [symmetric_sums(weights ** (1 / k), k)[0, ..., k] for k in sizes]
     totals = [weights.sum(axis=-1), *(np.exp(ties[..., t]) * own for t, own in enumerate(totals))]
-    return ratio(np.stack(totals, axis=-1), sum(totals, np.zeros(1))[..., None])
+    return np.stack(totals, axis=-1) / sum(totals, np.zeros(1))[..., None]
 
 
 def draw_places(eta: Array, ties: Array, sizes: Sequence[int], rng: np.random.Generator) -> Array:
@@ -118,7 +122,7 @@ def draw_places(eta: Array, ties: Array, sizes: Sequence[int], rng: np.random.Ge
             roots = weights[kinds == kind] ** (1 / k)
             sums, wanted, each = symmetric_sums(roots, k), np.full(len(own), k), np.arange(len(own))
             for j in range(eta.shape[1]):
-                chance = 1 - ratio(sums[j + 1, each, wanted], sums[j, each, wanted])
+                chance = 1 - sums[j + 1, each, wanted] / sums[j, each, wanted]
                 is_taken = rng.random(len(own)) < chance
                 places[own[is_taken], j], wanted = place[own[is_taken]], wanted - is_taken
     return places

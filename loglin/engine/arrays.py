@@ -116,3 +116,9 @@ def quadratic_forms(rows: Sparse, matrix: Array | Sparse) -> Array:
         across = (entries_at(matrix, own, index[:, j]) * value[:, j] for j in range(k))
         total += factor * (factor * diagonal[own] + 2 * sum(across))
     return total
+
+
+def row_blocks(count: int) -> list[slice]:
+    """Of a square matrix, each small enough for the processor's cache."""
+    step = max(250_000 // max(count, 1), 32)
+    return [slice(start, min(start + step, count)) for start in range(0, count, step)]

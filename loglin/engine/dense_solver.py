@@ -7,7 +7,7 @@ import numpy as np
 from scipy import linalg, sparse
 from scipy.linalg import lapack
 
-from loglin.engine.arrays import Array, Sparse, ratio
+from loglin.engine.arrays import Array, Sparse, ratio, row_blocks
 from loglin.engine.information import Information
 
 # Below this, a pivot of the scaled information may be mostly rounding error.
@@ -101,6 +101,19 @@ class DenseSolver:
             inner = lapack.dpotrs(self._factor, scale * right[self._sure], lower=True)[0]
             solution[self._sure] += scale * inner
         return solution
+
+    def between(self, rows: Sparse) -> Array:
+        """R I^- R'. For many sparse rows, inverting takes a third of the work of solving."""
+        inverse = lapack.dpotri(self._factor, lower=True)[0].T
+        for block in row_blocks(len(inverse)):
+            own = inverse[block, block]
+            own[...] = np.triu(own) + np.triu(own, 1).T
+            inverse[block.stop :, block] = inverse[block, block.stop :].T
+        scaled = sparse.csr_array(rows[:, self._sure].multiply(self._scale[self._sure]))
+        found, weak = np.empty((rows.shape[0],) * 2), rows @ self._whitened
+        for block in row_blocks(len(found)):
+            found[block] = (scaled @ (scaled[block] @ inverse).T).T + weak[block] @ weak.T
+        return found
 
     def log_determinant(self) -> float:
         """Of the information of the free coefficients, which must have no aliases."""

@@ -53,11 +53,14 @@ def backtest(
 
 def chances(fitted: Fitted, fixtures: Table) -> Array:
     """Outcomes by fixtures; NaN for one with an item or a level that the fit has not seen."""
-    with suppress(DataError):
-        return fitted.predict(fixtures)
     matches = fitted.matches
-    found = np.full((matches.layout.size, len(fixtures)), np.nan)
-    known = matches.are_known(fixtures)
+    found, known = (
+        np.full((matches.layout.size, len(fixtures)), np.nan),
+        matches.are_known(fixtures),
+    )
+    with suppress(DataError):
+        if known.all():
+            return fitted.predict(fixtures)
     # Halving finds the fixtures that an unseen level spoils.
     for rows in np.array_split(np.flatnonzero(known), 1 + known.all()):
         if 0 < len(rows) < len(fixtures):

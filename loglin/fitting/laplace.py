@@ -233,7 +233,7 @@ class Laplace:
             curvature[-1] -= state.coefficients @ slopes.pulls / dispersion
             curvature[:, -1] -= state.coefficients @ slopes.pulls / dispersion
             curvature[-1, -1] += state.deviance / dispersion
-            tilt[-1] = self.is_restricted and self._excess(state, inverses[-1], dispersion)
+            tilt[-1] = self._excess(state, inverses[-1], dispersion)
         counted, tilt = outer[0] * (not self.is_quasi), tilt + self.is_quasi * inner[-1]
         gradient = np.r_[counted - 2 * state.score[self.held] / dispersion, own - tilt]
         tilt = np.r_[outer[-1] - counted, tilt]
@@ -262,11 +262,10 @@ class Laplace:
     def _excess(self, state: State, inverse: Sparse, dispersion: float) -> float:
         """The dispersion rests on Pearson's statistic, the less biased, and on the data alone."""
         base, at, total = self.base, state.coefficients, 0.0
-        for part in base.parts:
+        for part in (part for part in base.parts if self.is_restricted or not part.is_data):
             own = part.at(at)
-            total += (
-                part.is_data * ratio(own.score**2, own.weight).sum() - own.deviance
-            ) / dispersion
+            pearson = part.is_data * ratio(own.score**2, own.weight).sum()
+            total += (pearson - own.deviance) / dispersion
         if priors := [part for part in base.parts if not part.is_data]:
             taken = inverse.multiply(base.of_parts(priors).evaluate(at).information.sparse()).sum()
             total += observations(priors, False) - taken

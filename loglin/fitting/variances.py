@@ -27,16 +27,22 @@ class OutOfRange(ConvergenceError):
 
 
 def search(
-    laplace: Laplace, start: Array, point: Array, tolerance: float, holds: bool
+    laplace: Laplace,
+    start: Array,
+    point: Array,
+    tolerance: float,
+    holds: bool,
+    first: Evaluation | None = None,
 ) -> Evaluation:
     """Limited-memory BFGS about the average information.
 
     Args:
         tolerance: In standard errors.
         holds: Whether the point stays as it is.
+        first: The evaluation at the start, if it is known.
     """
     with one_thread(), np.errstate(all="ignore"):
-        here, past = laplace.evaluate(start, point), list[tuple[Array, Array]]()
+        here, past = first or laplace.evaluate(start, point), list[tuple[Array, Array]]()
         values, count = list[float](), int(laplace.held.sum())
         for _ in range(MOST_STEPS if here else 0):
             assert here
@@ -169,16 +175,19 @@ class Marginal:
         if not len(point) and (is_at_edge or laplace.has_fixed_weights or not laplace.held.any()):
             return cls(laplace, first, point, np.zeros((0, 0)))
         at, is_large = first.coefficients, laplace.inner.sum() > MANY_EFFECTS
-        if len(point):
-            is_same = laplace.is_restricted and not is_large
-            whole = laplace if is_same else replace(laplace, is_restricted=True, is_rough=is_large)
-            with one_thread(), np.errstate(all="ignore"):
-                _refuse_idle(whole.evaluate(at, point))
-        sought = laplace
+        sought, here = laplace, None
         if is_large and not (len(point) and laplace.is_cheap):
             sought = replace(laplace, is_rough=True, is_sampled=bool(len(point)))
+        if len(point):
+            # Only the restricted likelihood shows that fixed terms do all that random ones can.
+            fewest = min(len(each.members) for each in laplace.effects)
+            is_enough = laplace.is_restricted or 100 * laplace.outer.sum() < fewest
+            with one_thread(), np.errstate(all="ignore"):
+                here = sought.evaluate(at, point)
+                whole = replace(sought, is_restricted=True)
+                _refuse_idle(here if is_enough else whole.evaluate(at, point))
         tolerance = 0.1 if sought.is_sampled else 1e-6 if laplace.inner.sum() < 2000 else 1e-3
-        here = search(sought, at, point, tolerance, False)
+        here = search(sought, at, point, tolerance, False, here)
         _refuse_confounded(laplace, here)
         marginal = cls(laplace, laplace.solution(here), here.point, here.curvature)
         if len(point) and laplace.is_restricted:

@@ -137,6 +137,13 @@ class Channels:
         self, inputs: Inputs, values: Array, variances: Callable[[Sparse], Array]
     ) -> Iterator[tuple[float, Array]]:
         """Weights and coefficients, over which a sum averages over the effects' uncertainty."""
+        for weight, point in around(*self.moments(inputs, values, variances)):
+            yield weight, np.r_[values, point.ravel()]
+
+    def moments(
+        self, inputs: Inputs, values: Array, variances: Callable[[Sparse], Array]
+    ) -> tuple[Array, Array]:
+        """By row: the channels' means and covariance."""
         rows, count = self.rows(inputs), len(self)
         covariance = np.zeros((inputs.rows, count, count))
         for i, j in zip(*np.tril_indices(count), strict=True):
@@ -146,8 +153,7 @@ class Channels:
         covariance = np.where(
             is_across, (covariance - own[:, None] - own[..., None]) / 2, covariance
         )
-        for weight, point in around(np.array([own @ values for own in rows]).T, covariance):
-            yield weight, np.r_[values, point.ravel()]
+        return np.array([own @ values for own in rows]).T, covariance
 
     def loadings(self, inputs: Inputs) -> list[Array]:
         return [
@@ -159,12 +165,17 @@ def around(
     means: Array, covariances: Array, most: int | None = None
 ) -> Iterator[tuple[float, Array]]:
     """Weights and points, rows by channels, for an average over each row's normal distribution."""
-    count, roots = means.shape[1], np.sqrt(covariances.clip(0))
-    if count > 1:
-        sizes, axes = np.linalg.eigh(covariances)
-        roots = axes * np.sqrt(sizes.clip(0))[:, None]
+    count, roots = means.shape[1], normal_root(covariances)
     nodes = normal_nodes(count, most and min(most, NODES.get(count, most)))
     return ((w, means + (roots * node).sum(axis=2)) for node, w in zip(*nodes, strict=True))
+
+
+def normal_root(covariances: Array) -> Array:
+    """With the largest axes first, where quasi-random points are the most even."""
+    if covariances.shape[-1] == 1:
+        return np.sqrt(covariances.clip(0))
+    sizes, axes = np.linalg.eigh(covariances)
+    return (axes * np.sqrt(sizes.clip(0))[..., None, :])[..., ::-1]
 
 
 def values_of(slot: Slot, rows: int) -> Array:

@@ -17,6 +17,7 @@ from loglin.engine.arrays import (
     less_product,
     quadratic_forms,
     ratio,
+    row_blocks,
     scale_rows,
     unit_rows,
 )
@@ -298,6 +299,8 @@ class Estimates:
         if self.is_robust or not self.sandwich:
             self._solver_for(count)
         estimable, found = (self.limits(gradients) == 0) & ~self.lacks_error(gradients), []
+        if estimable.all():
+            return self._covariances(gradients)
         for block in self._covariances(gradients[estimable]):
             found.append(np.full((count, count), np.nan))
             found[-1][np.ix_(estimable, estimable)] = block
@@ -311,10 +314,30 @@ class Estimates:
     def _covariances(self, gradients: Sparse, check: bool = True) -> list[Array]:
         if self.sandwich:
             products = self.sandwich.covariances(self, gradients, check)
+        elif (found := self._by_inverting(gradients)) is not None:
+            return [found]
         else:
             columns, solved = (self._off_walls or self).solved(gradients)
             products = [self.dispersion * (columns.T @ solved)]
         return [(product + product.T) / 2 for product in products]
+
+    def _by_inverting(self, gradients: Sparse) -> Array | None:
+        """The covariance of many quantities, where that is the quicker way."""
+        count, chart = gradients.shape[0], self.chart
+        is_worth = count > max(MOST_ITERATIVE_VARIANCES, self.size / 4) and not self._off_walls
+        if not (is_worth and isinstance(solver := self._solver_for(count), DenseSolver)):
+            return None
+        found = solver.between(gradients)
+        if chart:
+            along, solved = (
+                (gradients @ chart.moves).toarray(),
+                solver.solve(chart.gauges.T.toarray()),
+            )
+            cross = gradients @ solved - along @ (chart.gauges @ solved) / 2
+            for block in row_blocks(count):
+                found[block] -= along[block] @ cross.T + cross[block] @ along.T
+        found *= self.dispersion
+        return found
 
     def solved(self, gradients: Sparse) -> tuple[Array, Array]:
         """Columns of gradients in the fitted parameters, and the information solved with them."""

@@ -226,7 +226,7 @@ class MixedErrors:
             own = np.array([centre, *(node.variances(estimates, gradients) for node in axis.nodes)])
             weights = np.r_[1 - axis.weights.sum(), axis.weights]
             spread += ratio(weights @ (own - weights @ own) ** 2, (weights @ own) ** 2)
-        return 4 + 4 / np.maximum(spread, 1e-6)
+        return np.where(spread < 1e-4, np.inf, 4 + 4 / np.maximum(spread, 1e-4))
 
     def degrees_of_freedom(self, estimates: Estimates, gradients: Sparse) -> Array:
         df, is_fixed = np.full(gradients.shape[0], estimates.df, float), ~self._is_random(gradients)
@@ -250,5 +250,7 @@ class MixedErrors:
             ]
             secant = np.mean(steps, axis=0) if steps else 0
             spread += np.maximum(np.abs(axis.direction @ slopes), 0.85 * secant) ** 2
-        df[is_fixed] = np.clip(2 / np.maximum(spread, 1e-6), 1, estimates.df)
+        df[is_fixed] = np.clip(
+            np.where(spread < 1e-4, np.inf, 2 / spread.clip(1e-4)), 1, estimates.df
+        )
         return df

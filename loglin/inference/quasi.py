@@ -4,16 +4,20 @@ They are numbers q such that q[i] + q[j] is close to the variance of the contras
 every pair, by least squares on the log scale.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
 import pandas as pd
 from scipy import linalg
+from scipy.sparse.linalg import cg
 
-from loglin.engine.arrays import Array
+from loglin.engine.arrays import Array, row_blocks
 from loglin.errors import ModelError
 from loglin.inference.wald import intervals
+
+MOST_FACTORISED = 500
 
 
 def contrast_variances(covariance: Array) -> Array:
@@ -43,42 +47,63 @@ def semidefinite(covariance: Array) -> Array:
 def quasi_variances(covariance: Array) -> Array:
     """From the covariance of estimates that may share any common, even inestimable, shift."""
     count = len(covariance)
-    target = contrast_variances(covariance)
-    np.fill_diagonal(target, np.inf)
-    if count < 2 or not (target > 0).all():
+    quasi = np.hstack([own.min(axis=1) / 2 for _, own in _targets(covariance, np.inf)] or [[]])
+    if count < 2 or not (quasi > 0).all():
         return np.full(count, np.nan)
     if count == 2:
-        return np.full(2, target[0, 1] / 2)
-    quasi = target.min(axis=1) / 2
-    np.fill_diagonal(target, 1)
-    errors, inverse = _log_errors(quasi, target)
+        return quasi
+    normal = np.empty((count, count), float if count <= MOST_FACTORISED else np.float32)
+    loss, score, scale = _least_squares(quasi, covariance, normal)
     for _ in range(200):
-        # Scaled before it is squared, since a variance may be of any size.
-        scale = 1 / inverse.max(axis=1)
-        scaled = inverse * scale[:, None]
-        normal = scaled * scaled.T
-        np.fill_diagonal(normal, (1 + 1e-14) * (scaled**2).sum(axis=1))
-        score, factor = -(errors * inverse).sum(axis=1), linalg.cho_factor(normal)
-        step = scale * linalg.cho_solve(factor, scale * score)
+        if count <= MOST_FACTORISED:
+            step = scale * linalg.cho_solve(linalg.cho_factor(normal), scale * score)
+        else:
+            size = np.abs(scale * score).max() or 1
+            step = (
+                scale
+                * size
+                * cg(normal, (scale * score / size).astype(normal.dtype), maxiter=50)[0]
+            )
         if step @ score < 1e-17 * count**2:
             return quasi + step
-        loss = np.vdot(errors, errors) * (1 + 1e-12)
-        while True:
-            errors, inverse = _log_errors(quasi + step, target)
-            if np.vdot(errors, errors) <= loss:
-                break
+        while not (found := _least_squares(quasi + step, covariance, normal))[0] <= loss * (
+            1 + 1e-12
+        ):
             step /= 2
-        quasi = quasi + step
+        quasi, (loss, score, scale) = quasi + step, found
     return quasi
 
 
-def _log_errors(quasi: Array, target: Array) -> tuple[Array, Array]:
-    sums = quasi[:, None] + quasi
-    np.fill_diagonal(sums, 1)
+def _targets(covariance: Array, diagonal: float) -> Iterator[tuple[slice, Array]]:
+    """The variances of the differences, by blocks of rows."""
+    own = covariance.diagonal().copy()
+    for block in row_blocks(len(own)):
+        found = own[block, None] + own - 2 * covariance[block]
+        np.fill_diagonal(found[:, block], diagonal)
+        yield block, found
+
+
+def _least_squares(quasi: Array, covariance: Array, normal: Array) -> tuple[float, Array, Array]:
+    """The sum of squared log errors, its score, and the scale of the `normal` that it fills."""
+    loss, score, order = 0.0, np.empty(len(quasi)), np.argsort(quasi)
+    # Scaled before it is squared, since a variance may be of any size.
+    scale = quasi + np.where(np.arange(len(quasi)) == order[0], *quasi[order[1::-1]])
     with np.errstate(all="ignore"):
-        errors, inverse = np.log(sums / target), 1 / sums
-    np.fill_diagonal(inverse, 0)
-    return errors, inverse
+        for block, target in _targets(covariance, 1):
+            sums = quasi[block, None] + quasi
+            np.fill_diagonal(sums[:, block], 1)
+            errors, inverse = np.log(sums / target), np.reciprocal(sums, out=sums)
+            np.fill_diagonal(inverse[:, block], 0)
+            loss, score[block] = (
+                loss + np.vdot(errors, errors),
+                -np.einsum("ij,ij->i", errors, inverse),
+            )
+            scaled = inverse * scale[block, None]
+            normal[block] = scaled * (inverse * scale)
+            np.fill_diagonal(
+                normal[block, block], (1 + 1e-14) * np.einsum("ij,ij->i", scaled, scaled)
+            )
+    return loss, score, scale
 
 
 def quasi_errors(quasi: Array) -> Array:
@@ -133,10 +158,13 @@ class QuasiVariances:
 
 def simple_errors(quasi: Array, covariance: Array) -> tuple[float, float]:
     """The lowest and highest relative error in the standard error of a difference of two."""
+    ends = []
     with np.errstate(all="ignore"):
-        ratios = (quasi[:, None] + quasi) / contrast_variances(covariance)
-    np.fill_diagonal(ratios, ratios[0, 1])
-    return float(np.sqrt(ratios.min()) - 1), float(np.sqrt(ratios.max()) - 1)
+        for block, target in _targets(covariance, 1):
+            ratios = (quasi[block, None] + quasi) / target
+            np.fill_diagonal(ratios[:, block], ratios[0, block.start - 1])
+            ends += [ratios.min(), ratios.max()]
+        return float(np.sqrt(np.min(ends)) - 1), float(np.sqrt(np.max(ends)) - 1)
 
 
 def _worst_errors(quasi: Array, covariance: Array) -> tuple[float, float]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -41,6 +41,10 @@ class Result:
             return cls(task, *task.solve(), weights_are_counts)
         task, marginal, optima = replace(task, penalties=()).marginal(weights_are_counts)
         return cls(task, marginal.solution, optima, weights_are_counts, marginal)
+
+    @classmethod
+    def of_result(cls, result: "Result") -> Self:
+        return cls(**result.__getstate__())
 
     def warm_task(self, observations: Observations) -> Task:
         """This task for other counts on the same design, started from this solution."""

@@ -14,7 +14,7 @@ from loglin.contests.lineups import Lineups
 from loglin.contests.matches import Matches
 from loglin.contests.responses import draw_outcomes
 from loglin.contests.settings import matching_rows
-from loglin.engine.arrays import Array, Sparse, unit_rows
+from loglin.engine.arrays import Array, Sparse, ratio, unit_rows
 from loglin.errors import DataError, LimitError, ModelError
 from loglin.formula.factors import Inputs
 from loglin.inference.prediction import draw_responses, mean_of
@@ -79,6 +79,8 @@ def simulate_rest(
         is_random = bool(matches.compiled.tree.effects)
         used = np.unique(slopes.indices) if is_random else np.arange(matches.compiled.size)
         root, drawn = _covariance_root(fitted, used), slopes[:, used]
+        if is_random and matches.compiled.tree.nonlinear and matches.layout.blocks:
+            forecasts = _recentred(fitted, inputs, forecasts, drawn @ root)
         if isinstance(fitted, Maximised):
             df = _fewest_degrees_of_freedom(fitted, forecasts, slopes)
     step = max(1, BATCH_CELLS // max(forecasts.size, count))
@@ -104,6 +106,18 @@ def simulate_rest(
     places = pd.RangeIndex(1, shares.shape[1] + 1, name="position")
     by_draw = pd.DataFrame(final, columns=names).rename_axis("draw")
     return Simulation(start, by_draw, pd.DataFrame(shares, names, places))
+
+
+def _recentred(fitted: Fitted, inputs: Inputs, forecasts: Array, moves: Array) -> Array:
+    """Chances whose tangents, under these moves, average to what the equations themselves do."""
+    response, wanted = fitted.matches.response, fitted.averaged(inputs)
+    half = np.random.default_rng(0).normal(size=(moves.shape[1], 500))
+    changes = (moves @ np.c_[half, -half]).reshape(*forecasts.shape, -1)
+    for _ in range(8):
+        with np.errstate(divide="ignore"):
+            means = response.means(np.log(forecasts)[..., None] + changes).mean(axis=2)
+        forecasts = forecasts * ratio(wanted, means)
+    return forecasts
 
 
 def _gains(

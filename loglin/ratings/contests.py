@@ -19,13 +19,14 @@ from loglin.engine.arrays import Array, Sparse, entries_at
 from loglin.engine.effects import RandomEffects
 from loglin.errors import ConvergenceError, ModelError
 from loglin.fitting.parameters import read_constraints
+from loglin.formula.channels import normal_root
 from loglin.formula.tree import with_effects
 from loglin.ratings.design import owners
 from loglin.ratings.filtered import Filtered, carried, given_state, ordered
 from loglin.ratings.states import Holders, Knowledge, at_latest
 from loglin.ratings.timeline import Timeline
 from loglin.ratings.tracking import ELO_STEP, Plan
-from loglin.strengths.entrants import normal_points, normal_root, outright
+from loglin.strengths.entrants import normal_points, outright
 from loglin.strengths.overall import strength_rows
 
 

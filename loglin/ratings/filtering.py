@@ -16,7 +16,7 @@ from scipy.special import logsumexp
 from loglin.contests.matches import Matches
 from loglin.contests.opened import averaged_means, channels_of, opened_matches
 from loglin.contests.terms import strength_terms
-from loglin.engine.arrays import Array, entries_at
+from loglin.engine.arrays import Array, entries_at, ratio
 from loglin.engine.effects import RandomEffects
 from loglin.errors import ConvergenceError
 from loglin.formula.channels import ROW, Channels, around, normal_nodes, values_of
@@ -27,7 +27,7 @@ from loglin.ratings.states import Holders, Knowledge
 from loglin.ratings.waves import SingleMatches
 from loglin.strengths.overall import strength_rows
 
-RUN, MOST_PASSES = 6000, 40
+RUN, MOST_PASSES = 6000, 60
 
 
 class Passage(NamedTuple):
@@ -176,13 +176,18 @@ class Filter:
         (values, dispersion, tolerance, is_near), own = how, passage.take(run)
         unused = [np.zeros((0, 0)), np.zeros(0), np.zeros((0, 0)), np.zeros(0, dtype=int)]
         opening, is_one = [each.copy() for each in state], len(self.channels) == 1
+        shift = _to_mode((own.centres, own.spreads), own[:2])
         for done in range(MOST_PASSES):
             self._pass(state, run, passage, unused)
             factor, before = own[:2], (own.centres, own.spreads)
             if is_one and (done > 1 or is_near):
                 new = evidence.matched(values, before, (own.pulls, own.precisions), dispersion)
             else:
-                new = evidence.tangent(values, own.centres, dispersion)
+                # A single step from the mean overshoots a rate, so the tangent moves to the mode.
+                reach = np.sqrt(np.einsum("rcc->rc", own.spreads).clip(0))
+                way = _to_mode(before, factor) - shift
+                shift = shift + way / np.maximum(ratio(np.abs(way), reach).max(1, keepdims=True), 1)
+                new = evidence.tangent(values, own.centres + shift, dispersion)
             change = np.abs(_moments(before, new) - _moments(before, factor)).max()
             if change < tolerance and (done > 1 or is_near or not is_one):
                 return
@@ -219,6 +224,15 @@ class Filter:
             logs = np.array([evidence.log_likelihood(values, x) for x in points]) / dispersion
             found[evidence.rows] = logsumexp(logs, axis=0, b=np.array(weights)[:, None])
         return found - self.matches.per_row(self.matches.weights) * np.log(dispersion) / 2
+
+
+def _to_mode(before: tuple[Array, Array], factor: Sequence[Array]) -> Array:
+    """How far a factor moves the channels' means."""
+    (centres, spreads), (pulls, precisions) = before, factor
+    scores = pulls[..., None] - precisions @ centres[..., None]
+    return (spreads @ np.linalg.solve(np.eye(centres.shape[1]) + precisions @ spreads, scores))[
+        ..., 0
+    ]
 
 
 def _moments(before: tuple[Array, Array], factor: Sequence[Array]) -> Array:

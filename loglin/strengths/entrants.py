@@ -21,11 +21,14 @@ from loglin.data.table import Table
 from loglin.engine.arrays import Array, Sparse
 from loglin.engine.long_form import SparseDesign
 from loglin.errors import LimitError
+from loglin.formula.channels import normal_root
 from loglin.formula.factors import Inputs
 from loglin.inference.prediction import block_probabilities
 from loglin.strengths.fitted import Fitted, Maximised
 
 POINTS, MOST_DRAWN, AT_ONCE = 1024, 5000, 2_000_000
+# As far as the exponential of a long double, or else of a float, leaves room for.
+FAR = float(np.log(np.finfo(np.longdouble).max)) / 5
 
 
 @cache
@@ -35,12 +38,6 @@ def normal_points(axes: int) -> Array:
 
     half = ndtri(qmc.Sobol(axes, seed=0).random(POINTS // 2).clip(1e-9, 1 - 1e-9))
     return np.r_[half, -half] / np.sqrt((half**2).mean(axis=0))
-
-
-def normal_root(covariance: Array) -> Array:
-    """With the largest axes first, where the points are the most even."""
-    sizes, axes = np.linalg.eigh(covariance)
-    return (axes * np.sqrt(sizes.clip(0))[..., None, :])[..., ::-1]
 
 
 def outright(eta: Array, ties: Array, sizes: list[int]) -> Array:
@@ -69,29 +66,45 @@ class Field:
 
     @cached_property
     def _predictor(self) -> tuple[Array, Sparse]:
-        matches = self.fitted.matches
         with np.errstate(all="ignore"):
-            eta, design = matches.predictor(self.inputs).at(self.fitted.values)
+            eta, design = self.fitted.matches.predictor(self.inputs).at(self.fitted.values)
         return eta[0], design.rows()
 
     @cached_property
-    def _ties(self) -> tuple[Array, list[int]]:
-        ties = tie_sizes(self.fitted.matches.compiled.tree)
-        own, stand_ins = (v[[*ties.values()]] for v in (self.fitted.parameters, self.fitted.values))
-        return np.where(own == -np.inf, -700, stand_ins), [*ties]
+    def _ties(self) -> dict[int, int]:
+        return tie_sizes(self.fitted.matches.compiled.tree)
 
-    def _limits(self, rows: Array) -> tuple[Array, Array]:
-        """Which of these entrants can't be first alone, and which chances are unknown."""
+    @cached_property
+    def _onwards(self) -> tuple[Array, Array]:
+        """Changes in the entrants' predictors and in the ties that are as good as the limit."""
+        fitted, ties = self.fitted, [*self._ties.values()]
+        if (
+            not (isinstance(fitted, Maximised) and fitted.is_limit)
+            or fitted.result.solution.runaways
+        ):
+            return np.zeros(self.inputs.rows), np.zeros(len(ties))
+        way = fitted.result.estimates().undetermined @ fitted.result.solution.cone.interior
+        rates = np.r_[self._predictor[1] @ way, way[ties]].astype(np.longdouble)
+        rates *= FAR / max(np.abs(rates).max(), np.abs(way).max())
+        return rates[: self.inputs.rows], rates[self.inputs.rows :]
+
+    def _pushed(self, eta: Array, rows: Array, share: float = 1) -> tuple[Array, Array]:
+        """Some entrants' predictors, and the ties' parameters."""
+        (own, more), ties = self._onwards, self.fitted.values[[*self._ties.values()]]
+        return eta + share * own[rows], ties + share * more
+
+    def _are_unknown(self, rows: Array) -> Array:
+        """Which of these entrants' chances among each other the data leave open."""
         (eta, design), fitted = self._predictor, self.fitted
-        is_out, is_unknown = np.zeros((2, *rows.shape), dtype=bool)
-        if isinstance(fitted, Maximised):
+        is_unknown = np.zeros(rows.shape, dtype=bool)
+        if isinstance(fitted, Maximised) and len(rows):
             own = SparseDesign(design[rows.T.ravel()], rows.T.shape)
             found = block_probabilities(fitted.estimates, eta[rows.T], own, [slice(0, len(rows.T))])
-            is_out, is_unknown = found.possible.T == 0, found.undetermined.T
+            is_unknown = found.undetermined.T
         if fitted.groups.any() and not fitted.matches.knows_newcomers:
             groups = fitted.groups[Lineups.of(self.inputs).first[rows]]
             is_unknown = is_unknown | (np.ptp(groups, axis=1, keepdims=True) > 0)
-        return is_out, is_unknown
+        return is_unknown
 
     @cached_property
     def _doubt(self) -> tuple[Sparse, Array, Array]:
@@ -125,50 +138,44 @@ class Field:
 
     def chances(self, averages: bool = True) -> Array:
         """Of winning outright; NaN where the data don't determine it."""
-        found, (ties, sizes) = np.empty(self.inputs.rows), self._ties
+        found = np.empty(self.inputs.rows)
         for rows in by_size(self.contest):
-            is_out, is_unknown = self._limits(rows)
-            is_out &= ~is_unknown & (ties < 10).all()
             for own, points in self._points(rows, averages):
-                points = np.where(is_out[own], -np.inf, points)
-                found[rows[own]] = outright(points, ties, sizes).mean(axis=0)
-            found[rows[is_unknown]] = np.nan
-        return found
+                found[rows[own]] = outright(*self._pushed(points, rows[own]), [*self._ties]).mean(0)
+            found[rows[self._are_unknown(rows)]] = np.nan
+        return found.round(14) if self.fitted.is_limit else found
 
     def log_likelihoods(self, places: Places) -> Array:
         """Of each contest's whole ranking; NaN if it has a size of tie that was not fitted."""
-        (ties, sizes), found = self._ties, np.empty(self.contest.max() + 1)
-        for orders in Orders.of(places, sizes):
+        found, is_limit = np.empty(self.contest.max() + 1), self.fitted.is_limit
+        for orders in Orders.of(places, [*self._ties]):
             for own, points in self._points(orders.rows, True):
-                at = np.concatenate(
-                    [points, np.broadcast_to(ties, (*points.shape[:2], len(ties)))], axis=2
-                )
-                logs = orders.take(own).likelihood(at)[0]
-                found[self.contest[orders.rows[own, 0]]] = logsumexp(logs, axis=0) - np.log(len(at))
-            for first in range(
-                orders.rows.shape[1] - 1 if self.fitted.is_limit or self.fitted.groups.any() else 0
-            ):
+                logs = self._averaged_logs(orders.take(own), points, 1)
+                if is_limit:
+                    logs[logs < self._averaged_logs(orders.take(own), points, 0.9) - 1] = -np.inf
+                found[self.contest[orders.rows[own, 0]]] = logs
+            for first in range(orders.rows.shape[1] if is_limit or self.fitted.groups.any() else 0):
                 rows = orders.rows[orders.is_stage[:, first], first:]
-                is_out, is_unknown = self._limits(rows) if len(rows) else (rows > 0, rows > 0)
-                found[self.contest[rows[is_out[:, 0], 0]]] -= np.inf
-                found[self.contest[rows[is_unknown[:, 0], 0]]] = np.nan
-        found[places.choices.contest[~np.isin(places.choices.size, [1, *sizes])]] = np.nan
+                found[self.contest[rows[self._are_unknown(rows)[:, 0], 0]]] = np.nan
+        found[places.choices.contest[~np.isin(places.choices.size, [1, *self._ties])]] = np.nan
         return found
+
+    def _averaged_logs(self, orders: Orders, points: Array, share: float) -> Array:
+        eta, ties = self._pushed(points, orders.rows, share)
+        at = np.concatenate([eta, np.broadcast_to(ties, (*eta.shape[:2], len(ties)))], axis=2)
+        return logsumexp(orders.likelihood(at)[0].astype(float), axis=0) - np.log(len(at))
 
     def drawn(self, draws: int, rng: np.random.Generator, values: Array | None = None) -> Array:
         """Draws by rows: places. With `values` they are at those, as the bootstrap needs."""
-        found, (ties, sizes) = np.empty((draws, self.inputs.rows)), self._ties
+        found = np.empty((draws, self.inputs.rows))
         for rows in by_size(self.contest):
             if values is None:
-                batches = (
-                    own[rng.integers(len(own), size=draws)] for _, own in self._points(rows, True)
-                )
-                eta = np.concatenate(list(batches), axis=1)
+                batches = (own for _, own in self._points(rows, True))
+                eta = np.hstack([own[rng.integers(len(own), size=draws)] for own in batches])
             else:
                 eta = self.fitted.matches.predictor(self.inputs).at(values)[0][0][rows][None]
-            places = draw_places(eta.reshape(-1, rows.shape[1]), ties, sizes, rng).reshape(
-                eta.shape
-            )
-            is_unknown = values is None and self._limits(rows)[1].any(axis=1, keepdims=True)
-            found[:, rows] = np.where(is_unknown, np.nan, places)
+            eta, ties = self._pushed(eta, rows)
+            places = draw_places(eta.reshape(-1, rows.shape[1]), ties, [*self._ties], rng)
+            is_unknown = values is None and self._are_unknown(rows).any(axis=1, keepdims=True)
+            found[:, rows] = np.where(is_unknown, np.nan, places.reshape(eta.shape))
         return found

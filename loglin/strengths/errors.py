@@ -58,7 +58,7 @@ def _errors(fitted: Maximised, rows: Sparse, chosen: Array) -> tuple[Array, Arra
         errors = about_mean if is_graded else errors
         has_error &= ~np.isnan(about_mean)
     for members in _split_by(groups, np.flatnonzero(has_error)):
-        among = covariance[np.ix_(members, members)]
+        among = covariance[np.ix_(members, members)] if len(members) < len(chosen) else covariance
         quasi[members] = quasi_variances(among)
         misses += simple_errors(quasi[members], among) if len(members) > 1 else ()
     return errors, quasi, np.array([np.nanmin(misses), np.nanmax(misses)])

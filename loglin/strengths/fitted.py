@@ -17,14 +17,14 @@ from loglin.contests.lineups import Lineups
 from loglin.contests.matches import Matches
 from loglin.contests.measured import with_measures_drawn
 from loglin.contests.opened import averaged_means, channels_of, opened_matches
-from loglin.contests.stages import Stages
+from loglin.contests.stages import Stages, Unlisted
 from loglin.data.table import Table
 from loglin.engine.arrays import Array, Sparse, ratio, unit_rows
 from loglin.engine.part import LOG_OF_NOTHING
 from loglin.errors import DataError, ModelError
 from loglin.fitting.options import Options
 from loglin.fitting.task import Task
-from loglin.formula.channels import normal_nodes, numbered_rows
+from loglin.formula.channels import normal_nodes, normal_root, numbered_rows
 from loglin.formula.factors import Inputs
 from loglin.inference.bootstrap import cluster_multiplicities
 from loglin.inference.estimates import Estimates, with_limits
@@ -116,6 +116,21 @@ class Fitted(ABC):
         nodes = channels.spread(inputs, self.values, self.random_variances)
         return opened_matches(self.matches, channels, inputs), numbered_rows(inputs), nodes
 
+    def drawn(
+        self, inputs: Inputs, draws: int, rng: np.random.Generator
+    ) -> tuple[Matches, Inputs, Array]:
+        """The model, these rows again for each draw, and values with each row's effects drawn."""
+        again = inputs.take(np.tile(np.arange(inputs.rows), draws))
+        if not (self.matches.compiled.tree.effects and inputs.rows):
+            return self.matches, again, self.values
+        channels = channels_of(self.matches, inputs, self.values)
+        means, covariances = channels.moments(inputs, self.values, self.random_variances)
+        moves = np.einsum(
+            "rck,drk->drc", normal_root(covariances), rng.normal(size=(draws, *means.shape))
+        )
+        values = np.r_[self.values, (means + moves).ravel()]
+        return opened_matches(self.matches, channels, again), numbered_rows(again), values
+
     def forecast_errors(self, inputs: Inputs) -> Array:
         """Those of the forecasts at the estimates, by the delta method."""
         matches, means = self.matches, self.outlook(inputs).possible
@@ -190,10 +205,12 @@ class Maximised(Fitted):
             result = right_way_up(result, cells)
         if result.marginal:
             cells = cast(Cells, result.task.observations)
+        if isinstance(cells, Stages) and not cells.listed:
+            result = Unlisted.of_result(result)
         if matches.response.measures:
             result = Measured.of_result(result)
         if matches.influence is not None and not matches.response.pools:
-            result = Influenced.of_result(result, matches)
+            result = Influenced.of_matches(result, matches)
         estimates = normalised(result.estimates(), cells)
         if search.is_robust:
             sandwich = (
@@ -236,7 +253,9 @@ class Maximised(Fitted):
 
     def outlook(self, inputs: Inputs, values: Array | None = None) -> Forecast:
         values = self.values if values is None else values
-        found = forecast(self.matches, self.estimates, inputs, values)
+        # The chosen level of the strengths must not decide a match between unequal sides.
+        estimates = self.estimates if Lineups.of(inputs).is_single else self.result.estimates()
+        found = forecast(self.matches, estimates, inputs, values)
         if self.result.solution.problem.may_saturate and found.undetermined.any():
             # Tangents to a curve can leave open even what the fit itself has settled.
             rows = np.flatnonzero(found.undetermined.any(axis=0))

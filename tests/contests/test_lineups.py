@@ -179,3 +179,9 @@ def test_a_bad_row_is_named(seats, message):
     rows.iloc[4, :4] = seats
     with pytest.raises(ll.DataError, match=message):
         MODELS["sum"][0].fit(rows)
+
+
+def test_equal_sides_say_nothing_of_unequal_ones():
+    fit = MODELS["sum"][0].fit(ROWS.dropna())
+    is_unequal = ROWS.a2.isna() != ROWS.b2.isna()
+    assert fit.predict(ROWS)["H"].isna().equals(is_unequal)

@@ -254,3 +254,9 @@ def test_a_bad_row_is_named(change, message):
 def test_a_contest_has_a_limit():
     with pytest.raises(ll.LimitError, match="1,001 entrants"):
         PL.fit(ll.from_orderings([range(1001)]))
+
+
+def test_an_infinite_tie_and_an_unbeaten_item_are_forecast_at_their_limits():
+    fit = PL.fit(ll.from_orderings([[*"ab"], [*"ab"], [[*"ab"]]]))
+    close(fit.predict()[:2], [2 / 3, 0])
+    assert (fit.simulate(3000).query("place == 2").index.get_level_values(1) % 2).all()

@@ -173,3 +173,18 @@ def test_a_vague_start_settles():
     assert vague.track(GAMES).ratings.corr(vague.fit(GAMES).strengths()["estimate"]) > 0.8
     errors = vague.fit(GAMES).predict({"home": ["Team 1"], "away": ["New"]}, se=True)["se"]
     assert 0.4 < errors.iloc[0, 0] < 0.5
+
+
+def test_a_rout_moves_two_rates_to_their_mode_and_scores_are_drawn_with_the_doubt():
+    lines = """
+        attack[team] ~ Random(team, sd=0.5)
+        P(score) = poisson(x, 1.6 * exp(attack[home])) * poisson(y, 1.6 * exp(attack[away]))
+    """
+    model = ll.Model(lines, ll.Counts("score", x="home_score", y="away_score"))
+    rout = pd.DataFrame({"home": ["a"], "away": "b", "home_score": 9, "away_score": 0})
+    track = model.track(rout)
+    rates = track.params.to_numpy()
+    close([9, 0] - 1.6 * np.exp(rates), rates / 0.25)
+    variance = 1 / (4 + 1.6 * np.exp(rates[0]))
+    mean, drawn = 1.6 * np.exp(rates[0] + variance / 2), track.simulate(6000)["x"]
+    close([drawn.mean(), drawn.var()], [mean, mean + mean**2 * np.expm1(variance)], 0, 0.06)
