@@ -31,6 +31,18 @@ def loglin(task: str, data: pd.DataFrame) -> np.ndarray:
     if task == "rankings":
         strengths = ll.models.plackett_luce(weights="count").fit(data).params.to_numpy()
         return strengths - strengths[0]
+    if task == "multinomial":
+        fit = ll.multinomial("y ~ " + " + ".join(data.columns[:-1]), data)
+        return fit.predict(data[:5]).to_numpy().ravel()
+    if task == "factors":
+        fit = ll.gnm("y ~ x + C(b) + C(c)", data, family="poisson", eliminate="a")
+        return fit.params[["x"]].to_numpy()
+    if task in ("errors", "bootstrap", "small"):
+        for _ in range(999 * (task == "small")):
+            ll.models.bradley_terry().fit(data)
+        fit = ll.models.bradley_terry().fit(data)
+        {"errors": fit.strengths, "bootstrap": fit.bootstrap}.get(task, fit.params.sum)()
+        return np.zeros(1)
     if task == "fives":
         formula = "result ~ strength([a0, a1, a2, a3, a4], [b0, b1, b2, b3, b4])"
         return ll.models.bradley_terry().replace(formula=formula).fit(data).params.to_numpy()
@@ -66,6 +78,8 @@ def pyfixest(task: str, data: pd.DataFrame) -> np.ndarray:
     options = {"vcov": "iid", "lean": True, "store_data": False, "copy_data": False}
     if task == "poisson":
         return pyfixest.fepois(f"y ~ {COVARIATES} | stratum", data, **options).coef().to_numpy()
+    if task == "factors":
+        return pyfixest.fepois("y ~ x | a + b + c", data, **options).coef().to_numpy()
     home, away, teams = _codes(data)
     own, other = np.array([[4, 4, 2, 1, 0, 1, 1, 0, 0], [0, 1, 2, 4, 4, 1, 0, 1, 0]])
     lead = (data.home_score - data.away_score).to_numpy()
@@ -87,6 +101,10 @@ def evalica(task: str, data: pd.DataFrame) -> np.ndarray:
     import evalica
 
     winners = np.array([evalica.Winner.Y, evalica.Winner.X], dtype=object)[data.home_score].tolist()
+    if task == "bootstrap":
+        options = {"n_resamples": 999, "bootstrap_method": "percentile"}
+        evalica.bootstrap(evalica.bradley_terry, data.home, data.away, winners, **options)
+        return np.zeros(1)
     scores = evalica.bradley_terry(data.home, data.away, winners).scores
     strengths = np.log(scores.sort_index().to_numpy())
     return strengths - strengths[0]
@@ -96,6 +114,9 @@ def sklearn(task: str, data: pd.DataFrame) -> np.ndarray:
     """Logistic regression on sparse rows, one for each winner and loser."""
     from sklearn.linear_model import LogisticRegression
 
+    if task == "multinomial":
+        model = LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-10)
+        return model.fit(data.iloc[:, :-1], data.y).predict_proba(data.iloc[:5, :-1]).ravel()
     home, away, teams = _codes(data)
     kinds, counts = np.unique(
         (home * teams + away) * 2 + data.home_score.to_numpy(), return_counts=True
@@ -141,10 +162,23 @@ def kickscore(task: str, data: pd.DataFrame) -> np.ndarray:
 def choix(task: str, data: pd.DataFrame) -> np.ndarray:
     import choix
 
+    for _ in range(1000 * (task == "small")):
+        home, away, teams = _codes(data)
+        pairs = np.where(data.home_score > 0, [home, away], [away, home])
+        choix.ilsr_pairwise(teams, pairs.T.tolist())
+    if task == "small":
+        return np.zeros(1)
     codes, names = pd.factorize(data["item"], sort=True)
     orders = codes.reshape(-1, 10).repeat(data["count"][::10], axis=0).tolist()
     strengths = choix.ilsr_rankings(len(names), orders)
     return strengths - strengths[0]
+
+
+def inverse(task: str, data: pd.DataFrame) -> np.ndarray:
+    """One dense Cholesky inverse of that size, as the measure of what all the errors cost."""
+    from scipy.linalg import lapack
+
+    return 0 * lapack.dpotri(lapack.dpotrf(np.eye(_codes(data)[2]) + 1e-4)[0])[0][0, :1]
 
 
 def penaltyblog(task: str, data: pd.DataFrame) -> np.ndarray:

@@ -125,6 +125,21 @@ def five_a_side(players: int, matches: int) -> pd.DataFrame:
     return table.assign(home_score=1 * (rng.logistic(lead) > 0), away_score=0.5)
 
 
+def categories() -> pd.DataFrame:
+    rng = np.random.default_rng(1)
+    x = rng.normal(size=(100_000, 20))
+    chosen = rng.gumbel(x @ rng.normal(0, 0.3, (20, 5))).argmax(axis=1)
+    return pd.DataFrame(x).add_prefix("x").assign(y=chosen)
+
+
+def three_factors() -> pd.DataFrame:
+    rng, sizes = np.random.default_rng(1), {"a": 10_000, "b": 1000, "c": 50}
+    table = pd.DataFrame({name: rng.integers(size, size=10**6) for name, size in sizes.items()})
+    table["x"] = rng.normal(size=10**6)
+    effects = sum(rng.normal(0, 0.3, size)[table[name]] for name, size in sizes.items())
+    return table.assign(y=rng.poisson(np.exp(0.2 * table["x"] + effects)))
+
+
 def equations(name: str, data: Callable[[], pd.DataFrame], size: str, peer: str) -> Workload:
     return Workload(f"{name} {size}", name, data, (peer,))
 
@@ -154,6 +169,25 @@ WORKLOADS = [
         counts_in_strata,
         ("gnm", "pyfixest"),
     ),
+    Workload(
+        "Poisson, 1,000,000 rows, three large factors", "factors", three_factors, ("pyfixest",)
+    ),
+    Workload(
+        "multinomial, 100,000 rows, 20 columns, 5 classes", "multinomial", categories, ("sklearn",)
+    ),
+    Workload(
+        "strengths() of 5,000 / 300,000",
+        "errors",
+        partial(season, "win_loss", 5000, 300_000),
+        ("inverse",),
+    ),
+    Workload(
+        "bootstrap(999) of 20 / 380",
+        "bootstrap",
+        partial(season, "win_loss", 20, 380),
+        ("evalica",),
+    ),
+    Workload("1,000 fits of 20 / 380", "small", partial(season, "win_loss", 20, 380), ("choix",)),
     association(50, 1, "gnm"),
     association(50, 2, "gnm"),
     association(200, 1),

@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import sparse
 from scipy.sparse import csgraph
 
-from loglin.engine.arrays import Array
+from loglin.engine.arrays import Array, numbered
 from loglin.errors import ModelError
 from loglin.formula.factors import Inputs
 
@@ -168,35 +168,12 @@ def pool(inputs: Inputs, items: int) -> tuple[Array, Array]:
     radix = items + (not lineups.is_single)
     for column in (*lineups.seats(0).T, *lineups.seats(1).T):
         if size * radix > 2**62:
-            key, size = _number(key, size)[0].astype(np.int64), len(key)
+            key, size = numbered(key, size)[0].astype(np.int64), len(key)
         key, size = key * radix + (column if lineups.is_single else column + 1), size * radix
     for values in covariates_of(inputs).values():
         for column in np.atleast_2d(values.T):
             codes, distinct = pd.factorize(column)
             if size * len(distinct) > 2**62:
-                key, size = _number(key, size)[0].astype(np.int64), len(key)
+                key, size = numbered(key, size)[0].astype(np.int64), len(key)
             key, size = key * len(distinct) + codes, size * len(distinct)
-    return _number(key, size)
-
-
-def _number(key: Array, size: int) -> tuple[Array, Array]:
-    """The rank of each key among the distinct ones, and a row that has each."""
-    rows = np.arange(len(key), dtype=np.int32)
-    if size <= 4 * len(key):
-        example = np.full(size, -1, dtype=np.int32)
-        example[key] = rows
-        return (np.cumsum(example >= 0, dtype=np.int32) - 1)[key], example[example >= 0]
-    bits = len(key).bit_length()
-    if size << bits < 2**63:
-        # Sorting values that carry their row is several times faster than an argsort.
-        packed = key << bits
-        packed |= rows
-        packed.sort()
-        order = (packed & ((1 << bits) - 1)).astype(np.int32)
-        ordered = np.right_shift(packed, bits, out=packed)
-    else:
-        order = np.argsort(key).astype(np.int32)
-        ordered = key[order]
-    is_new = np.r_[True, ordered[1:] != ordered[:-1]]
-    rows[order] = np.cumsum(is_new, dtype=np.int32) - 1
-    return rows, order[is_new]
+    return numbered(key, size)

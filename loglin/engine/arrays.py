@@ -122,3 +122,26 @@ def row_blocks(count: int) -> list[slice]:
     """Of a square matrix, each small enough for the processor's cache."""
     step = max(250_000 // max(count, 1), 32)
     return [slice(start, min(start + step, count)) for start in range(0, count, step)]
+
+
+def numbered(key: Array, size: int) -> tuple[Array, Array]:
+    """The rank of each key among the distinct ones, and a row that has each."""
+    rows = np.arange(len(key), dtype=np.int32)
+    if size <= 4 * len(key):
+        example = np.full(size, -1, dtype=np.int32)
+        example[key] = rows
+        return (np.cumsum(example >= 0, dtype=np.int32) - 1)[key], example[example >= 0]
+    bits = len(key).bit_length()
+    if size << bits < 2**63:
+        # Sorting values that carry their row is several times faster than an argsort.
+        packed = key << bits
+        packed |= rows
+        packed.sort()
+        order = (packed & ((1 << bits) - 1)).astype(np.int32)
+        ordered = np.right_shift(packed, bits, out=packed)
+    else:
+        order = np.argsort(key).astype(np.int32)
+        ordered = key[order]
+    is_new = np.r_[True, ordered[1:] != ordered[:-1]]
+    rows[order] = np.cumsum(is_new, dtype=np.int32) - 1
+    return rows, order[is_new]

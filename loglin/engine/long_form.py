@@ -2,14 +2,39 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from loglin.engine.arrays import Array, Sparse, ratio, scale_rows
+from loglin.engine.arrays import Array, Sparse, numbered, ratio, scale_rows
 from loglin.engine.information import Information
 from loglin.engine.slots import Shape, Slot
 from loglin.engine.strata import Strata
+
+FEWEST_REFILLED = 50_000
+
+
+class Refill(NamedTuple):
+    """A sparse matrix whose pattern stays, and whose entries are linear in the rows' weights."""
+
+    pattern: Sparse
+    by_weight: Sparse
+
+    @classmethod
+    def of(cls, rows: Array, columns: Array, values: Array, owner: Array, shape: Shape) -> "Refill":
+        entry, example = numbered(rows * np.int64(shape[1]) + columns, shape[0] * shape[1])
+        pattern = sparse.csr_array(
+            (np.ones(len(example)), (rows[example], columns[example])), shape
+        )
+        return cls(pattern, sparse.coo_array((values, (entry, owner))))
+
+    def at(self, weight: Array) -> Sparse:
+        entries = self.by_weight @ weight[: self.by_weight.shape[1]]
+        return sparse.csr_array(
+            (entries, self.pattern.indices, self.pattern.indptr), self.pattern.shape
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,10 +55,9 @@ class SparseDesign:
         return self.matrix.T @ cells.ravel()
 
     def inform(self, information: Information, weight: Array, strata: Strata | None) -> None:
-        gram = self.matrix.T @ scale_rows(self.matrix, weight.ravel())
+        gram, sums = self._products(weight.ravel(), strata)
         information.magnitude += gram.diagonal()
         if strata:
-            sums = strata.indicator(weight).tocsr() @ self.matrix
             shares = ratio(-np.ones(1), strata.sum(weight))
             if information.is_dense or sums.nnz < max(4 * strata.size, 50_000):
                 gram = gram + sums.T @ scale_rows(sums, shares)
@@ -41,6 +65,47 @@ class SparseDesign:
                 # Wide strata have far more pairs than entries.
                 information.add_product([sums], shares[None, None], shares @ sums.power(2))
         information.add_matrix(gram)
+
+    @cached_property
+    def _refills(self) -> dict[Strata | None, list["Refill"]]:
+        return {}
+
+    def _products(self, weight: Array, strata: Strata | None) -> tuple[Sparse, Sparse]:
+        """X'WX, and the weighted sum of each stratum's rows."""
+        matrix, (rows, size) = self.matrix, self.matrix.shape
+        is_worth = strata in self._refills and rows > FEWEST_REFILLED
+        # The first use may be the only one, and wide rows have too many pairs to keep.
+        refills = self._refills.setdefault(strata, [])
+        if is_worth and not refills and 1 < (counts := np.diff(matrix.indptr)).max() <= 4:
+            owner = np.arange(rows, dtype=np.int32).repeat(counts)
+            pairs = [
+                np.flatnonzero(owner[k:] == owner[: len(owner) - k]) for k in range(counts.max())
+            ]
+            left, right = (
+                np.concatenate(pairs),
+                np.concatenate([p + k for k, p in enumerate(pairs)]),
+            )
+            halves = matrix.data[left] * matrix.data[right] / (1 + (left == right))
+            refills.append(
+                Refill.of(
+                    matrix.indices[left], matrix.indices[right], halves, owner[left], (size, size)
+                )
+            )
+            if strata:
+                refills.append(
+                    Refill.of(
+                        strata.codes()[owner],
+                        matrix.indices,
+                        matrix.data,
+                        owner,
+                        (strata.size, size),
+                    )
+                )
+        if refills:
+            found = [own.at(weight) for own in refills]
+            return found[0] + found[0].T, found[-1]
+        sums = strata.indicator(weight).tocsr() @ matrix if strata else matrix
+        return matrix.T @ scale_rows(matrix, weight), sums
 
     def rows(self, cells: Array | None = None) -> Sparse:
         return self.matrix if cells is None else self.matrix[cells]

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
 import pandas as pd
@@ -10,8 +10,9 @@ import pandas as pd
 from loglin.data.table import Table, plain
 from loglin.engine.arrays import Array, ratio
 from loglin.engine.families import Family, is_log_linear
-from loglin.engine.part import Part
+from loglin.engine.part import LinearPredictor, Part
 from loglin.engine.problem import Problem
+from loglin.engine.repeated import RepeatedDesign
 from loglin.engine.slots import Slot
 from loglin.engine.strata import FactorStrata
 from loglin.errors import DataError, FormulaError
@@ -180,8 +181,18 @@ class Regression:
     def first_guess(self, tree: Sum) -> None:
         return None
 
+    def _repeated(self, tree: Sum, form: str) -> LinearPredictor | None:
+        is_counts = self.profiled is not None and is_log_linear(self.family)
+        if not (is_counts and form == "auto" and self.compiled.size) or tree.nonlinear:
+            return None
+        line = tree.line(self.inputs, _row(self.offset))
+        design = RepeatedDesign.of(line.slots, cast(Array, self.profiled), self.compiled.size)
+        return LinearPredictor(design, line.offset, line.has_remote_covariate) if design else None
+
     def parts(self, tree: Sum, form: str) -> list[Part]:
-        predictor = tree.bind(self.inputs, self.compiled.size, form, _row(self.offset))
+        predictor = self._repeated(tree, form) or tree.bind(
+            self.inputs, self.compiled.size, form, _row(self.offset)
+        )
         strata = None if self.profiled is None else FactorStrata(self.profiled[None])
         weights, trials = _row(self.weights), _row(self.trials)
         return [Part(predictor, self.family, self.y[None], weights, strata, trials=trials)]

@@ -285,3 +285,35 @@ def test_weights_given_as_rs_reference_are_redirected():
 def test_an_aliased_parameter_has_no_profile(values):
     with pytest.raises(ll.ModelError, match="not estimable"):
         association().profile("Mult(., MHS).SES[A]", values)
+
+
+def test_a_large_multinomial_has_the_fit_of_its_sparse_rows():
+    rng = np.random.default_rng(0)
+    cases = pd.DataFrame({"x": rng.normal(size=2000), "y": rng.integers(3, size=2000)})
+    fits = (ll.multinomial("y ~ x + I(x**2)", cases, design=own) for own in ("auto", "sparse"))
+    close(*(fit.tidy().to_numpy() for fit in fits))
+
+
+def test_many_strengths_have_the_errors_of_a_dense_inverse():
+    season = ll.datasets.simulate_season(600, 30_000, sport="win_loss", spread=0.3)
+    fit = ll.models.bradley_terry(normalise="geometric").fit(season)
+    table, weights = fit.strengths(), fit.predict().prod(axis=1).to_numpy()
+    ends = [table.index.get_indexer(season[side]) for side in ("home", "away")]
+    links = np.bincount(ends[0] * 600 + ends[1], weights, 600**2).reshape(600, 600)
+    inverse = np.linalg.pinv(np.diag((links + links.T).sum(axis=0)) - links - links.T, 1e-10)
+    close(table["se"], inverse.diagonal() ** 0.5)
+    sums = np.add.outer(*[table["quasi_se"].to_numpy() ** 2] * 2)
+    variances = np.add.outer(*[inverse.diagonal()] * 2) - 2 * inverse + sums * np.eye(600)
+    close((np.log(sums / variances) / sums).mean(axis=0), 0, 1e-6)
+
+
+@pytest.mark.parametrize("eliminate", [None, "a"])
+def test_a_refilled_pattern_gives_the_same_fit(eliminate, monkeypatch):
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame(rng.integers(8, size=(600, 3)), columns=[*"aby"]).assign(
+        x=rng.normal(size=600)
+    )
+    options = {"family": "poisson", "eliminate": eliminate, "design": "sparse"}
+    plain = ll.gnm("y ~ x + C(b)", rows, **options).tidy()
+    monkeypatch.setattr("loglin.engine.long_form.FEWEST_REFILLED", 0)
+    close(ll.gnm("y ~ x + C(b)", rows, **options).tidy(), plain.to_numpy())
