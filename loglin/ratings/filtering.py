@@ -28,6 +28,8 @@ from loglin.ratings.waves import SingleMatches
 from loglin.strengths.overall import strength_rows
 
 RUN, MOST_PASSES = 6000, 60
+# In standard deviations.
+ONE_STEP = 0.75
 
 
 class Passage(NamedTuple):
@@ -176,18 +178,14 @@ class Filter:
         (values, dispersion, tolerance, is_near), own = how, passage.take(run)
         unused = [np.zeros((0, 0)), np.zeros(0), np.zeros((0, 0)), np.zeros(0, dtype=int)]
         opening, is_one = [each.copy() for each in state], len(self.channels) == 1
-        shift = _to_mode((own.centres, own.spreads), own[:2])
+        mode = _Mode((own.centres, own.spreads), own[:2])
         for done in range(MOST_PASSES):
             self._pass(state, run, passage, unused)
             factor, before = own[:2], (own.centres, own.spreads)
             if is_one and (done > 1 or is_near):
                 new = evidence.matched(values, before, (own.pulls, own.precisions), dispersion)
             else:
-                # A single step from the mean overshoots a rate, so the tangent moves to the mode.
-                reach = np.sqrt(np.einsum("rcc->rc", own.spreads).clip(0))
-                way = _to_mode(before, factor) - shift
-                shift = shift + way / np.maximum(ratio(np.abs(way), reach).max(1, keepdims=True), 1)
-                new = evidence.tangent(values, own.centres + shift, dispersion)
+                new = evidence.tangent(values, own.centres + mode.next(before, factor), dispersion)
             change = np.abs(_moments(before, new) - _moments(before, factor)).max()
             if change < tolerance and (done > 1 or is_near or not is_one):
                 return
@@ -226,13 +224,32 @@ class Filter:
         return found - self.matches.per_row(self.matches.weights) * np.log(dispersion) / 2
 
 
+class _Mode:
+    """Where the tangents are taken: at the means, unless a step from there may overshoot."""
+
+    def __init__(self, before: tuple[Array, Array], factor: Sequence[Array]) -> None:
+        self._shift = _to_mode(before, factor)
+        self._last, self._share = 0 * self._shift, np.ones((len(self._shift), 1))
+
+    def next(self, before: tuple[Array, Array], factor: Sequence[Array]) -> Array:
+        """A step of up to one SD, and shorter where scoring swings to and fro."""
+        sds = np.sqrt(np.einsum("rcc->rc", before[1]).clip(0))
+        way = ratio(_to_mode(before, factor) - self._shift, sds)
+        kept = ratio((way * self._last).sum(axis=1), (self._last**2).sum(axis=1))[:, None]
+        self._share, self._last = (self._share / (1 - kept.clip(-1, 0.5))).clip(0.02, 1), way
+        self._shift += sds * way * np.minimum(self._share, 1 / np.abs(way).max(1, keepdims=True))
+        return self._shift
+
+
 def _to_mode(before: tuple[Array, Array], factor: Sequence[Array]) -> Array:
-    """How far a factor moves the channels' means."""
+    """How far a factor moves the channels' means, past the stretch that one step can take."""
     (centres, spreads), (pulls, precisions) = before, factor
     scores = pulls[..., None] - precisions @ centres[..., None]
-    return (spreads @ np.linalg.solve(np.eye(centres.shape[1]) + precisions @ spreads, scores))[
+    moves = (spreads @ np.linalg.solve(np.eye(centres.shape[1]) + precisions @ spreads, scores))[
         ..., 0
     ]
+    lengths = ratio(np.abs(moves), np.sqrt(np.einsum("rcc->rc", spreads).clip(0))).max(axis=1)
+    return moves * (1 - ONE_STEP / np.maximum(lengths, ONE_STEP))[:, None]
 
 
 def _moments(before: tuple[Array, Array], factor: Sequence[Array]) -> Array:
