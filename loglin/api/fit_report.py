@@ -90,6 +90,11 @@ def parameter_notes(fit: Fit, absorbed: str) -> list[str]:
             f"Estimated at 0, so that its effects are too: {listing(vanished, 6)}. The errors "
             "allow for the larger values that the data leave open."
         )
+    if fit._result.solution.on_edge is not None:
+        notes.append(
+            "The estimate is on the edge of the range, where some chance or mean is 0. What holds "
+            "it there has no standard error: use profile_intervals."
+        )
     if (marginal := fit._result.marginal) and marginal.laplace.is_quasi:
         notes.append(
             "The random effects can separate the outcomes, so Laplace's likelihood has no maximum. "

@@ -19,6 +19,7 @@ from loglin.formula.tree import Linear, Sum
 ROW = "\0row"
 # Nodes on each axis of a normal average, by the number of axes.
 NODES = {1: 24, 2: 10, 3: 5, 4: 3, 5: 3}
+FINE_NODES = {1: 200, 2: 80, 3: 20, 4: 7, 5: 5}
 # A random term, and the first of its columns that has some loading.
 Source = tuple[Linear, int]
 # Gives predictors whose changes are all that a row's likelihood can feel.
@@ -162,11 +163,13 @@ class Channels:
 
 
 def around(
-    means: Array, covariances: Array, most: int | None = None
+    means: Array, covariances: Array, most: int | None = None, is_fine: bool = False
 ) -> Iterator[tuple[float, Array]]:
     """Weights and points, rows by channels, for an average over each row's normal distribution."""
     count, roots = means.shape[1], normal_root(covariances)
     nodes = normal_nodes(count, most and min(most, NODES.get(count, most)))
+    if is_fine:
+        nodes = normal_nodes(count, FINE_NODES.get(count))
     return ((w, means + (roots * node).sum(axis=2)) for node, w in zip(*nodes, strict=True))
 
 
@@ -199,5 +202,5 @@ def normal_nodes(axes: int, count: int | None = None) -> tuple[Array, Array]:
     nodes, weights = roots_hermitenorm(count or NODES[axes])
     grid = np.array(list(product(range(len(nodes)), repeat=axes)))
     weights = (weights / weights.sum())[grid].prod(axis=1)
-    kept = weights > 1e-12 * (count is None)
+    kept = weights > 1e-12 * (count is None or count >= NODES[axes] + 2)
     return nodes[grid[kept]], weights[kept] / weights[kept].sum()

@@ -86,7 +86,15 @@ class Field:
         way = fitted.result.estimates().undetermined @ fitted.result.solution.cone.interior
         rates = np.r_[self._predictor[1] @ way, way[ties]].astype(np.longdouble)
         rates *= FAR / max(np.abs(rates).max(), np.abs(way).max())
-        return rates[: self.inputs.rows], rates[self.inputs.rows :]
+        own, more = np.split(rates, [self.inputs.rows])
+        if (more > 1e-9).any():
+            return own, more
+        # Unless ties become likelier, only the order of the rates matters, however near they are.
+        for rows in by_size(self.contest):
+            rows = np.take_along_axis(rows, own[rows].argsort(), 1)
+            ranks = (np.diff(own[rows], prepend=own[rows[:, :1]]) > 1e-11 * FAR).cumsum(axis=1)
+            own[rows] = FAR * ranks / np.maximum(ranks[:, -1:], 1)
+        return own, -FAR * (more < -1e-9)
 
     def _pushed(self, eta: Array, rows: Array, share: float = 1) -> tuple[Array, Array]:
         """Some entrants' predictors, and the ties' parameters."""

@@ -24,7 +24,7 @@ from loglin.engine.part import LOG_OF_NOTHING
 from loglin.errors import DataError, ModelError
 from loglin.fitting.options import Options
 from loglin.fitting.task import Task
-from loglin.formula.channels import normal_nodes, normal_root, numbered_rows
+from loglin.formula.channels import around, normal_nodes, normal_root, numbered_rows
 from loglin.formula.factors import Inputs
 from loglin.inference.bootstrap import cluster_multiplicities
 from loglin.inference.estimates import Estimates, with_limits
@@ -36,6 +36,8 @@ from loglin.strengths.normalisation import normalised
 from loglin.strengths.overall import finite_classes, strength_rows
 
 Estimator = Callable[[Cells, Options], "Fitted"]
+# The variance of one channel, and of several, up to which a few nodes serve.
+WIDE = 4.0, 0.4
 
 
 class Fitted(ABC):
@@ -102,11 +104,23 @@ class Fitted(ABC):
         """The forecast, over what is unknown of any random effects."""
         if not (self.matches.compiled.tree.effects and inputs.rows):
             return self.forecast(inputs)
-        found = averaged_means(*self.spread(inputs))
+        plain, response = self.outlook(inputs).values, self.matches.response
+        channels = channels_of(self.matches, inputs, self.values)
+        means, covariances = channels.moments(inputs, self.values, self.random_variances)
+        # Chances turn sharply beside a wide spread, which then needs many more nodes.
+        is_listed = response.pools and not response.measures
+        is_wide = (np.einsum("rcc->r", covariances) > WIDE[len(channels) > 1]) & is_listed
+        found = np.empty(inputs.shape)
+        for is_fine in np.unique(is_wide):
+            rows = np.flatnonzero(is_wide == is_fine)
+            own, points = inputs.take(rows), around(means[rows], covariances[rows], None, is_fine)
+            nodes = ((weight, np.r_[self.values, x.ravel()]) for weight, x in points)
+            opened = opened_matches(self.matches, channels, own)
+            found[:, rows] = averaged_means(opened, numbered_rows(own), nodes)
         if self.is_limit:
-            plain, response = self.outlook(inputs).values, self.matches.response
             is_inside = (plain > 0) & (plain < 1) if response.pools else np.isfinite(plain)
             found = response.shares(np.where(is_inside, found, plain))
+        found[np.isnan(plain)] = np.nan
         # The population links whatever the schedule doesn't.
         return found if self.matches.knows_newcomers else within_groups(found, self.groups, inputs)
 

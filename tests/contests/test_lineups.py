@@ -185,3 +185,5 @@ def test_equal_sides_say_nothing_of_unequal_ones():
     fit = MODELS["sum"][0].fit(ROWS.dropna())
     is_unequal = ROWS.a2.isna() != ROWS.b2.isna()
     assert fit.predict(ROWS)["H"].isna().equals(is_unequal)
+    mixed = fit.update(f"result ~ {TERM} + Random({TERM}:C(day), sd=0.1)")
+    assert mixed.predict(ROWS)["H"].isna().equals(is_unequal)

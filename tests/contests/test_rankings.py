@@ -260,3 +260,9 @@ def test_an_infinite_tie_and_an_unbeaten_item_are_forecast_at_their_limits():
     fit = PL.fit(ll.from_orderings([[*"ab"], [*"ab"], [[*"ab"]]]))
     close(fit.predict()[:2], [2 / 3, 0])
     assert (fit.simulate(3000).query("place == 2").index.get_level_values(1) % 2).all()
+
+
+def test_an_infinite_covariate_decides_however_small_its_lead():
+    rows = ll.from_orderings([[*"abc"], [*"bca"], [*"cab"]]).assign(x=[3, 2, 1] * 3)
+    fit = PL.replace(formula="place ~ strength(item) + x", prior=1).fit(rows)
+    close(fit.predict({"contest": 1, "item": [*"abc"], "x": [1000, 1000.01, 1000]}), [0, 1, 0])

@@ -190,3 +190,12 @@ def test_a_rout_moves_two_rates_near_their_mode_and_scores_are_drawn_with_the_do
     variance = track.strengths()["se"].iloc[0] ** 2
     mean, drawn = 1.6 * np.exp(rates[0] + variance / 2), track.simulate(6000)["x"]
     close([drawn.mean(), drawn.var()], [mean, mean + mean**2 * np.expm1(variance)], 0, 0.06)
+
+
+def test_a_distant_forecast_with_two_channels_is_that_of_simulation():
+    season = ll.datasets.simulate_season(4, 60, sport="football").assign(t=np.arange(60) // 20)
+    formula = "result ~ RandomWalk(strength(home, away), t, sd=0.3, start=0.3) + draw"
+    fit = ll.models.league().replace(formula=formula).fit(season)
+    fixture = season[:1].assign(t=60)
+    drawn = fit.simulate(200_000, fixtures=fixture)["result"].value_counts(normalize=True)
+    close(fit.predict(fixture).iloc[0][drawn.index], drawn, 0.004)
