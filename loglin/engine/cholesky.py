@@ -165,6 +165,7 @@ def _parents(pattern: Sparse) -> list[int]:
     """The elimination tree, under one more root. A spanning tree of earliest links has the same."""
     size, links = pattern.shape[0], sparse.tril(pattern, -1, "csr")
     links.data = np.arange(size, dtype=float).repeat(np.diff(links.indptr))
+    links.indices, links.indptr = links.indices.astype(np.int32), links.indptr.astype(np.int32)
     tree = csgraph.minimum_spanning_tree(links).tocoo()
     earlier, later = np.sort([tree.row, tree.col], axis=0)[:, np.argsort(tree.data)].tolist()
     parents, tops = [size] * size, list(range(size))

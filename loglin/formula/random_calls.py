@@ -117,7 +117,7 @@ class _Builder:
             more = self._known.labels[self._known.order_for(levels)[len(levels) :]]
             with suppress(TypeError, ValueError):
                 more = more.map(str) if levels.inferred_type == "string" else pd.to_numeric(more)
-            factor.variable.levels = levels.append(more)
+            factor.variable.levels = levels.append(more) if len(more) else levels
         return factor
 
     def _number(self, option: str) -> float:

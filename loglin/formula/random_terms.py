@@ -46,7 +46,8 @@ class RandomFactor(Variable):
         """With the further levels that these rows have."""
         other, seen = copy(self), factorise(self._categories(table).values)[1]
         assert self.levels is not None
-        other.levels = self.levels.append(seen[~seen.isin(self.levels)])
+        if len(new := seen[~seen.isin(self.levels)]):
+            other.levels = self.levels.append(new)
         return other
 
     def _categories(self, table: Table) -> Categories:
