@@ -14,8 +14,8 @@ from loglin.errors import ConvergenceError, ModelError
 from loglin.fitting.laplace import Evaluation, Laplace
 
 MOST_STEPS, MEMORY, LONGEST_STEP = 150, 8, 1.5
-# Past this many random effects, exact determinants are kept for what can't do without them.
-MANY_EFFECTS = 15_000
+# Past this many random effects, determinants are sampled; or rough, if the SDs are given.
+MANY_EFFECTS, MOST_EXACT = 4000, 15_000
 NO_DISPERSION = (
     "With its random effects the model fits every row exactly, so the dispersion's estimate is 0. "
     "Give a smaller sd, drop a random term, or centre a covariate in by=."
@@ -174,7 +174,10 @@ class Marginal:
             )
         if not len(point) and (is_at_edge or laplace.has_fixed_weights or not laplace.held.any()):
             return cls(laplace, first, point, np.zeros((0, 0)))
-        at, is_large = first.coefficients, laplace.inner.sum() > MANY_EFFECTS
+        at, is_large = (
+            first.coefficients,
+            laplace.inner.sum() > (MANY_EFFECTS if len(point) else MOST_EXACT),
+        )
         sought, here = laplace, None
         if is_large and not (len(point) and laplace.is_cheap):
             sought = replace(laplace, is_rough=True, is_sampled=bool(len(point)))
