@@ -1,4 +1,4 @@
-"""Install a wheel and a git URL into clean environments, and run the README's first example."""
+"""Install a wheel and a git URL into clean environments, and run the README's examples."""
 
 import re
 import subprocess
@@ -16,15 +16,18 @@ def run(*command: object, cwd: Path) -> str:
 
 def try_install(url: str, folder: Path) -> None:
     readme = (ROOT / "README.md").read_text("utf-8")
-    code, shown = re.findall(r"```python\n(.*?)```\n\n```text\n(.*?)```", readme, re.DOTALL)[0]
+    code, shown = (
+        "".join(re.findall(rf"```{kind}\n(.*?)```", readme, re.DOTALL))
+        for kind in ("python", "text")
+    )
     folder.mkdir()
     run(sys.executable, "-m", "venv", "env", cwd=folder)
     python = folder / "env" / "bin" / "python"
     run(python, "-m", "pip", "install", "--quiet", f"loglin[plot] @ {url}", cwd=folder)
     printed = run(python, "-c", code, cwd=folder)
     if printed.split() != shown.split() or not (folder / "strengths.png").exists():
-        sys.exit(f"From {url}, the example printed:\n{printed}")
-    print(f"The example runs from the {folder.name}.")
+        sys.exit(f"From {url}, the examples printed:\n{printed}")
+    print(f"The examples run from the {folder.name}.")
 
 
 def snapshot(repository: Path) -> str:

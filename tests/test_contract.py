@@ -98,6 +98,7 @@ REFUSALS = [
     ("track", ALL, NEED_ERRORS, "maximise no likelihood"),
     ("track", ALL - RANDOM, "drawn_parameters", "maximise no likelihood"),
     ("track", {"judge_discrimination"}, "groups winless", "needs values for 'strength"),
+    ("track", {"dynamic"}, "predict schedules", "before the filter's last match"),
     ("fit", {"dynamic"}, "rank_by_prior", "no strength.* parameters to act on"),
     ("fit", BY_RULE, f"{NEED_ERRORS} drawn_parameters plot_outcomes", "maximise no likelihood"),
     ("fit", BY_RULE, "pooled_structure", "maximises none"),

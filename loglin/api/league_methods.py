@@ -72,7 +72,8 @@ class LeagueMethods(Generic[Estimator]):
         """A row for each fixture, with the probability of each outcome of one block.
 
         It is NaN where the data don't determine it, as between groups. A number gives a
-        Series of means, and a block of counts a column for each score.
+        Series of means, and a block of counts a column for each score. A ranking takes a row for
+        each entrant, and gives a Series of their chances of winning outright.
 
         Args:
             fixtures: A data frame with the sides and any covariates; the matches fitted by default.
@@ -83,24 +84,30 @@ class LeagueMethods(Generic[Estimator]):
                 newcomer comes from their population.
             uncertainty: Whether to average over what is unknown of any random effects.
         """
-        fitted, matches = self._fitted, self._fitted.matches
+        matches = self._fitted.matches
+        self.model.refuse_informing(block)
         if unknown not in ("error", "nan"):
             raise ModelError(f"unknown is {unknown!r}. Use 'error' or 'nan'.")
         if unknown == "nan" and fixtures is not None and not matches.knows_newcomers:
-            table = Table(as_frame(fixtures), matches.source.aliases)
-            known = matches.are_known(table)
+            table = self._fixtures(fixtures)
             own = table.frame.reset_index(drop=True)
-            found = self.predict(own[known], block, items=items, se=se, uncertainty=uncertainty)
+            found = self._predicted(own[self._are_known(table)], block, items, se, uncertainty)
             return found.reindex(own.index).set_axis(table.frame.index)
-        index, values = self._forecast(fixtures, items)
-        is_averaged = bool(matches.compiled.tree.effects) and uncertainty
-        if matches.compiled.tree.effects and not uncertainty:
-            values = fitted.forecast(self._inputs(fixtures, items))
+        return self._predicted(fixtures, block, items, se, uncertainty)
+
+    def _are_known(self, fixtures: Table) -> Array:
+        return self._fitted.matches.are_known(fixtures)
+
+    def _predicted(
+        self, fixtures: Any, block: str | None, items: Any, se: bool, averages: bool
+    ) -> Forecasts:
+        fitted, matches = self._fitted, self._fitted.matches
+        index, values = self._forecast(fixtures, items, averages)
         if measure := find_likelihood(matches, block):
             if se:
                 raise ModelError(f"se=True is for listed outcomes, which {block} is not.")
             inputs = self._inputs(fixtures, items)
-            if is_averaged:
+            if averages and matches.compiled.tree.effects:
                 return averaged_measure(*fitted.spread(inputs), str(block), index)
             return measure_forecast(matches, measure, inputs, fitted.values, values, index)
         found = matches.response.labelled(values, index, block)
@@ -111,25 +118,34 @@ class LeagueMethods(Generic[Estimator]):
             {"estimate": found, "se": matches.response.labelled(errors, index, block)}, axis=1
         )
 
+    def _fixtures(self, fixtures: Any) -> Table:
+        matches = self._fitted.matches
+        return (
+            matches.table if fixtures is None else Table(as_frame(fixtures), matches.source.aliases)
+        )
+
     def _inputs(self, fixtures: Any, items: Any = None) -> Inputs:
         matches = self._fitted.matches
-        if fixtures is None:
-            return matches.inputs
-        return matches.read(Table(as_frame(fixtures), matches.source.aliases), items)
+        return matches.inputs if fixtures is None else matches.read(self._fixtures(fixtures), items)
 
-    def _forecast(self, fixtures: Any, items: Any = None) -> tuple[pd.Index, Array]:
-        fitted, matches = self._fitted, self._fitted.matches
+    def _forecast(
+        self, fixtures: Any, items: Any = None, averages: bool = True
+    ) -> tuple[pd.Index, Array]:
+        fitted, table = self._fitted, self._fixtures(fixtures)
+        fitted.refuse_past(table)
         if fixtures is None:
             fitted.cells.require_matches("Predicting with no fixtures")
-            return matches.table.frame.index, fitted.averaged(matches.inputs)
-        table = Table(as_frame(fixtures), matches.source.aliases)
+        if not averages and fitted.matches.compiled.tree.effects:
+            return table.frame.index, fitted.forecast(self._inputs(fixtures, items))
+        if fixtures is None:
+            return table.frame.index, fitted.averaged(fitted.matches.inputs)
         return table.frame.index, fitted.predict(table, items)
 
     def simulate(self, draws: int = 1, *, seed: int = 0, fixtures: Any = None) -> pd.DataFrame:
         """Simulated outcomes: a column for each block, and a row for each draw of each fixture.
 
-        Counts have a column each. An outcome is missing where its block doesn't arise or its
-        forecast is undetermined.
+        Counts have a column each, and a block that only informs has none. An outcome is missing
+        where its block doesn't arise or its forecast is undetermined.
         """
         layout, (index, values) = self.model.layout, self._forecast(fixtures)
         check_draws(draws, values.size)
@@ -150,7 +166,7 @@ class LeagueMethods(Generic[Estimator]):
             found = draw_measures(matches, inputs, at, drawn, rng)
             for measure in measures:
                 table[list(measure.values)] = found[measure.name].T
-        return table
+        return table.drop(columns=[*self.model.informing])
 
     def merit_points(
         self, previous: Any, bands: Mapping[int, float] = rules.MERIT_BANDS, *, at: At = None

@@ -74,6 +74,7 @@ class Model(Declaration, Report, Generic[Estimator]):
         reweight: How many times to reweight a Markov rating towards the maximum likelihood
             estimate; True for as many as it takes.
         step: The default step of `track`, on the log scale.
+        informing: Later blocks that inform the ratings but are never forecast. `tune` sets it.
     """
 
     if TYPE_CHECKING:
@@ -200,8 +201,8 @@ class Model(Declaration, Report, Generic[Estimator]):
         """The model with all that `track` needs fixed at the values that forecast best.
 
         Those are its random terms' SDs and half-lives, or else its step; and its other parameters.
-        Each match's first block is forecast from the matches before it, and scored by log loss. The
-        arguments are those of `track`.
+        Each match's first block, and any other that gives points, is forecast from the matches
+        before it, and scored by log loss. The arguments are those of `track`.
         """
         plan = Plan(time=time, dayfirst=dayfirst, compiled=compiled)
         return replace(self, **tuned(self, aliased_table(data, columns), plan))
@@ -235,6 +236,7 @@ class Model(Declaration, Report, Generic[Estimator]):
             "Prior": "; ".join(map(repr, self.priors)),
             "Fixed": "" if self.constrain is None else str(self.constrain),
             "Random": "; ".join(f"{k}: {v:.4g}" for k, v in (self.random or {}).items()),
+            "Only informing": ", ".join(self.informing),
             "Weights": self.weights if isinstance(self.weights, str) else "",
             "Influence": self.influence if isinstance(self.influence, str) else "",
             "Grand slam": f"{self.grand_slam:g} table points" if self.grand_slam else "",

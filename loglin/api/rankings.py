@@ -1,7 +1,7 @@
 """The fit and the track of a model of rankings."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Self, cast
+from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -10,9 +10,9 @@ from loglin.api.league_methods import LeagueMethods
 from loglin.api.paired_fit import PairedFit
 from loglin.api.track import FilterTrack
 from loglin.api.types import At, Scale
-from loglin.contests.rankings import Places, RankingResponse, firsts_of
+from loglin.contests.rankings import Places, Ranking, RankingResponse, firsts_of
 from loglin.contests.stages import Stages
-from loglin.data.table import Table, as_frame
+from loglin.data.table import Table
 from loglin.engine.arrays import Array
 from loglin.errors import ModelError
 from loglin.inference.bootstrap import cluster_multiplicities, redistributed
@@ -24,52 +24,37 @@ from loglin.strengths.fitted import Maximised
 
 
 class RankingMethods(LeagueMethods[Any]):
+    @property
+    def _ranking(self) -> Ranking:
+        return cast(RankingResponse, self.model.response).block
+
     def _field(self, fixtures: Any, items: Any = None) -> tuple[Field, pd.Index]:
-        matches = self._fitted.matches
-        table = None if fixtures is None else Table(as_frame(fixtures), matches.source.aliases)
-        return Field.of(self._fitted, table, items), (
-            matches.table if table is None else table
-        ).frame.index
+        self._fitted.refuse_past(table := self._fixtures(fixtures))
+        return Field.of(self._fitted, None if fixtures is None else table, items), table.frame.index
 
-    def predict(
-        self,
-        fixtures: Any = None,
-        block: str | None = None,
-        *,
-        items: Any = None,
-        se: bool = False,
-        unknown: Literal["error", "nan"] = "error",
-        uncertainty: bool = True,
+    def _are_known(self, fixtures: Table) -> Array:
+        contest = self._ranking.contests(fixtures)
+        return (np.bincount(contest, ~super()._are_known(fixtures)) == 0)[contest]
+
+    def _predicted(
+        self, fixtures: Any, block: str | None, items: Any, se: bool, averages: bool
     ) -> Any:
-        """A Series of each entrant's chance of winning its contest outright.
-
-        `fixtures` has a row for each entrant, and needs no places. With `unknown="nan"`, a contest
-        that has an item with no strength is left blank.
-        """
-        matches = self._fitted.matches
-        ranking = cast(RankingResponse, matches.response).block
         if se:
             raise ModelError(
                 "For errors, use bootstrap(statistic=lambda fit: fit.predict(fixtures))."
             )
-        if block not in (None, ranking.name) or unknown not in ("error", "nan"):
-            raise ModelError("A ranking has one block, and unknown is 'error' or 'nan'.")
-        if unknown == "nan" and fixtures is not None:
-            table = Table(as_frame(fixtures), matches.source.aliases)
-            contest, own = ranking.contests(table), table.frame.reset_index(drop=True)
-            known = (np.bincount(contest, ~matches.are_known(table)) == 0)[contest]
-            found = self.predict(own[known], items=items, uncertainty=uncertainty)
-            return found.reindex(own.index).set_axis(table.frame.index)
+        if block not in (None, self._ranking.name):
+            raise ModelError(f"A ranking has one block, {self._ranking.name}. Leave out block=.")
         field, index = self._field(fixtures, items)
-        return pd.Series(field.chances(uncertainty), index, name="win")
+        return pd.Series(field.chances(averages), index, name="win")
 
     def simulate(self, draws: int = 1, *, seed: int = 0, fixtures: Any = None) -> pd.DataFrame:
         """Whole orders: by draw and row, the entrant's place. It is blank where `predict` is."""
         field, index = self._field(fixtures)
         check_draws(draws, len(index))
         rows = pd.MultiIndex.from_product([range(draws), index], names=["draw", index.name])
-        name = cast(RankingResponse, self.model.response).block.name
-        return pd.DataFrame({name: field.drawn(draws, np.random.default_rng(seed)).ravel()}, rows)
+        places = field.drawn(draws, np.random.default_rng(seed))
+        return pd.DataFrame({self._ranking.name: places.ravel()}, rows)
 
     def _count_matches(self) -> str:
         matches = self._fitted.matches

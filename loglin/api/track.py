@@ -77,6 +77,7 @@ class Track(Rated):
 
     def block_forecasts(self, block: str | None) -> Forecasts:
         """The `forecasts` of another block."""
+        self.model.refuse_informing(block)
         parts = [
             r.matches.response.labelled(
                 r.matches.response.means(r.predictor()), r.matches.table.frame.index, block
@@ -161,6 +162,7 @@ class FilterTrack(Track):
         self, name: str | None = None, *, scale: Scale = "log", at: At = None
     ) -> pd.DataFrame:
         """By item: `estimate`, `se` and `group`, at the latest time unless `at` gives another."""
+        self._fitted.refuse_past(self._fixtures({key: [own] for key, own in (at or {}).items()}))
         table, rows = super().strengths(name, at=at), strength_rows(self._fitted.matches, at, name)
         table.insert(1, "se", np.sqrt(self._fitted.variances(rows)))
         return rescaled(table, scale)

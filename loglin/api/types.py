@@ -94,6 +94,7 @@ class _Declared(_Shared, Generic[E], total=False):
     grand_slam: float
     case_sensitive: bool
     step: Steps
+    informing: Sequence[str]
 
 
 class OptionsButLink(_Declared[E], total=False):

@@ -16,6 +16,11 @@ from loglin.errors import ModelError
 from loglin.formula.factors import Inputs
 from loglin.formula.statements import Statement
 
+FAR_COUNTS = (
+    " Or they give counts far beyond any in the data, where sums stop: then give random terms "
+    "smaller SDs, or the strengths a prior."
+)
+
 
 @dataclass(frozen=True, eq=False)
 class Checked:
@@ -56,6 +61,8 @@ class Checked:
                     f"{', with any negative ones taken as positive,' * of_counts} add up to "
                     f"{sums[row]:.7g} {self._for(row)}. Correct them; or, if they are only in "
                     f"proportion, write weight({line.name}{' = ...' * bool(line.word)})."
+                    + FAR_COUNTS
+                    * bool(of_counts and sums[row] < 1)
                 )
         return eta, design
 

@@ -1,7 +1,7 @@
 """Everything that defines a paired model, checked before any data are seen."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 from math import inf
@@ -62,6 +62,7 @@ class Declaration:
     estimator: str = "likelihood"
     reweight: bool | int = False
     step: Any = None
+    informing: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         self._check_estimator()
@@ -78,6 +79,30 @@ class Declaration:
             )
         for prior in self.priors:
             prior.check(self.distribution)
+        if isinstance(self.informing, str) or {*self.informing} - {*self.pointless_blocks}:
+            raise ModelError(
+                f"informing is {self.informing!r}, but lists later blocks that give no points. "
+                f"This model has {listing(self.pointless_blocks) or 'none'}."
+            )
+
+    @property
+    def pointless_blocks(self) -> list[str]:
+        """Those after the first on which no league table depends."""
+        blocks = self.layout.blocks[1:]
+        given = {name for block in blocks for name in block.given or ()}
+        return [own.name for own in self.response.measures if isinstance(own, Number)] + [
+            block.name
+            for block in blocks
+            if block.name not in given and not any(any(o.points) for o in block.outcomes.values())
+        ]
+
+    def refuse_informing(self, block: str | None) -> None:
+        if block in self.informing:
+            raise ModelError(
+                f"The block {block} only informs the ratings: its parameters were tuned to "
+                "forecast the result, and don't describe it. To forecast it, fit the model as it "
+                "was before tune, and track that one with params=fit."
+            )
 
     def _check_estimator(self) -> None:
         if self.estimator not in ESTIMATORS:

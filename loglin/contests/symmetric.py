@@ -115,7 +115,7 @@ def draw_places(eta: Array, ties: Array, sizes: Sequence[int], rng: np.random.Ge
     while len(rows := np.flatnonzero((places == 0).any(axis=1))):
         left = np.where(places[rows] == 0, eta[rows], -np.inf)
         weights, place = np.exp(left - left.max(axis=1, keepdims=True)), 1 + (places > 0).sum(1)
-        chances = size_chances(weights, ties, sizes).cumsum(axis=1)
+        chances = size_chances(weights, ties[rows], sizes).cumsum(axis=1)
         kinds = (rng.random((len(rows), 1)) > chances[:, :-1]).sum(axis=1)
         for kind in np.unique(kinds):
             k, own = [1, *sizes][kind], rows[kinds == kind]

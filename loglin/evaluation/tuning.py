@@ -41,10 +41,9 @@ def tuned(model: Declaration, source: Table, plan: Plan) -> dict[str, Any]:
         refuse_hindsight(matches, "the model")
     is_filter = bool(matches.compiled.tree.effects)
     others = _Others(matches, matches.compiled.is_random if is_filter else owners(matches) >= 0)
+    tune = _of_contests if is_ranking else _of_filter if is_filter else _of_steps
     with np.errstate(all="ignore"):
-        return (_of_contests if is_ranking else _of_filter if is_filter else _of_steps)(
-            matches, plan, others
-        )
+        return tune(matches, plan, others) | {"informing": tuple(model.pointless_blocks)}
 
 
 class _Others:
@@ -170,9 +169,9 @@ def _sizes(matches: Matches) -> Array:
 
 
 def _of_chances(matches: Matches, logs: Array) -> Array:
-    first = next(iter(matches.layout.slices.values()))
-    counts = matches.observed.values()[first] * matches.per_row(matches.weights)
-    return np.where(counts > 0, counts * logs[first], 0).sum(axis=0)
+    counts, unscored = matches.observed.values(), matches.model.pointless_blocks
+    counts = counts * [[name not in unscored] for name, _ in matches.layout.labels]
+    return np.where(counts > 0, counts * logs, 0).sum(axis=0) * matches.per_row(matches.weights)
 
 
 def _climbed(scores: Scores, point: Array, sizes: Array) -> Array:

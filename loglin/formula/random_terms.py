@@ -89,7 +89,7 @@ class Times(Variable):
 
     def continued(self, table: Table) -> "Times":
         other = copy(self)
-        other.latest = max(self.latest, self.read(table).max())
+        other.latest = self.read(table).max()
         return other
 
     def shown(self, times: Array) -> pd.Index:

@@ -13,12 +13,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from loglin.engine.arrays import Array, Sparse, as_dense, quadratic_forms, ratio
+from loglin.engine.arrays import Array, Sparse, as_dense, quadratic_forms, ratio, unit_rows
 from loglin.engine.cholesky import Cholesky
 from loglin.engine.solution import Solution
+from loglin.engine.threads import one_thread
 from loglin.errors import ConvergenceError, LimitError
 from loglin.fitting.laplace import Evaluation, Laplace
-from loglin.fitting.variances import Marginal, search
+from loglin.fitting.variances import MOST_EXACT, Marginal, search
 from loglin.inference.estimates import BATCH_ENTRIES, Estimates
 
 # Variances whose relative error is below this count as known. They have over 100 df.
@@ -26,6 +27,8 @@ AS_GOOD_AS_KNOWN = 0.07
 NUDGE, NEGLIGIBLE_RISE = 2e-3, 6
 # Up to this many quantities, a large model's information is not worth factorising.
 FEW, MOST_SOLVED = 30, 1_000_000_000
+# Each fixed effect costs one evaluation of the marginal likelihood, if its curvature matters.
+MOST_BENT = 300
 
 
 @dataclass(frozen=True, eq=False)
@@ -175,6 +178,9 @@ class MixedErrors:
 
     def _shift(self, estimates: Estimates, gradients: Sparse, node: Node, base: Node) -> Array:
         move = node.solution.coefficients - base.solution.coefficients
+        return self._along(estimates, gradients, move)
+
+    def _along(self, estimates: Estimates, gradients: Sparse, move: Array) -> Array:
         chart = estimates.chart
         return gradients @ (move - chart.moves @ (chart.gauges @ move) if chart else move)
 
@@ -192,7 +198,44 @@ class MixedErrors:
                     shift = self._shift(estimates, own, node, self._centre)
                     found[is_random] += weight * (node.variances(estimates, own) + shift**2 - plain)
             found = np.maximum(found, at_centre)
+        loadings, excess = self._bent(estimates, gradients)
+        found += loadings**2 @ excess
         return found if levels is None else found + self.marginal.dispersion * levels.data**2
+
+    @cached_property
+    def _bends(self) -> tuple[Array, Array]:
+        """Moves of one SE in the fixed effects, and by what share each variance falls short.
+
+        The information at the mode lacks the curvature of the log determinant. Differences of the
+        gradient have it, as lme4's and glmmTMB's errors do.
+        """
+        laplace, centre, point = self.marginal.laplace, self._centre, self.marginal.point
+        held, at = np.flatnonzero(laplace.held), centre.solution.coefficients
+        none = np.zeros((len(at), 0)), np.zeros(0)
+        is_exact = laplace.has_fixed_weights or laplace.is_quasi or laplace.inner.sum() > MOST_EXACT
+        is_inside = not (centre.solution.is_limit or centre.solution.walled)
+        if is_exact or not (is_inside and 0 < len(held) <= MOST_BENT):
+            return none
+        columns = centre.dispersion * centre._factor.solve(unit_rows(held, len(at)).T.toarray())
+        moves = np.linalg.solve(np.linalg.cholesky(columns[held]), columns.T).T
+        plain = replace(laplace, is_restricted=False)
+
+        def gradient(move: Array) -> Array:
+            with one_thread():
+                here = plain.evaluate(at + 5 * NUDGE * move, point)
+            return (
+                moves[held].T @ here.gradient[: len(held)] / (10 * NUDGE) if here else np.nan * held
+            )
+
+        base, probe = gradient(0 * at), np.random.default_rng(0).choice([-1.0, 1.0], len(held))
+        if not np.abs(gradient(moves @ probe) - base - probe).max() > 4e-3:
+            return none
+        curvature = np.array([gradient(move) - base for move in moves.T])
+        sizes, axes = np.linalg.eigh(np.nan_to_num(curvature + curvature.T) / 2)
+        return (moves @ axes, 1 / sizes - 1) if sizes[0] > 0.1 else none
+
+    def _bent(self, estimates: Estimates, gradients: Sparse) -> tuple[Array, Array]:
+        return self._along(estimates, gradients, self._bends[0]), self._bends[1]
 
     def _drifts(self, estimates: Estimates, gradients: Sparse) -> Array:
         """Axes by quantities: how far an estimate moves with a standard error of the variances."""
@@ -206,11 +249,12 @@ class MixedErrors:
     def covariances(self, estimates: Estimates, gradients: Sparse, check: bool) -> list[Array]:
         """The correlations are those of the average, wherever a random effect is involved."""
         found = self._centre.covariance(estimates, gradients)
+        loadings, excess = self._bent(estimates, gradients)
         if not self._axes:
-            return [found]
+            return [found + loadings * excess @ loadings.T]
         if not self._is_random(gradients).any():
             drifts = self._drifts(estimates, gradients)
-            return [found + drifts.T @ drifts]
+            return [found + loadings * excess @ loadings.T + drifts.T @ drifts]
         found *= len(self._axes) - sum(axis.weights.sum() for axis in self._axes)
         for axis in self._axes:
             for node, weight in zip(axis.nodes, axis.weights, strict=True):

@@ -1,7 +1,7 @@
 """Tracking rankings: Elo's gradient step, or the filter's update, once for each contest."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, cast
 
@@ -20,11 +20,9 @@ from loglin.engine.effects import RandomEffects
 from loglin.errors import ConvergenceError, ModelError
 from loglin.fitting.parameters import read_constraints
 from loglin.formula.channels import normal_root
-from loglin.formula.tree import with_effects
 from loglin.ratings.design import owners
-from loglin.ratings.filtered import Filtered, carried, given_state, ordered
-from loglin.ratings.states import Holders, Knowledge, at_latest
-from loglin.ratings.timeline import Timeline
+from loglin.ratings.filtered import Filtered, Learned, carried, given_state, ordered
+from loglin.ratings.states import Holders, Knowledge
 from loglin.ratings.tracking import ELO_STEP, Plan
 from loglin.strengths.entrants import normal_points, outright
 from loglin.strengths.overall import strength_rows
@@ -191,41 +189,13 @@ def _update(turn: Turn, weight: float) -> tuple[Array, Array]:
 
 
 @dataclass(frozen=True, eq=False)
-class ContestRun:
-    """It answers as a `Run` does."""
-
-    contests: Contests
-    plan: Plan
-    timeline: Timeline
-    effects: tuple[RandomEffects, ...]
-    known: Knowledge
+class ContestRun(Learned):
+    filter: Contests
     turns: list[Turn]
     paths: Array
-    links: Lineups
-    level, dispersion = 0.0, 1.0
 
-    @cached_property
-    def matches(self) -> Matches:
-        matches = self.contests.matches
-        change = with_effects(tuple(at_latest(each, self.known) for each in self.effects))
-        return replace(matches, compiled=matches.compiled.mapped(change))
-
-    @property
-    def times(self) -> Array:
-        return self.contests.times
-
-    @property
-    def coefficients(self) -> Array:
-        return self.known.values
-
-    @property
-    def owner(self) -> Array:
-        return self.contests.holders.holder
-
-    @cached_property
-    def groups(self) -> Array:
-        met = np.hstack([self.links.stacked(), rivals(self.matches).stacked()])
-        return self.matches.groups(Lineups(*met))
+    def met(self) -> Lineups:
+        return rivals(self.matches)
 
 
 class Contested(Filtered):
@@ -254,5 +224,6 @@ def run_contests(
         raise ModelError("A ranking's step is a number. For steps that adapt, use a random term.")
     is_free = np.isnan(read_constraints(names, matches.model.constrain)[0])
     with np.errstate(all="ignore"):
-        found = own.run(known, effects, None if effects else step.size / plan.step_unit * is_free)
-    return ContestRun(own, plan, timeline, effects, *found, links)
+        steps = None if effects else step.size / plan.step_unit * is_free
+        known, turns, paths = own.run(known, effects, steps)
+    return ContestRun(own, plan, timeline, effects, 1.0, known, links, turns, paths)

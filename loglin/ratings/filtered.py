@@ -10,7 +10,7 @@ import numpy as np
 from loglin.contests.cells import Cells
 from loglin.contests.lineups import Lineups
 from loglin.contests.matches import Matches
-from loglin.data.table import listing
+from loglin.data.table import Table, listing
 from loglin.engine.arrays import Array, Sparse, quadratic_forms
 from loglin.engine.effects import RandomEffects
 from loglin.engine.part import LOG_OF_NOTHING
@@ -31,21 +31,21 @@ DISPERSION = "dispersion"
 
 
 @dataclass(frozen=True, eq=False)
-class FilterRun:
-    """It answers as a `Run` does.
+class Learned:
+    """What a pass through some matches found. It answers as a `Run` does.
 
     Attributes:
+        filter: The matches, ready for a pass.
         known: After the last match.
         links: Pairs of items that earlier runs linked.
     """
 
-    filter: Filter
+    filter: Any
     plan: Plan
     timeline: Timeline
     effects: tuple[RandomEffects, ...]
     dispersion: float
     known: Knowledge
-    passage: Passage
     links: Lineups
     level = 0.0
 
@@ -71,14 +71,24 @@ class FilterRun:
     def owner(self) -> Array:
         return self.filter.holders.holder
 
+    @cached_property
+    def groups(self) -> Array:
+        return self.matches.groups(
+            Lineups(*np.hstack([self.links.stacked(), self.met().stacked()]))
+        )
+
+    def met(self) -> Lineups:
+        return self.matches.lineups.links()
+
+
+@dataclass(frozen=True, eq=False)
+class FilterRun(Learned):
+    filter: Filter
+    passage: Passage
+
     @property
     def held(self) -> Array:
         return np.where(self.matches.compiled.is_random, 0, self.known.values)
-
-    @cached_property
-    def groups(self) -> Array:
-        met = Lineups(*np.hstack([self.links.stacked(), self.matches.lineups.links().stacked()]))
-        return self.matches.groups(met)
 
     @cached_property
     def _forecasts(self) -> Array:
@@ -118,6 +128,15 @@ class Filtered(Tracked):
 
     predict = Fitted.predict
 
+    def refuse_past(self, fixtures: Table) -> None:
+        for clock in _clocks(self.last.matches):
+            fixtures.forbid(
+                clock.read(fixtures) < clock.latest,
+                f"{clock.name} is before the filter's last match",
+                "forecasts and history have what it knew then, and model.fit rates any time. Give "
+                "a postponed fixture its new date.",
+            )
+
     def random_variances(self, rows: Sparse) -> Array:
         return quadratic_forms(rows, self.runs[-1].known.covariance).clip(0)
 
@@ -127,10 +146,13 @@ class Filtered(Tracked):
         return self.runs[-1].known.covariance[chosen][:, chosen].toarray()
 
 
+def _clocks(matches: Matches) -> list[Times]:
+    return [own for own in matches.compiled.variables.values() if isinstance(own, Times)]
+
+
 def ordered(matches: Matches, plan: Plan, earlier: Any) -> tuple[Timeline, Array]:
     """By the terms' own time, unless the plan names another."""
-    compiled, table = matches.compiled, matches.table
-    clocks = [own for own in compiled.variables.values() if isinstance(own, Times)]
+    clocks, table = _clocks(matches), matches.table
     time = plan.time or next((own.name for own in clocks if own.name in own.columns), None)
     timeline = Timeline.of(table, time, plan.dayfirst, None, earlier.timeline if earlier else None)
     order = np.arange(len(table))[timeline.rows(slice(None))]
@@ -211,4 +233,4 @@ def run_filter(
     prior = own.holders.prior(compiled.names, values, effects)
     known, links = carried(prior, own.holders, matches, earlier)
     known, passage = own.run(known, effects, dispersion)
-    return FilterRun(own, plan, timeline, effects, dispersion, known, passage, links)
+    return FilterRun(own, plan, timeline, effects, dispersion, known, links, passage)

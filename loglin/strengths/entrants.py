@@ -18,7 +18,7 @@ from loglin.contests.rankings import (
 )
 from loglin.contests.symmetric import Orders, draw_places, size_chances
 from loglin.data.table import Table
-from loglin.engine.arrays import Array, Sparse
+from loglin.engine.arrays import Array, Sparse, clean_difference, unit_rows
 from loglin.engine.long_form import SparseDesign
 from loglin.errors import LimitError
 from loglin.formula.channels import normal_root
@@ -75,31 +75,59 @@ class Field:
         return tie_sizes(self.fitted.matches.compiled.tree)
 
     @cached_property
+    def _way(self) -> Array | None:
+        """A direction of the parameters that leads to the limit, if there is a straight one."""
+        fitted = self.fitted
+        if not isinstance(fitted, Maximised) or not fitted.is_limit:
+            return None
+        solution = fitted.result.solution
+        if solution.runaways:
+            return None
+        way = fitted.result.estimates().undetermined @ solution.cone.interior
+        return way / np.abs(way).max()
+
+    @cached_property
     def _onwards(self) -> tuple[Array, Array]:
-        """Changes in the entrants' predictors and in the ties that are as good as the limit."""
-        fitted, ties = self.fitted, [*self._ties.values()]
-        if (
-            not (isinstance(fitted, Maximised) and fitted.is_limit)
-            or fitted.result.solution.runaways
-        ):
-            return np.zeros(self.inputs.rows), np.zeros(len(ties))
-        way = fitted.result.estimates().undetermined @ fitted.result.solution.cone.interior
-        rates = np.r_[self._predictor[1] @ way, way[ties]].astype(np.longdouble)
-        rates *= FAR / max(np.abs(rates).max(), np.abs(way).max())
-        own, more = np.split(rates, [self.inputs.rows])
-        if (more > 1e-9).any():
-            return own, more
-        # Unless ties become likelier, only the order of the rates matters, however near they are.
+        """By row, changes in its predictor and its contest's ties that are as good as the limit."""
+        ties, count = [*self._ties.values()], self.inputs.rows
+        if self._way is None:
+            return np.zeros(count), np.zeros((count, len(ties)))
+        own, rates = (self._predictor[1] @ self._way).astype(np.longdouble), self._way[ties]
+        more, rise = np.zeros((count, len(ties)), np.longdouble), rates.max(initial=0)
         for rows in by_size(self.contest):
             rows = np.take_along_axis(rows, own[rows].argsort(), 1)
-            ranks = (np.diff(own[rows], prepend=own[rows[:, :1]]) > 1e-11 * FAR).cumsum(axis=1)
-            own[rows] = FAR * ranks / np.maximum(ranks[:, -1:], 1)
-        return own, -FAR * (more < -1e-9)
+            gaps = np.diff(own[rows], prepend=own[rows[:, :1]])
+            gaps[gaps < 1e-11 * np.maximum(np.abs(own[rows]), 1)] = 0
+            if rise > 1e-12:
+                # A wider gap would outrun no more ties than this one does.
+                gaps, slopes = gaps.clip(max=np.ptp([*rates, 0]) * max(self._ties) ** 2), rates
+            else:
+                gaps, slopes = np.sign(gaps), -1.0 * (rates < -1e-12)
+            scale = FAR / np.maximum(
+                gaps.sum(axis=1, keepdims=True), np.abs(slopes).max(initial=1e-9)
+            )
+            own[rows], more[rows] = scale * gaps.cumsum(axis=1), scale[..., None] * slopes
+        return own, more
 
     def _pushed(self, eta: Array, rows: Array, share: float = 1) -> tuple[Array, Array]:
-        """Some entrants' predictors, and the ties' parameters."""
+        """Some contests' predictors, and their ties' parameters."""
         (own, more), ties = self._onwards, self.fitted.values[[*self._ties.values()]]
-        return eta + share * own[rows], ties + share * more
+        ties = np.broadcast_to(ties + share * more[rows[:, 0]], (*eta.shape[:-1], len(ties)))
+        return eta + share * own[rows], ties
+
+    def _may_tie(self, rows: Array) -> Array:
+        """The contests in which the data leave open whether a tie outruns the best entrant."""
+        design, is_open = self._predictor[1], np.zeros(len(rows), dtype=bool)
+        best = np.take_along_axis(rows, np.argsort(-self._onwards[0][rows]), 1).T
+        for size, parameter in self._ties.items():
+            if self._way is not None and self._way[parameter] > 1e-12 and size <= len(best):
+                tie = unit_rows(np.full(len(rows), parameter), design.shape[1])
+                tie += sum(design[own] for own in best[:size]) / size
+                odds = clean_difference(tie, design[best[0]], 1e-10)
+                is_open |= np.isnan(
+                    cast(Maximised, self.fitted).result.estimates().limits(odds, 1.0)
+                )
+        return is_open
 
     def _are_unknown(self, rows: Array) -> Array:
         """Which of these entrants' chances among each other the data leave open."""
@@ -108,7 +136,7 @@ class Field:
         if isinstance(fitted, Maximised) and len(rows):
             own = SparseDesign(design[rows.T.ravel()], rows.T.shape)
             found = block_probabilities(fitted.estimates, eta[rows.T], own, [slice(0, len(rows.T))])
-            is_unknown = found.undetermined.T
+            is_unknown = found.undetermined.T | self._may_tie(rows)[:, None]
         if fitted.groups.any() and not fitted.matches.knows_newcomers:
             groups = fitted.groups[Lineups.of(self.inputs).first[rows]]
             is_unknown = is_unknown | (np.ptp(groups, axis=1, keepdims=True) > 0)
@@ -170,7 +198,7 @@ class Field:
 
     def _averaged_logs(self, orders: Orders, points: Array, share: float) -> Array:
         eta, ties = self._pushed(points, orders.rows, share)
-        at = np.concatenate([eta, np.broadcast_to(ties, (*eta.shape[:2], len(ties)))], axis=2)
+        at = np.concatenate([eta, ties], axis=2)
         return logsumexp(orders.likelihood(at)[0].astype(float), axis=0) - np.log(len(at))
 
     def drawn(self, draws: int, rng: np.random.Generator, values: Array | None = None) -> Array:
@@ -183,7 +211,7 @@ class Field:
             else:
                 eta = self.fitted.matches.predictor(self.inputs).at(values)[0][0][rows][None]
             eta, ties = self._pushed(eta, rows)
-            places = draw_places(eta.reshape(-1, rows.shape[1]), ties, [*self._ties], rng)
+            places = draw_places(np.concatenate(eta), np.concatenate(ties), [*self._ties], rng)
             is_unknown = values is None and self._are_unknown(rows).any(axis=1, keepdims=True)
             found[:, rows] = np.where(is_unknown, np.nan, places.reshape(eta.shape))
         return found

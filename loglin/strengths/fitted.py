@@ -100,6 +100,9 @@ class Fitted(ABC):
         """The forecast for a table of fixtures; `items` has the traits of any new ones."""
         return self.averaged(self.matches.read(fixtures, items))
 
+    def refuse_past(self, fixtures: Table) -> None:  # noqa: B027
+        """Only a filter can't look back."""
+
     def averaged(self, inputs: Inputs) -> Array:
         """The forecast, over what is unknown of any random effects."""
         if not (self.matches.compiled.tree.effects and inputs.rows):

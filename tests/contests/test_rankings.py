@@ -266,3 +266,14 @@ def test_an_infinite_covariate_decides_however_small_its_lead():
     rows = ll.from_orderings([[*"abc"], [*"bca"], [*"cab"]]).assign(x=[3, 2, 1] * 3)
     fit = PL.replace(formula="place ~ strength(item) + x", prior=1).fit(rows)
     close(fit.predict({"contest": 1, "item": [*"abc"], "x": [1000, 1000.01, 1000]}), [0, 1, 0])
+
+
+@pytest.mark.parametrize("origin", [0, 1e4])
+def test_an_infinite_tie_is_decided_contest_by_contest(origin):
+    # A lead of 2 in x always won, and a lead of 1 always tied.
+    orders = [[*"ab"], [*"ba"]] * 2 + [[[*"ab"]]] * 2
+    rows = ll.from_orderings(orders).assign(x=[2, 0] * 4 + [1, 0] * 2)
+    fit = ll.Model("place ~ strength(item) + x", ll.Ranking(), prior=1).fit(rows)
+    leads = np.array([3, 0, 0.5, 0, 1.5, 0, 1e6, 0])
+    fixtures = {"contest": np.arange(8) // 2, "item": [*"ab"] * 4, "x": origin + leads}
+    close(fit.predict(fixtures), [1, 0, 0, 0, np.nan, np.nan, 1, 0])

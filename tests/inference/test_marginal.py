@@ -28,7 +28,7 @@ def test_maximum_likelihood_is_rs(name):
     close(fit.params[:2], right["fixed"], tolerance)
     close(fit.random_params, right["random"], 0, tolerance)
     close([fit.llf, fit.aic], right["llf"] + right["aic"], 10 * tolerance)
-    close(fit.bse[:2], right["se"], 0, 0.03)
+    close(fit.bse[:2], right["se"], 0, 0.03 if name == "slopes" else 20 * tolerance)
 
 
 def test_reml_is_lmers_and_its_likelihood_is_the_maximum():

@@ -199,3 +199,22 @@ def test_a_distant_forecast_with_two_channels_is_that_of_simulation():
     fixture = season[:1].assign(t=60)
     drawn = fit.simulate(200_000, fixtures=fixture)["result"].value_counts(normalize=True)
     close(fit.predict(fixture).iloc[0][drawn.index], drawn, 0.004)
+
+
+def test_a_filter_does_not_answer_for_the_past():
+    games = ll.datasets.simulate_season(4, 40, sport="win_loss").assign(t=np.arange(40) // 10)
+    track = ll.models.dynamic("t", sd=0.3, start=0.5).track(games)
+    assert len(track.predict(games[30:])) == 10
+    for ask in (track.predict, track.simulate, lambda: track.strengths(at={"t": 2})):
+        with pytest.raises(ll.DataError, match="t is before the filter's last match"):
+            ask()
+
+
+def test_a_block_that_was_tuned_to_inform_is_not_forecast():
+    games = ll.datasets.simulate_season(5, 60, sport="football")
+    lines = "lead ~ Random(difference(home, away)); P(result) = ordered(lead); margin = lead"
+    blocks = [ll.models.davidson().layout.blocks[0], ll.Number("margin", "home_score - away_score")]
+    track = ll.Model(lines, blocks).tune(games).track(games)
+    assert list(track.simulate()) == ["result"]
+    with pytest.raises(ll.ModelError, match="margin only informs"):
+        track.predict(block="margin")
