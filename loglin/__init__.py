@@ -17,6 +17,7 @@ from loglin.api.paired_fit import PairedFit
 from loglin.api.rankings import RankingFit, RankingTrack
 from loglin.api.rated import RatingFit
 from loglin.api.regression_fit import RegressionFit
+from loglin.api.side_by_side import side_by_side
 from loglin.api.track import FilterTrack, Track
 from loglin.contests.measures import Counts, Number
 from loglin.contests.outcomes import Outcome, Outcomes
@@ -42,7 +43,7 @@ from loglin.inference.bootstrap import Bootstrap
 from loglin.inference.hypotheses import Test
 from loglin.inference.quasi import QuasiVariances
 from loglin.inference.wald import Estimate
-from loglin.summary import Summary, to_latex
+from loglin.reports.summary import Summary, to_latex
 
 __version__ = "0.1.0"
 
@@ -97,6 +98,7 @@ __all__ = [
     "paired",
     "read_matches",
     "repair_results",
+    "side_by_side",
     "split_score",
     "term",
     "to_latex",

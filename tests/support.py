@@ -2,6 +2,8 @@
 
 import json
 import os
+import shutil
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -88,3 +90,17 @@ def averaged(function, mean, variance):
     """Its expectation under a normal distribution, by a fine sum."""
     z = np.linspace(-9, 9, 1801)
     return np.average(function(mean + np.sqrt(variance) * z), weights=np.exp(-(z**2) / 2))
+
+
+def compiled(body, folder, package="booktabs"):
+    """TeX's log of an article."""
+    if not shutil.which("pdflatex"):
+        assert not os.environ.get("LOGLIN_REQUIRE_TEX"), "TeX is missing"
+        pytest.skip("TeX is not installed")
+    start = rf"\documentclass{{article}}\usepackage{{{package}}}\begin{{document}}"
+    (folder / "a.tex").write_text(f"{start}\n{body}\n\\end{{document}}", "utf-8")
+    command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "a.tex"]
+    done = subprocess.run(command, cwd=folder, capture_output=True, check=False)
+    log = done.stdout.decode(errors="replace")
+    assert done.returncode == 0, log[-1500:]
+    return log

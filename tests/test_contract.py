@@ -91,6 +91,7 @@ POPULATED = {"random", "dynamic"}
 RANDOM = {"judge_discrimination", *POPULATED}
 BY_RULE, NUMERIC, ALL = {"pugh", "markov"}, {"least_squares", "margin"}, set(MODELS)
 NEED_ERRORS = "contrast intervals checks goodness_of_fit bootstrap plot_errors"
+NEED_ERRORS += " judging planning chance_of_winning"
 
 # How, which models, which tools, and the reason that the error gives.
 REFUSALS = [
@@ -104,6 +105,7 @@ REFUSALS = [
     ("fit", BY_RULE, "pooled_structure", "maximises none"),
     ("fit", BY_RULE, "groups", "connected"),
     ("fit", NUMERIC, "plot_outcomes", "no outcomes to count"),
+    ("fit", NUMERIC, "chance_of_winning", "needs outcomes"),
     ("track", NUMERIC, "plot_calibration", "needs probabilities"),
 ]
 
@@ -360,6 +362,56 @@ def checks(case):
         close(found["expected"], case.expected(case.data) @ [1, -1] * counted)
     counts = (case.sizes * say) @ case.plain()
     close(case.result.outcome_counts()["expected"][: len(counts)], counts)
+
+
+@tool
+def judging(case):
+    rows, weights = case.result.match_residuals(), case.data.n if case.model.weights else 1
+    weights = weights * (case.data.say if case.model.influence else 1) + 0 * rows["z"]
+    outfit = (weights * rows["z"] ** 2).groupby(case.data.judge).sum()
+    same(case.result.misfit()["outfit"], outfit / weights.groupby(case.data.judge).sum())
+    scores = case.result.scores("judge")
+    close(scores.sum(), case.result.scores().sum().to_numpy())
+    if not (case.name in RANDOM or case.model.priors or case.model.constrain):
+        close(scores.sum(), 0, 1e-4)
+    assert -1 <= case.result.reliability(splits=2)["split_half"] <= 1
+
+
+@tool
+def planning(case):
+    """The least known team is asked about, and the fitted schedule again is about as precise."""
+    assert RARE in case.result.next_pairs(2).to_numpy()
+    if case.model.influence is None and case.name not in RANDOM:
+        close(case.result.power((A, B))["se"], case.result.contrast(A, B).se, 0, 1e-2)
+    assert 0 < case.result.power((A, B), FIXTURES, effect=0.3)["power"] < 1
+
+
+@tool
+def chance_of_winning(case):
+    found = case.result.contrast(A, B, scale="probability")
+    chances = case.plain({"home": [A, B], "away": [B, A], "judge": "a typical one"})
+    wins = chances @ (1 + case.model.layout.winners) / 2
+    close(found.estimate, (wins[0] + 1 - wins[1]) / 2)
+    assert 0 < found.lower < found.estimate < found.upper < 1
+
+
+@tool
+def standings(case):
+    """With every result assumed, the season's end is known."""
+    table = case.result.table(deductions={A: 1}, tiebreak=["wins", "head_to_head"])
+    same(table[["won", "drawn", "lost"]].sum(axis=1), case.table["played"])
+    assume = {(A, B): 5 if case.name in NUMERIC else A}
+    outlook = case.result.simulate_table(
+        {"home": [A], "away": [B], "judge": "a"},
+        20,
+        deductions={A: 1},
+        tiebreak="score_difference",
+        assume=assume,
+        top=5,
+        uncertainty=False,
+    )
+    gains = outlook.points - table["points"]
+    assert (gains[A] > gains[B]).all() and (outlook.table["top_5"] == 1).all()
 
 
 @tool

@@ -42,6 +42,11 @@ def anova(
     Returns:
         A row for each model: `df_resid`, `deviance`, and the test's `df`, `statistic`, `p_value`.
         With random effects, counts or numbers, the first two give way to `parameters` and `llf`.
+
+    Examples:
+        >>> fit = ll.models.davidson(advantage="at_home").fit(ll.datasets.ice_hockey())
+        >>> ll.anova(fit.update(". ~ . - advantage(at_home)"), fit)["statistic"].round(1).tolist()
+        [nan, 38.3]
     """
     if not fits or not all(isinstance(fit, Fit) for fit in fits):
         raise ModelError("Pass the fits one after another: ll.anova(small, large).")

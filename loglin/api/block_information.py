@@ -22,6 +22,11 @@ def block_information(result: PairedFit | Rated, fixtures: Any = None) -> pd.Dat
     Args:
         result: A fit or a track.
         fixtures: Other matches than those fitted, at the final ratings.
+
+    Examples:
+        >>> fit = ll.models.davidson(advantage="at_home").fit(ll.datasets.ice_hockey())
+        >>> ll.block_information(fit).mean().round(2).to_dict()
+        {'result': 0.17}
     """
     if type(result) is Track and fixtures is None:
         return pd.concat([_of_run(run) for run in result._runs]) / result._fitted.dispersion

@@ -35,6 +35,14 @@ class CheckingMethods:
         Args:
             simultaneous: Whether all the intervals hold together with probability `level`, or
                 each by itself.
+
+        Examples:
+            >>> fit = ll.models.davidson(advantage="at_home").fit(ll.datasets.ice_hockey())
+            >>> fit.rank_intervals().head(2)
+                    lower  upper
+            item
+            Denver      1     45
+            Miami       1     45
         """
         return uncertainty.rank_intervals(self._fitted, at, level, simultaneous)
 
@@ -63,5 +71,10 @@ class CheckingMethods:
 
         Returns:
             By statistic: its `observed` value, the mean `simulated` one, and the `p_value`.
+
+        Examples:
+            >>> fit = ll.models.davidson(advantage="at_home").fit(ll.datasets.ice_hockey())
+            >>> fit.goodness_of_fit(19)["observed"].round().to_dict()
+            {'pearson': 1311.0, 'pairs': 430.0, 'outcomes': 0.0}
         """
         return checks.simulation_test(self._fitted, draws, seed, executor)

@@ -33,6 +33,12 @@ def fit_structure(
         method: "pooled" fits all seasons at once. "mean" averages their separate estimates, as
             Hamilton and Firth do.
         columns: As for `Model.fit`.
+
+    Examples:
+        >>> model = ll.Model("result ~ strength(home, away) + advantage() + propensity()",
+        ...     {"H": (3, 0), "D": (1, 1), "A": (0, 3)})
+        >>> ll.fit_structure(model, ll.datasets.football()).table["estimate"].round(2).to_dict()
+        {'advantage': 0.23, 'propensity[D]': -0.12}
     """
     _require_models([model])
     table, seasons = over_seasons(model, aliased_table(data, columns), by, method)
@@ -71,6 +77,11 @@ def cross_validate(
         columns: As for `Model.fit`.
         seed: The seed of the random parts.
         dayfirst: Whether 03/04/2024 is in April, where the dates of `rolling` leave that open.
+
+    Examples:
+        >>> scored = ll.cross_validate(ll.models.davidson(prior=1), ll.datasets.ice_hockey())
+        >>> scored.table["mean"].round(1).tolist()
+        [0.9, 0.6, 0.2]
     """
     named = models if isinstance(models, Mapping) else {"model": models}
     _require_models(list(named.values()))
@@ -110,6 +121,11 @@ def compare_ratings(
         refits: How many times a refitted model is fitted, at even intervals.
         window: How many of the latest matches each such fit uses, if not all.
         margin: What is positive when the first side wins, and 0 in a draw.
+
+    Examples:
+        >>> systems = {"Elo": ll.models.elo(), "Davidson": ll.models.davidson(prior=1)}
+        >>> ll.compare_ratings(systems, ll.datasets.ice_hockey(), refits=2).ratings.shape
+        (58, 2)
     """
     given = systems.values() if isinstance(systems, Mapping) else ()
     if not given or not all(isinstance(system, Model | Track | Odds) for system in given):
@@ -138,6 +154,12 @@ def repair_results(data: Any, declared: str | None = None, *, columns: Columns =
 
     Returns:
         The pair `(data, report)`. The data passed in are not changed.
+
+    Examples:
+        >>> rows = {"home_score": [10], "away_score": [3], "home_tries": [1], "away_tries": [None]}
+        >>> ll.repair_results(rows)[0]
+           home_score  away_score  home_tries  away_tries
+        0          10           3           1         0.0
     """
     return repair(aliased_table(data, columns), declared)
 

@@ -22,7 +22,7 @@ from loglin.inference.estimates import Estimates
 from loglin.inference.quasi import semidefinite, widest
 from loglin.inference.result import Result
 from loglin.inference.wald import Estimate, wald_table
-from loglin.summary import Summary
+from loglin.reports.summary import Summary
 
 RESAMPLING = get_args(Resampling)
 
@@ -50,6 +50,16 @@ class Fit(InferenceMethods):
         errors = self._estimates.standard_errors(self._shown)
         return pd.Series(errors, self._names, name="se")
 
+    @property
+    def tvalues(self) -> pd.Series:
+        """The estimates over their standard errors."""
+        return self.tidy()["statistic"]
+
+    @property
+    def pvalues(self) -> pd.Series:
+        """For the two-sided Wald test that each parameter is 0."""
+        return self.tidy()["p_value"]
+
     def cov_params(self) -> pd.DataFrame:
         """The covariance matrix of the estimates."""
         rivals = self._estimates.covariances(unit_rows(self._shown, self._estimates.size))
@@ -60,6 +70,13 @@ class Fit(InferenceMethods):
         """By parameter: `estimate`, `se`, `statistic`, `p_value`, `lower` and `upper`.
 
         Robust errors add `df`, each parameter's own degrees of freedom.
+
+        Examples:
+            >>> fit = ll.models.davidson(advantage="at_home").fit(ll.datasets.ice_hockey())
+            >>> fit.tidy().loc[["draw"], ["estimate", "se"]].round(2)
+                       estimate   se
+            parameter
+            draw          -1.19  0.1
         """
         return self._tidy(self._shown, alpha)
 
@@ -224,6 +241,11 @@ class Fit(InferenceMethods):
                 default, with `random_params` in place of random effects.
             cluster: The clusters, if they are not the fit's own.
             executor: A `concurrent.futures` executor or a Dask client. It changes no result.
+
+        Examples:
+            >>> fit = ll.models.davidson(advantage="at_home").fit(ll.datasets.ice_hockey())
+            >>> fit.bootstrap(19).replicates.shape
+            (19, 60)
         """
         if self._result.marginal and (kind := kind or "parametric") != "parametric":
             raise ModelError(

@@ -40,11 +40,16 @@ def fit_facts(fit: Fit) -> dict[str, str]:
     return facts
 
 
-def parameter_table(fit: Fit, chosen: Array) -> dict[str, pd.DataFrame]:
-    caption, tree = "Parameters", fit._compiled.tree
+def fixed_parameters(fit: Fit, chosen: Array) -> Array:
+    """Those of the chosen that are the user's own, and no random effects."""
+    tree = fit._compiled.tree
     listed = tree.every_linear if equations_of(tree) else tree.linear
     random = [term.parameters() for term in listed if term.random]
-    chosen = np.setdiff1d(np.intersect1d(chosen, fit._shown), np.concatenate([chosen[:0], *random]))
+    return np.setdiff1d(np.intersect1d(chosen, fit._shown), np.concatenate([chosen[:0], *random]))
+
+
+def parameter_table(fit: Fit, chosen: Array) -> dict[str, pd.DataFrame]:
+    caption, chosen = "Parameters", fixed_parameters(fit, chosen)
     if len(chosen) > MOST_SHOWN:
         caption += f" (the first {MOST_SHOWN} of {len(chosen):,}; tidy() has them all)"
     return {caption: fit._tidy(chosen[:MOST_SHOWN])} if len(chosen) else {}

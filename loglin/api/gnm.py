@@ -67,6 +67,11 @@ def gnm(
 
     Raises:
         ConvergenceError: If the iterations find no estimate, finite or infinite.
+
+    Examples:
+        >>> table = ll.datasets.mental_health()
+        >>> round(ll.gnm("count ~ SES + MHS + Mult(SES, MHS)", table, family="poisson").deviance, 2)
+        3.57
     """
     if isinstance(formula, tuple) and not (len(formula) == 2 and all(map(np.ndim, formula))):
         raise DataError("In place of a formula, pass (y, X) with as many rows in each.")

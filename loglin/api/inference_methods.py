@@ -78,6 +78,11 @@ class InferenceMethods:
 
         Returns:
             An `Estimate`; or a table like `tidy()` for a function that returns several numbers.
+
+        Examples:
+            >>> fit = ll.models.davidson(advantage="at_home").fit(ll.datasets.ice_hockey())
+            >>> fit.estimate("exp(advantage[at_home])")
+            exp(advantage[at_home]) = 1.6 (SE 0.1229; 95% interval 1.359 to 1.841)
         """
         estimates, returned = self._estimates, 0.0
         name = expression if isinstance(expression, str) else "estimate"
@@ -150,6 +155,11 @@ class InferenceMethods:
         """Test equations such as `"a = b, c = 0"`, or that the term of a given name has no effect.
 
         It is an F test where intervals use t, and otherwise chi-squared.
+
+        Examples:
+            >>> fit = ll.models.davidson(advantage="at_home").fit(ll.datasets.ice_hockey())
+            >>> round(fit.wald_test("strength[Denver] = strength[Yale]").p_value, 2)
+            0.05
         """
         estimates, sets = self._estimates, term_sets(self._compiled)
         if isinstance(hypothesis, str) and hypothesis in sets and hypothesis not in estimates.names:
@@ -183,6 +193,13 @@ class InferenceMethods:
 
         Args:
             expressions: Parameters, or linear functions of them as text; all parameters by default.
+
+        Examples:
+            >>> fit = ll.models.davidson(advantage="at_home").fit(ll.datasets.ice_hockey())
+            >>> fit.profile_intervals("draw").round(2)
+                       lower  upper
+            parameter
+            draw       -1.38   -1.0
         """
         given = self._names if expressions is None else expressions
         index = pd.Index([given] if isinstance(given, str) else given, name="parameter")

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, TypeAlias, cast
 import numpy as np
 import pandas as pd
 
-from loglin.api.types import At, Estimator
+from loglin.api.types import At, Estimator, Places, Tiebreaks
+from loglin.contests.lineups import seat_columns
 from loglin.contests.measured import (
     averaged_measure,
     draw_measures,
@@ -24,8 +25,10 @@ from loglin.league import fixtures as schedule
 from loglin.league import rules, what_if
 from loglin.league.association import draw_endings
 from loglin.league.rules import Assessment
+from loglin.league.season import Season
 from loglin.league.simulation import Outlook, simulate_rest
-from loglin.league.table import league_table
+from loglin.league.standings import Standings
+from loglin.league.table import league_table, with_record
 from loglin.ratings.estimation import default_options
 from loglin.strengths.fitted import Fitted
 
@@ -49,15 +52,43 @@ class LeagueMethods(Generic[Estimator]):
         self._fitted.matches.lineups.require_single()
         return self._fitted
 
-    def table(self, at: At = None) -> pd.DataFrame:
+    def table(
+        self,
+        at: At = None,
+        *,
+        record: bool = False,
+        tiebreak: Tiebreaks = None,
+        deductions: Mapping[Any, float] | None = None,
+    ) -> pd.DataFrame:
         """The league table, best first within each `group`.
 
         `projected` is the expected points per match over one home and one away match against every
         other item of the group, and `schedule` is what that adds to `points_per_match`. An item
         that the data set neither above, among nor below the main body has no rank and is no rival.
         Where `at` gives a season, or another factor's level, only those matches are tabled.
+
+        Args:
+            record: Whether to add the official `position`, `won`, `drawn`, `lost` and any `bonus`
+                points. The next two arguments imply it.
+            tiebreak: What parts those level on points, in turn, the highest first: "wins";
+                "head_to_head", the points in matches among them; "score" or "score_difference",
+                from `home_score` and `away_score`, and likewise "tries" or any such columns; any
+                of those among them alone, as in "head_to_head_score"; or a number for each item.
+            deductions: Points taken from some items. They change `points` and `position` alone.
+
+        Examples:
+            >>> games = ll.datasets.ice_hockey()
+            >>> fit = ll.models.league(win=2, draw=1, prior=1).fit(games[:1000])
+            >>> fit.table(record=True).iloc[:2, :7]
+                    rank  position  played  won  drawn  lost  points
+            item
+            Miami      1         1      36   24      7     5      55
+            Denver     2         2      36   25      4     7      54
         """
-        return league_table(self._paired, at)
+        table = league_table(self._paired, at)
+        if not record and tiebreak is None and deductions is None:
+            return table
+        return with_record(table, Standings.of(self._paired.matches, at, tiebreak, deductions))
 
     def predict(
         self,
@@ -68,6 +99,7 @@ class LeagueMethods(Generic[Estimator]):
         se: bool = False,
         unknown: Literal["error", "nan"] = "error",
         uncertainty: bool = True,
+        names: bool | Sequence[str] = False,
     ) -> Forecasts:
         """A row for each fixture, with the probability of each outcome of one block.
 
@@ -83,17 +115,40 @@ class LeagueMethods(Generic[Estimator]):
             unknown: What to do about an item that has no strength. With random strengths, a
                 newcomer comes from their population.
             uncertainty: Whether to average over what is unknown of any random effects.
+            names: True to label the rows by their sides; or the columns to label them by.
+
+        Examples:
+            >>> games = ll.datasets.ice_hockey()
+            >>> fit = ll.models.league(win=2, draw=1, prior=1).fit(games[:1000])
+            >>> fit.predict(games[-2:], names=True).round(2)
+            result                H     D     A
+            home    away
+            Cornell Union      0.59  0.13  0.28
+            Denver  Wisconsin  0.59  0.13  0.28
         """
-        matches = self._fitted.matches
+        matches, table = self._fitted.matches, self._fixtures(fixtures)
         self.model.refuse_informing(block)
         if unknown not in ("error", "nan"):
             raise ModelError(f"unknown is {unknown!r}. Use 'error' or 'nan'.")
         if unknown == "nan" and fixtures is not None and not matches.knows_newcomers:
-            table = self._fixtures(fixtures)
             own = table.frame.reset_index(drop=True)
             found = self._predicted(own[self._are_known(table)], block, items, se, uncertainty)
-            return found.reindex(own.index).set_axis(table.frame.index)
-        return self._predicted(fixtures, block, items, se, uncertainty)
+            found = found.reindex(own.index).set_axis(table.frame.index)
+        else:
+            found = self._predicted(fixtures, block, items, se, uncertainty)
+        if names is True:
+            names = self._naming
+        if not names:
+            return found
+        labels = [table[name] for name in ([names] if isinstance(names, str) else names)]
+        labels = [own.map(lambda x: tuple(x) if np.ndim(x) else x) for own in labels]
+        return found.set_axis(
+            pd.MultiIndex.from_arrays(labels) if labels[1:] else pd.Index(labels[0])
+        )
+
+    @property
+    def _naming(self) -> list[str]:
+        return [*seat_columns(self.model.sides)]
 
     def _are_known(self, fixtures: Table) -> Array:
         return self._fitted.matches.are_known(fixtures)
@@ -146,6 +201,12 @@ class LeagueMethods(Generic[Estimator]):
 
         Counts have a column each, and a block that only informs has none. An outcome is missing
         where its block doesn't arise or its forecast is undetermined.
+
+        Examples:
+            >>> games = ll.datasets.ice_hockey()
+            >>> fit = ll.models.league(win=2, draw=1, prior=1).fit(games[:1000])
+            >>> fit.simulate(500, fixtures=games[-2:]).shape
+            (1000, 1)
         """
         layout, (index, values) = self.model.layout, self._forecast(fixtures)
         check_draws(draws, values.size)
@@ -194,6 +255,14 @@ class LeagueMethods(Generic[Estimator]):
         Args:
             rule: "points_per_match", "points", or a rating for each item, higher being better.
             minimum: The matches needed to be ranked. The other items still inform the fit.
+
+        Examples:
+            >>> games = ll.datasets.ice_hockey()
+            >>> fit = ll.models.league(win=2, draw=1, prior=1).fit(games[:1000])
+            >>> fit.assess("points").top(1)[["rank", "rule_rank"]]
+                   rank  rule_rank
+            item
+            Miami     1          1
         """
         name = rule if isinstance(rule, str) else getattr(rule, "name", None) or "rating"
         return Assessment(*rules.assessment(self._paired, rule, minimum, at), str(name))
@@ -216,6 +285,14 @@ class LeagueMethods(Generic[Estimator]):
         Args:
             item: By default, every item, named in a further column.
             fixtures: The matches to come; by default, the data's rows that have no result.
+
+        Examples:
+            >>> games = ll.datasets.ice_hockey()
+            >>> fit = ll.models.league(win=2, draw=1, prior=1).fit(games[:1000])
+            >>> fit.explain("Yale")[["opponent", "points", "expected_points"]].head(2).round(2)
+                   opponent  points  expected_points
+            171   Princeton     2.0             1.41
+            202  Rensselaer     0.0             1.21
         """
         fitted, items = self._paired, self._paired.matches.items
         name = None if item is None else items.names[items.find([item])[0]]
@@ -231,17 +308,47 @@ class LeagueMethods(Generic[Estimator]):
         return schedule.schedule_table(self._paired, fixtures, at)
 
     def what_if(
-        self, first: Any, second: Any, *, at: At = None, responses: Sequence[float] | None = None
+        self,
+        first: Any,
+        second: Any,
+        *,
+        at: At = None,
+        responses: Sequence[float] | None = None,
+        top: Places = None,
+        bottom: Places = None,
+        fixtures: Any = None,
+        draws: int = 4000,
+        tiebreak: Tiebreaks = None,
+        deductions: Mapping[Any, float] | None = None,
+        assume: Mapping[tuple[Any, Any], Any] | None = None,
+        per_match: bool = False,
+        seed: int = 0,
     ) -> pd.DataFrame:
         """The table after each outcome of a coming match, indexed by outcome and item.
+
+        With `top` or `bottom` it also plays out the season from each refit, for the chances of
+        those places. They and the arguments after them are those of `simulate_table`.
 
         Args:
             first: The home side.
             second: The away side.
             at: The match's covariates, unless the data list it as a fixture to come.
             responses: For a model of a numeric response, the values to try.
+
+        Examples:
+            >>> games = ll.datasets.ice_hockey()
+            >>> fit = ll.models.league(win=2, draw=1, prior=1).fit(games[:1000])
+            >>> fit.what_if("Yale", "Denver").xs("Yale", level="item")["rank"].to_dict()
+            {'H': 8, 'D': 9, 'A': 15}
         """
-        return what_if.what_if(self._paired, (first, second), at, responses)
+        fitted, prospects = self._paired, None
+        if top is not None or bottom is not None:
+            standings = Standings.of(fitted.matches, at, tiebreak, deductions)
+            season = Season.of(fitted, standings, per_match, fixtures, assume)
+            prospects = what_if.Prospects(season, top, bottom, draws, seed)
+        elif per_match or any(own is not None for own in (fixtures, tiebreak, deductions, assume)):
+            raise ModelError("The season is played out only for top= or bottom=. Give one.")
+        return what_if.what_if(fitted, (first, second), at, responses, prospects)
 
     def key_results(self, item: Any, *, others: bool = False, at: At = None) -> pd.DataFrame:
         """What an item's rank and projection owe to each result, the weightiest first.
@@ -259,6 +366,11 @@ class LeagueMethods(Generic[Estimator]):
         fixtures: Any = None,
         draws: int = 10_000,
         *,
+        top: Places = None,
+        bottom: Places = None,
+        tiebreak: Tiebreaks = None,
+        deductions: Mapping[Any, float] | None = None,
+        assume: Mapping[tuple[Any, Any], Any] | None = None,
         uncertainty: bool = True,
         per_match: bool = False,
         seed: int = 0,
@@ -269,10 +381,25 @@ class LeagueMethods(Generic[Estimator]):
 
         Args:
             fixtures: The matches to come; by default, the data's rows that have no result.
+            top: A number of places, or several. `top=4` adds the chance `top_4`.
+            bottom: The same for the last places.
+            tiebreak: As for `table`; lots decide the rest. A simulated match takes its scores from
+                a played one that ended in the same way.
+            deductions: Points taken from some items.
+            assume: Results of some fixtures, by their two sides: the winner, an outcome's label,
+                or a list of those, as in `{("Bath", "Sale"): ["Bath", "both"]}`. They bring their
+                points, and leave the estimates as they are.
             uncertainty: Whether each draw has its own parameters, from the normal approximation
                 to the estimates.
-            per_match: Whether positions go by points per match. Ties are broken by lot.
+            per_match: Whether positions go by points per match.
             executor: A `concurrent.futures` executor or a Dask client. It changes no result.
+
+        Examples:
+            >>> games = ll.datasets.ice_hockey()
+            >>> fit = ll.models.league(win=2, draw=1, prior=1).fit(games[:1000])
+            >>> outlook = fit.simulate_table(games[1000:], 1000, top=4, tiebreak="wins")
+            >>> outlook.table["top_4"].head(2).round(1).to_dict()
+            {'Miami': 1.0, 'Denver': 1.0}
         """
         fitted, notes = self._paired, []
         if fitted.is_limit:
@@ -280,10 +407,10 @@ class LeagueMethods(Generic[Estimator]):
                 "Some estimates are infinite, and what they make impossible is never drawn. "
                 "A prior keeps strengths finite."
             )
-        simulation = simulate_rest(
-            fitted, fixtures, draws, uncertainty, per_match, seed, at, executor
-        )
-        return Outlook.of(simulation, notes)
+        standings = Standings.of(fitted.matches, at, tiebreak, deductions)
+        season = Season.of(fitted, standings, per_match, fixtures, assume)
+        simulation = simulate_rest(season, fitted, draws, uncertainty, seed, executor)
+        return Outlook.of(simulation, top, bottom, notes)
 
     def _updated(self, formula: str | None, data: Any, options: dict[str, Any]) -> Any:
         search, source = self._fitted.search, self._fitted.matches.source

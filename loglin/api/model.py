@@ -40,8 +40,8 @@ from loglin.ratings.filtered import Filtered
 from loglin.ratings.opening import continued, track
 from loglin.ratings.rules import RuleRatings
 from loglin.ratings.tracking import Plan
+from loglin.reports.summary import Report, Summary
 from loglin.strengths.fitted import Maximised
-from loglin.summary import Report, Summary
 
 
 class Model(Declaration, Report, Generic[Estimator]):
@@ -75,6 +75,13 @@ class Model(Declaration, Report, Generic[Estimator]):
             estimate; True for as many as it takes.
         step: The default step of `track`, on the log scale.
         informing: Later blocks that inform the ratings but are never forecast. `tune` sets it.
+
+    Examples:
+        >>> model = ll.Model("won ~ strength(a, b)", {"yes": (1, 0), "no": (0, 1)})
+        >>> fit = model.fit({"a": "Ann", "b": "Bo", "won": ["yes", "yes", "yes", "no"]})
+        >>> fit.predict({"a": ["Ann"], "b": ["Bo"]})
+        won   yes    no
+        0    0.75  0.25
     """
 
     if TYPE_CHECKING:
@@ -108,6 +115,10 @@ class Model(Declaration, Report, Generic[Estimator]):
             columns: The data's own name for each column that the model names differently.
             **search: `cluster`, `cov`, `method`, `start`, `starts`, `seed`, `tolerance` and the
                 like, as for `gnm`.
+
+        Examples:
+            >>> ll.models.davidson().fit(ll.datasets.ice_hockey()).params.round(2).tail(2).to_dict()
+            {'strength[Yale]': 0.53, 'draw': -1.21}
         """
         if declared := [option.name for option in fields(self) if option.name in search]:
             raise ModelError(
@@ -164,6 +175,12 @@ class Model(Declaration, Report, Generic[Estimator]):
             scale: That of `start`, `newcomer`, and the ratings and history: "log" by default,
                 "ratio", "krach" or "elo". With "elo", `step` is in points too: it is K.
             compiled: Whether to use numba; by default, where it is installed and would pay.
+
+        Examples:
+            >>> games = ll.datasets.ice_hockey()
+            >>> track = ll.models.elo().track(games, 20, time="date", scale="elo")
+            >>> track.ratings.round().head(2).to_dict()
+            {'Miami': 1619.0, 'Boston College': 1612.0}
         """
         start, params = (
             x._fitted if isinstance(x, PairedFit | Rated) else x for x in (start, params)
@@ -203,6 +220,10 @@ class Model(Declaration, Report, Generic[Estimator]):
         Those are its random terms' SDs and half-lives, or else its step; and its other parameters.
         Each match's first block, and any other that gives points, is forecast from the matches
         before it, and scored by log loss. The arguments are those of `track`.
+
+        Examples:
+            >>> round(ll.models.elo().tune(ll.datasets.ice_hockey(), "date").step, 2)
+            0.17
         """
         plan = Plan(time=time, dayfirst=dayfirst, compiled=compiled)
         return replace(self, **tuned(self, aliased_table(data, columns), plan))
@@ -212,7 +233,12 @@ class Model(Declaration, Report, Generic[Estimator]):
     @overload
     def replace(self, **changes: Unpack[Changes[E]]) -> "Model[E]": ...
     def replace(self, **changes: Any) -> "Model":
-        """The same model with another formula, outcomes or options."""
+        """The same model with another formula, outcomes or options.
+
+        Examples:
+            >>> ll.models.bradley_terry().replace(prior=2).priors
+            (weight 2,)
+        """
         known = [option.name for option in fields(self)]
         if unknown := changes.keys() - known:
             raise ModelError(f"A model has no option {unknown.pop()!r}. It has {listing(known)}.")
@@ -289,6 +315,13 @@ def paired(
 def paired(
     formula: str, data: Any, outcomes: OutcomeTables = None, **options: Any
 ) -> PairedFit | RatingFit:
-    """Declare a `Model` and fit it. The options are those of `Model` and of `Model.fit`."""
+    """Declare a `Model` and fit it. The options are those of `Model` and of `Model.fit`.
+
+    Examples:
+        >>> outcomes = {"H": (3, 0), "D": (1, 1), "A": (0, 3)}
+        >>> formula = "result ~ strength(home, away) + advantage() + propensity()"
+        >>> ll.paired(formula, ll.datasets.football(), outcomes).table().index[0]
+        'MnU'
+    """
     declared = {o.name: options.pop(o.name) for o in fields(Model) if o.name in options}
     return Model(formula, outcomes, **declared).fit(data, **options)

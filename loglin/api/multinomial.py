@@ -40,6 +40,10 @@ def expand_categorical(
         weights: How many times each case counts, as a column name or an array.
         case: The name of the new column that numbers the cases.
         count: The name of the new column that marks the category observed.
+
+    Examples:
+        >>> ll.expand_categorical({"pain": ["none", "some"]}, "pain").shape
+        (4, 3)
     """
     table = Table(as_frame(data))
     for name in (case, count):
@@ -84,6 +88,10 @@ def multinomial(
     Args:
         weights: How many times each row counts, as a column name or an array.
         constrain: As for `gnm`, like `context` and the options of the search.
+
+    Examples:
+        >>> round(ll.multinomial("pain ~ x1", ll.datasets.back_pain()).llf, 1)
+        -161.1
     """
     left, right = sides(formula)
     response = parse_response(left)

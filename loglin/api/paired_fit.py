@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Self, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, Self, Unpack, overload
 
 import numpy as np
 import pandas as pd
@@ -17,6 +17,7 @@ from loglin.api.fit_report import (
     unmeasured_notes,
 )
 from loglin.api.league_methods import LeagueMethods
+from loglin.api.study_methods import StudyMethods
 from loglin.api.types import At, Likelihood, PairedChanges, Rule, Scale
 from loglin.contests.by_match import Measured
 from loglin.contests.compiler import OWN_STRENGTH
@@ -28,8 +29,10 @@ from loglin.inference.diagnostics import contributions
 from loglin.inference.result import Result
 from loglin.inference.units import read_clusters
 from loglin.inference.wald import Estimate, explained
+from loglin.reports.summary import Summary
 from loglin.strengths.cell_table import cell_table
 from loglin.strengths.errors import (
+    chance_of_beating,
     comparison_intervals,
     errors_about_mean,
     find_levels,
@@ -40,7 +43,6 @@ from loglin.strengths.errors import (
 from loglin.strengths.fitted import Maximised
 from loglin.strengths.overall import overall_terms, rows_by_level, strength_rows
 from loglin.strengths.scales import rescaled
-from loglin.summary import Summary
 
 if TYPE_CHECKING:
     from loglin.api.rated import RatingFit
@@ -50,7 +52,7 @@ BEST_ITEMS_SHOWN = 10
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class PairedFit(LeagueMethods[Likelihood], CheckingMethods, Fit):
+class PairedFit(LeagueMethods[Likelihood], CheckingMethods, StudyMethods, Fit):
     """A `Fit` with strengths, a league table and forecasts.
 
     Where a method takes `at`, it gives values to the matches' covariates. Factors that it leaves
@@ -132,7 +134,13 @@ class PairedFit(LeagueMethods[Likelihood], CheckingMethods, Fit):
     def update(
         self, formula: str | None = None, data: Any = None, **options: Any
     ) -> "PairedFit | RatingFit":
-        """Fit again with changes. In `formula`, a dot is that side as it was: `". ~ . + x"`."""
+        """Fit again with changes. In `formula`, a dot is that side as it was: `". ~ . + x"`.
+
+        Examples:
+            >>> fit = ll.models.davidson(advantage="at_home").fit(ll.datasets.ice_hockey())
+            >>> round(fit.update(". ~ . - advantage(at_home)").aic - fit.aic, 1)
+            36.3
+        """
         return self._updated(formula, data, options)
 
     def strengths(
@@ -156,6 +164,14 @@ class PairedFit(LeagueMethods[Likelihood], CheckingMethods, Fit):
             at: Values of the covariates that strengths interact with.
             items: The items to show, if not all. Quasi standard errors then serve those alone.
             se: Whether to find standard errors, which among thousands of items take the most time.
+
+        Examples:
+            >>> fit = ll.models.davidson(advantage="at_home").fit(ll.datasets.ice_hockey())
+            >>> fit.strengths(items=["Denver", "Yale"]).round(2)
+                    estimate    se  quasi_se  group
+            item
+            Denver      1.88  0.46      0.48      1
+            Yale        0.55  0.46      0.48      1
         """
         if by_level := rows_by_level(self._fitted.matches, name):
             return rescaled(level_table(self._estimates, *by_level, items), scale)
@@ -199,8 +215,20 @@ class PairedFit(LeagueMethods[Likelihood], CheckingMethods, Fit):
         *,
         at: At = None,
         name: str | None = None,
+        scale: Literal["log", "probability"] = "log",
     ) -> Estimate:
-        """The first item's log strength minus the second's; NaN if they are in different groups."""
+        """The first item's log strength minus the second's; NaN if they are in different groups.
+
+        With `scale="probability"` it is the first's chance of beating the second, at the estimates
+        and over one match on each side, with a draw as half a win.
+
+        Examples:
+            >>> fit = ll.models.davidson(advantage="at_home").fit(ll.datasets.ice_hockey())
+            >>> fit.contrast("Denver", "Yale", scale="probability")
+            P(Denver beats Yale) = 0.7515 (SE 0.1046; 95% interval 0.5023 to 0.9006)
+        """
+        if scale not in ("log", "probability") or (name and scale != "log"):
+            raise ModelError("scale is 'log' or 'probability', and a chance can't go with name=.")
         matches, label = self._fitted.matches, f"{first} - {second}"
         if isinstance(first, list) or isinstance(second, list):
             raise ModelError(
@@ -214,6 +242,8 @@ class PairedFit(LeagueMethods[Likelihood], CheckingMethods, Fit):
             if np.ptp(self._fitted.groups[pair]):
                 note = "they are in different groups: no chain of matches links them"
                 return Estimate(label, np.nan, np.nan, note=note)
+            if scale == "probability":
+                return chance_of_beating(self._fitted, pair, at)
         gradient = clean_difference(rows[pair[:1]], rows[pair[1:]])
         value, error = self._estimates.evaluate(gradient)
         return explained(label, value[0], error[0], self._estimates.degrees_of_freedom(gradient))

@@ -28,6 +28,10 @@ class RankingMethods(LeagueMethods[Any]):
     def _ranking(self) -> Ranking:
         return cast(RankingResponse, self.model.response).block
 
+    @property
+    def _naming(self) -> list[str]:
+        return [self._ranking.contest, *super()._naming]
+
     def _field(self, fixtures: Any, items: Any = None) -> tuple[Field, pd.Index]:
         self._fitted.refuse_past(table := self._fixtures(fixtures))
         return Field.of(self._fitted, None if fixtures is None else table, items), table.frame.index

@@ -9,10 +9,10 @@ from loglin.api.league_methods import LeagueMethods
 from loglin.api.paired_fit import PairedFit
 from loglin.api.types import At, Estimator, Rule, Scale
 from loglin.ratings.rules import RuleRatings
+from loglin.reports.summary import Report, Summary
 from loglin.strengths.fitted import Ratings
 from loglin.strengths.overall import strength_rows
 from loglin.strengths.scales import to_scale
-from loglin.summary import Report, Summary
 
 BEST_ITEMS_SHOWN = 30
 

@@ -42,7 +42,7 @@ from loglin.inference.prediction import (
 from loglin.inference.result import Result
 from loglin.inference.sandwich import Sandwich
 from loglin.inference.units import numbered, read_clusters, regression_units
-from loglin.summary import Summary
+from loglin.reports.summary import Summary
 
 DESIGN_MATRIX = "y ~ (design matrix)"
 # The function that fitted, its data and its options.
@@ -201,6 +201,11 @@ class RegressionFit(Fit):
             uncertainty: Whether to average over random effects.
             se: Whether to return a frame with `estimate` and `se`, and not a Series.
             offset: The offset for new data, if the fit's was not a column.
+
+        Examples:
+            >>> fit = ll.gnm("y ~ x", {"x": [0, 1, 2], "y": [1, 2, 4]}, family="poisson")
+            >>> fit.predict({"x": [3]}).round(2).tolist()
+            [8.0]
         """
         if scale not in ("response", "link"):
             raise ModelError(f"scale is {scale!r}. Use 'response' or 'link'.")

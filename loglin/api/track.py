@@ -19,9 +19,9 @@ from loglin.engine.arrays import Array
 from loglin.ratings.filtered import Filtered, FilterRun
 from loglin.ratings.tracked import Tracked
 from loglin.ratings.tracking import Run
+from loglin.reports.summary import Summary
 from loglin.strengths.overall import strength_rows
 from loglin.strengths.scales import ELO_PER_LOGIT, rescaled, to_scale
-from loglin.summary import Summary
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -122,6 +122,12 @@ class Track(Rated):
 
         Its history and forecasts cover the earlier matches too. Those of
         `model.track(data, start=track)` cover only the new ones. The options are `track`'s.
+
+        Examples:
+            >>> games = ll.datasets.ice_hockey()
+            >>> track = ll.models.elo().track(games[:1000]).update(games[1000:])
+            >>> len(track.forecasts)
+            1083
         """
         later = self.model.track(data, start=self, **options)
         return type(self)(replace(self._fitted, runs=self._runs + later._runs))

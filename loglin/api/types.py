@@ -30,6 +30,8 @@ Likelihood = Literal["likelihood"]
 Rule = Literal["one_step", "markov"]
 
 At = Mapping[str, Any] | None
+Tiebreaks = str | Mapping[Any, float] | Sequence[str | Mapping[Any, float]] | None
+Places = int | Sequence[int] | None
 Columns = Mapping[str, str] | None
 Constraints = Mapping[str, float] | str | Sequence[str] | None
 Block = Outcomes | Counts | Number

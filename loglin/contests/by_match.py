@@ -109,10 +109,10 @@ def match_sandwich(cells: Cells, result: Result, clusterings: list[Array]) -> Sa
             "Counts don't say which outcomes of two blocks came together, so single matches can't "
             "be told apart. Pass cluster=, or give a row for each match."
         )
-    return Sandwich(result, partial(_match_units, cells, result, split_counts), clusterings)
+    return Sandwich(result, partial(match_units, cells, result, split_counts), clusterings)
 
 
-def _match_units(cells: Cells, result: Result, split_counts: bool) -> Units:
+def match_units(cells: Cells, result: Result, split_counts: bool) -> Units:
     matches = cells.matches
     weights, copies = matches.per_row(matches.weights), matches.per_row(matches.copies)
     match = np.arange(len(weights))

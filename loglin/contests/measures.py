@@ -32,6 +32,12 @@ class Counts:
             tables. By default H, D and A with 3-1-0 points, by the first count less the second,
             or by the sign of a single signed one.
         **counts: For each count's name in the equations, a column or an expression of columns.
+
+    Examples:
+        >>> lines = "log(m) ~ 1; P(score) = poisson(x, m) * poisson(y, m)"
+        >>> model = ll.Model(lines, ll.Counts("score", x="home_score", y="away_score"))
+        >>> round(model.fit(ll.datasets.ice_hockey()).estimate("m").estimate, 2)
+        2.93
     """
 
     name: str
@@ -126,6 +132,12 @@ class Number:
         value: A column, or an expression of columns.
         family: Its distribution. Beside other blocks, its dispersion is a parameter.
         given: A block whose observed outcome's attributes its equation may use.
+
+    Examples:
+        >>> margin = ll.Number("margin", "home_score - away_score")
+        >>> model = ll.Model("margin ~ 1 + difference(home, away)", margin)
+        >>> round(model.fit(ll.datasets.ice_hockey()).dispersion, 1)
+        5.5
     """
 
     name: str

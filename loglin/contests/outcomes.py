@@ -30,6 +30,11 @@ class Outcome:
         mirror: The outcome that it becomes when the sides swap, where points don't settle that.
         **attributes: Numbers for the formula to use by name, or pairs for `strength(score=...)`.
             An outcome that doesn't give one has 0.
+
+    Examples:
+        >>> rout = ll.Outcome("home_score - away_score >= 3", points=(4, 0), wide=1)
+        >>> rout.points
+        (4.0, 0.0)
     """
 
     condition: str | None

@@ -39,6 +39,11 @@ class Prior:
         name: The one set of strengths to act on, where a model has several.
         against: Another set of strengths that supplies the opponent, so that an item's two
             strengths are drawn towards each other.
+
+    Examples:
+        >>> model = ll.models.bradley_terry(prior=ll.Prior(1, centre={"a": 0.5}))
+        >>> model.fit(ll.from_winners(["a"], ["b"])).params.round(2).to_dict()
+        {'strength[a]': 0.92, 'strength[b]': -0.42}
     """
 
     weight: float

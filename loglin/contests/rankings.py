@@ -35,6 +35,12 @@ class Ranking:
     Args:
         name: The column of places, in which 1 is the best.
         contest: The column that names each row's contest.
+
+    Examples:
+        >>> races = ll.from_orderings([["a", "b", "c"], ["c", "a", "b"], ["b", "a", "c"]])
+        >>> fit = ll.Model("place ~ strength(item)", ll.Ranking("place")).fit(races)
+        >>> fit.predict()[:3].round(2).tolist()
+        [0.53, 0.32, 0.15]
     """
 
     name: str = "place"

@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from loglin.contests.by_match import match_sandwich, match_units
 from loglin.contests.cells import Cells
 from loglin.contests.lineups import Lineups
 from loglin.contests.matches import Matches
@@ -154,15 +155,11 @@ class Stages(Cells):
         density = DensityPart(logs, WRITTEN_OUT, np.zeros((1, len(weights))), weights[None])
         return ScoredPart.of(ContestScores(mixed, orders), members.shape[1], density)
 
-    def sandwich(self, result: Result, clusterings: list[Array]) -> Sandwich:
-        """Robust errors, for which a contest is the smallest unit."""
-        return Sandwich(result, partial(self._units, result), self.of_contests(clusterings))
-
     def of_contests(self, clusterings: list[Array]) -> list[Array]:
         table, contest = self.matches.table, self.places.contest
         return [by_contest(table, contest, own, "The cluster") for own in clusterings]
 
-    def _units(self, result: Result) -> Units:
+    def units(self, result: Result) -> Units:
         matches, contest, pieces = self.matches, self.places.contest, []
         fits = [(part, part.at(result.solution.coefficients)) for part in result.parts]
         for (_, local), orders in zip(
@@ -209,6 +206,18 @@ class Unlisted(Result):
 
     def means(self) -> NoReturn:
         self.require_cells("This")
+
+
+def units_of(cells: Cells, result: Result) -> Units:
+    """A unit for each match or contest."""
+    return cells.units(result) if isinstance(cells, Stages) else match_units(cells, result, False)
+
+
+def sandwich_of(cells: Cells, result: Result, clusterings: list[Array]) -> Sandwich:
+    """Robust errors, for which a match or a contest is the smallest unit."""
+    if isinstance(cells, Stages):
+        return Sandwich(result, partial(cells.units, result), cells.of_contests(clusterings))
+    return match_sandwich(cells, result, clusterings)
 
 
 def rivals(matches: Matches) -> Lineups:

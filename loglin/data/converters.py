@@ -21,15 +21,38 @@ CHESS_DRAW = "(1/2|½) ?[-:\u2010-\u2015] ?(1/2|½)"
 CONVERTED = r"\d+-[a-z]{3}|[a-z]{3}-\d+|(\d+ days?,? )?\d+[-/:]\d+[-/:]\d+.*"
 
 
-def from_winners(winners: Iterable[Any], losers: Iterable[Any]) -> pd.DataFrame:
+def from_winners(winners: Iterable[Any], losers: Iterable[Any], data: Any = None) -> pd.DataFrame:
     """Matches from a list of winners and a list of losers, paired by position.
+
+    Args:
+        winners: The list; or, with `data`, the name of its column.
+        losers: The same.
+        data: A data frame, whose other columns and index are kept.
 
     Returns:
         A row a match, which `home` won 1-0. The venue is unknown, so fit no advantage.
+
+    Examples:
+        >>> ll.from_winners("won", "lost", data={"won": ["a"], "lost": ["b"], "judge": [7]})
+          home away  home_score  away_score  judge
+        0    a    b           1           0      7
     """
+    if data is not None and isinstance(winners, str) and isinstance(losers, str):
+        table = Table(as_frame(data))
+        matches = from_winners(table[winners], table[losers]).set_axis(table.frame.index)
+        others = table.frame.drop(columns=[winners, losers])
+        if taken := [name for name in matches if name in others]:
+            raise DataError(f"The data have a column {taken[0]!r} already. Rename or drop it.")
+        return pd.concat([matches, others], axis=1)
     for side in (winners, losers):
-        if isinstance(side, str | Set | Mapping | pd.DataFrame) or not isinstance(side, Iterable):
-            raise DataError(f"Winners and losers are lists of names, not {type(side).__name__}.")
+        is_list = isinstance(side, Iterable) and not isinstance(
+            side, str | Set | Mapping | pd.DataFrame
+        )
+        if data is not None or not is_list:
+            raise DataError(
+                f"Winners and losers are lists of names, not {type(side).__name__}; or two "
+                "columns, as in from_winners('chosen', 'rejected', data=frame)."
+            )
     home, away = list(winners), list(losers)
     if len(home) != len(away):
         raise DataError(
@@ -45,6 +68,13 @@ def from_orderings(orderings: Any, among: Iterable[Any] = ()) -> pd.DataFrame:
         orderings: A list of lists, in which a further list or set is a tie; or a mapping of them
             by contest; or a frame with a row for each, and a column for each place in turn.
         among: Items that entered every contest, and are unplaced where a list leaves them out.
+
+    Examples:
+        >>> ll.from_orderings([["a", ["b", "c"]]])
+           contest item  place
+        0        0    a      1
+        1        0    b      2
+        2        0    c      2
     """
     lists: Iterable[tuple[Any, Any]]
     if isinstance(orderings, pd.DataFrame):
@@ -86,6 +116,12 @@ def from_win_matrix(
 
     Returns:
         Matches that `home` won 1-0. The venue is unknown, so fit no advantage.
+
+    Examples:
+        >>> ll.from_win_matrix([[0, 2], [1, 0]], ["a", "b"], pooled=True)
+          home away  home_score  away_score  count
+        0    a    b           1           0    2.0
+        1    b    a           1           0    1.0
     """
     table = _square(wins, names)
     counts = _counts(table)
@@ -109,6 +145,11 @@ def split_score(data: Any, column: str = "score", into: tuple[str, str] = SCORES
         data: A data frame or a dict of columns.
         column: The column of scores. A blank one is a fixture to come.
         into: The names of the first and the second number.
+
+    Examples:
+        >>> ll.split_score({"score": ["24-17"]})
+           score  home_score  away_score
+        0  24-17          24          17
     """
     frame = as_frame(data)
     if isinstance(into, str) or len(into) != 2 or into[0] == into[1]:

@@ -30,6 +30,10 @@ def decay_weights(
 
     Returns:
         The weights, with the index of `times` if it is a Series.
+
+    Examples:
+        >>> ll.decay_weights([2020, 2021, 2022], half_life=1).tolist()
+        [0.25, 0.5, 1.0]
     """
     if np.ndim(np.array(times, dtype=object) if isinstance(times, list) else times) != 1:
         raise DataError("times is a column of dates or numbers, such as matches['date'].")

@@ -57,6 +57,13 @@ def read_matches(
     Raises:
         DataError: If the file is unreadable or ambiguous.
         LimitError: If it is too large.
+
+    Examples:
+        >>> with open("results.csv", "w") as file:
+        ...     print("Home;Away;Score\\nBath;Sale;24-17", file=file)
+        >>> ll.read_matches("results.csv")
+           home  away  Score
+        0  Bath  Sale  24-17
     """
     _check_arguments(header, skip, separator, decimal, format)
     content, kind = formats.load(path)

@@ -1,6 +1,7 @@
 """Gaussian distributions of coefficients: independent, related, correlated, or moving in time."""
 
 from abc import abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -122,6 +123,14 @@ class RandomEffects(Penalty):
 
     def unwhitened(self, values: Array, transposed: bool = False) -> Array:
         return splu(self.root.tocsc()).solve(values, "T" if transposed else "N")
+
+
+def redrawn(values: Array, effects: Iterable[RandomEffects], rng: np.random.Generator) -> Array:
+    """The parameters, with new random effects from their distributions."""
+    values = values.copy()
+    for each in effects:
+        values[each.members] = each.unwhitened(rng.normal(size=len(each.members)))
+    return values
 
 
 class Rooted(SparseDesign):

@@ -30,8 +30,8 @@ from loglin.ratings.estimation import estimate, limit_refits
 from loglin.ratings.opening import track
 from loglin.ratings.timeline import Timeline
 from loglin.ratings.tracked import Tracked
+from loglin.reports.summary import Report, Summary
 from loglin.strengths.fitted import Fitted, overall_strengths
-from loglin.summary import Report, Summary
 
 MOST_ITEMS_SHOWN = 30
 RESULTS = pd.Index(["H", "D", "A"], name="result")

@@ -17,8 +17,8 @@ from loglin.fitting.parameters import read_constraints
 from loglin.formula.conditions import condition_columns
 from loglin.progress import progress
 from loglin.ratings.estimation import estimate, limit_refits
+from loglin.reports.summary import Report, Summary
 from loglin.strengths.fitted import Fitted, Maximised
-from loglin.summary import Report, Summary
 
 
 def structural_table(fitted: Fitted) -> pd.DataFrame:

@@ -20,8 +20,8 @@ from loglin.fitting.options import Options
 from loglin.league.endings import Endings
 from loglin.progress import progress
 from loglin.ratings.estimation import estimate, limit_refits
+from loglin.reports.summary import Report, Summary
 from loglin.strengths.entrants import Field
-from loglin.summary import Report, Summary
 
 UNKNOWN_OUTCOME = "its outcome is not fully known"
 NO_FORECAST = "a model has no forecast of it"

@@ -5,7 +5,7 @@ import re
 from loglin.formula.arithmetic import BINDING, TIGHTEST, operands, parse_arithmetic
 from loglin.formula.expressions import TRUTHS, Expr
 from loglin.formula.statements import CHANCES, Statement, parse_statements
-from loglin.summary import latex_text
+from loglin.reports.latex import latex_text
 
 GREEK = [
     "alpha",

@@ -131,6 +131,12 @@ def term(
         value: Gives the term's value in each cell from its arguments' values there.
         derivatives: Gives the derivative in each argument. They are checked before use.
         start: The value at which each argument starts, or one value for all.
+
+    Examples:
+        >>> gap = ll.term(lambda lead: lead * abs(lead))
+        >>> rows = {"x": [-2, -1, 1, 2], "y": [-36, -9, 9, 36]}
+        >>> ll.gnm("y ~ 0 + Gap(x)", rows, context={"Gap": gap}).params.round(2).tolist()
+        [3.0]
     """
     if value is None:
         return lambda function: _FunctionTerm(function, derivatives, start)

@@ -309,7 +309,12 @@ class Estimates:
     def generalised_covariance(self, chosen: Array | None = None) -> Array:
         """Of some parameters, or of all; only its estimable combinations mean anything."""
         rows = unit_rows(np.arange(self.size) if chosen is None else chosen, self.size)
-        return widest(self._covariances(rows, check=False))
+        return self.generalised(rows)
+
+    def generalised(self, gradients: Sparse) -> Array:
+        """The same for any quantities."""
+        _refuse_dense(count := gradients.shape[0], f"A covariance matrix of {count:,} quantities")
+        return widest(self._covariances(gradients, check=False))
 
     def _covariances(self, gradients: Sparse, check: bool = True) -> list[Array]:
         if self.sandwich:
@@ -343,6 +348,11 @@ class Estimates:
         """Columns of gradients in the fitted parameters, and the information solved with them."""
         solver, columns = self._solver_for(gradients.shape[0]), self.pull(gradients)
         return columns, solver.solve(columns)
+
+    def covariance_with(self, gradient: Sparse) -> Array:
+        """By the information: that of each parameter with one quantity."""
+        solved = self.push(sparse.csr_array(self.solved(gradient)[1]))
+        return self.dispersion * solved.toarray()[:, 0]
 
     def solved_in_batches(self, gradients: Sparse) -> Iterator[tuple[slice, Array, Array]]:
         count, step = gradients.shape[0], max(1, BATCH_ENTRIES // max(self.size, 1))

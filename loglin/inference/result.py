@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from loglin.engine.arrays import Array, Sparse
-from loglin.engine.effects import RandomEffects
+from loglin.engine.effects import RandomEffects, redrawn
 from loglin.engine.families import BINOMIAL, Family, log_ways
 from loglin.engine.part import Local, Part
 from loglin.engine.solution import Solution
@@ -214,10 +214,7 @@ class Result:
 
     def redrawn(self, values: Array, rng: np.random.Generator) -> Array:
         """The parameters, with new random effects from their distributions."""
-        values = values.copy()
-        for each in self.task.penalties:
-            values[each.members] = each.unwhitened(rng.normal(size=len(each.members)))
-        return values
+        return redrawn(values, self.task.penalties, rng)
 
     def estimates(self) -> Estimates:
         tied, chart = self.task.tied, None

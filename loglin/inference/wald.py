@@ -87,6 +87,25 @@ class Estimate:
         return f"{head} (SE {self.se:.4g}; 95% interval {self.lower:.4g} to {self.upper:.4g})"
 
 
+@dataclass(frozen=True, repr=False)
+class Chance(Estimate):
+    """A probability. Its interval, and its test against a half, are on the scale of log odds."""
+
+    def _log_odds(self) -> Estimate:
+        with np.errstate(all="ignore"):
+            se = np.divide(self.se, self.estimate * (1 - self.estimate))
+        return Estimate(self.name, special.logit(self.estimate), se, self.df)
+
+    def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
+        lower, upper = self.conf_int(alpha)
+        table = self._log_odds().tidy(alpha)
+        return table.assign(estimate=self.estimate, se=self.se, lower=lower, upper=upper)
+
+    def conf_int(self, alpha: float = 0.05) -> tuple[float, float]:
+        lower, upper = special.expit(self._log_odds().conf_int(alpha)).tolist()
+        return lower, upper
+
+
 def explained(name: str, estimate: float, se: float, df: Array | float) -> Estimate:
     """An `Estimate` that says why, if it is not finite."""
     note = ""

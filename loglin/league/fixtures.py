@@ -13,18 +13,13 @@ from loglin.data.table import Table
 from loglin.engine.arrays import Array
 from loglin.formula.factors import Inputs
 from loglin.league.coming import coming, require_rows
+from loglin.league.standings import earned_points
 from loglin.league.table import league_table, whole_if_possible
 from loglin.strengths.fitted import Fitted
 
 
-def earned_points(matches: Matches) -> Array:
-    """The two sides' points in each row."""
-    amounts = matches.observed.values() * matches.per_row(matches.copies)
-    return matches.response.points(amounts, matches.sizes())
-
-
 def _fitted_points(matches: Matches, forecasts: Array) -> Array:
-    """The same as they were to be expected, in the blocks that each match had."""
+    """The two sides' points in each row as they were to be expected, in the blocks that it had."""
     amounts = forecasts * matches.per_row(matches.copies)
     for tally, block in zip(matches.tallies, matches.layout.slices.values(), strict=True):
         seen = tally.share_of(slice(None))

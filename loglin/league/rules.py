@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from loglin.contests.items import Items
 from loglin.contests.prior import Prior
 from loglin.contests.settings import matching_rows
 from loglin.data.table import listing, plain
 from loglin.engine.arrays import Array
 from loglin.errors import DataError, ModelError
+from loglin.league.standings import by_item
 from loglin.league.table import TOP, league_table, ranking, totals, with_gaps, without_lone_group
 from loglin.progress import progress
 from loglin.ratings.estimation import limit_refits
+from loglin.reports.summary import Report, Summary
 from loglin.strengths.fitted import Fitted
-from loglin.summary import Report, Summary
 
 MERIT_BANDS = {25: 0.3, 50: 0.2, 75: 0.1}
 
@@ -42,24 +42,6 @@ def merit_points(
     played, points, _ = totals(fitted, at)
     merit = pd.Series(points / np.where(played, played, 1) + extra, matches.items.names)
     return merit[played > 0].sort_values(ascending=False, kind="stable").rename("merit_points")
-
-
-def by_item(items: Items, given: Any, what: str) -> Array:
-    """A number for each item, from a mapping that may name others too; NaN where it has none."""
-    if not isinstance(given, Mapping | pd.Series):
-        raise ModelError(f"{what} must map items to numbers, as a Series or a dict does.")
-    try:
-        numbers = pd.Series(given).to_numpy(dtype=float, na_value=np.nan)
-    except (TypeError, ValueError):
-        raise DataError(f"{what} holds something other than numbers. Correct it.") from None
-    positions, values = items.positions(list(given.keys())), np.full(len(items), np.nan)
-    known = positions >= 0
-    if not known.any():
-        raise DataError(f"{what} names none of the items, {listing(items.names, 5)}.")
-    if (counts := np.bincount(positions[known])).max() > 1:
-        raise DataError(f"{what} names {plain(items.names[counts.argmax()])!r} twice. Keep one.")
-    values[positions[known]] = numbers[known]
-    return values
 
 
 def assessment(

@@ -1,8 +1,6 @@
 """The rest of a season, simulated many times over."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -10,20 +8,19 @@ import numpy as np
 import pandas as pd
 from scipy import linalg
 
-from loglin.contests.lineups import Lineups
 from loglin.contests.matches import Matches
 from loglin.contests.responses import draw_outcomes
-from loglin.contests.settings import matching_rows
-from loglin.engine.arrays import Array, Sparse, ratio, unit_rows
+from loglin.engine.arrays import Array, Sparse, ratio
 from loglin.errors import DataError, LimitError, ModelError
 from loglin.formula.factors import Inputs
 from loglin.inference.prediction import draw_responses, mean_of
 from loglin.league.association import Association
-from loglin.league.coming import coming
-from loglin.league.table import TOP, slam_in_reach, totals, whole_if_possible, without_lone_group
+from loglin.league.season import Season
+from loglin.league.standings import Games, Tiebreak, positions
+from loglin.league.table import TOP, whole_if_possible, without_lone_group
 from loglin.progress import run_all
+from loglin.reports.summary import Report, Summary
 from loglin.strengths.fitted import Fitted, Maximised
-from loglin.summary import Report, Summary
 
 MOST_CELLS = 2_000_000_000
 MOST_STORED = 50_000_000
@@ -49,28 +46,19 @@ class Simulation(NamedTuple):
 
 
 def simulate_rest(
-    fitted: Fitted,
-    fixtures: Any,
-    draws: int,
-    uncertainty: bool,
-    per_match: bool,
-    seed: int,
-    at: Mapping[str, Any] | None,
-    executor: Any,
+    season: Season, fitted: Fitted, draws: int, uncertainty: bool, seed: int, executor: Any
 ) -> Simulation:
-    matches, rng = fitted.matches, np.random.default_rng(seed)
+    """`fitted` forecasts the fixtures."""
+    matches, rng, inputs = fitted.matches, np.random.default_rng(seed), season.inputs
     if executor is not None:
         fitted.cells.require_matches("An executor")
-    inputs, forecasts = _forecast_fixtures(fitted, fixtures, at)
-    count = len(matches.items)
+    if not inputs.rows:
+        raise DataError(
+            "There is no fixture to come. Pass fixtures=, or fit data that list them with blank "
+            "results."
+        )
+    forecasts, count = season.forecasts(fitted), len(matches.items)
     _check_size(draws, forecasts.size, count, np.bincount(fitted.groups).max())
-    played, points, _ = totals(fitted, at)
-    # Items by the first sides of the fixtures, and then the second sides.
-    takes_part = unit_rows(Lineups.of(inputs).stacked().ravel(), count).T
-    remaining = takes_part.sum(axis=1).astype(np.int64)
-    slam: Array = np.zeros(count)
-    if matches.model.grand_slam:
-        slam = matches.model.grand_slam * slam_in_reach(matches, matching_rows(matches, at), inputs)
 
     slopes = matches.predictor(inputs).at(fitted.values)[1].rows()
     root, drawn, df = np.zeros((0, 0)), slopes[:, :0], np.inf
@@ -80,32 +68,41 @@ def simulate_rest(
         used = np.unique(slopes.indices) if is_random else np.arange(matches.compiled.size)
         root, drawn = _covariance_root(fitted, used), slopes[:, used]
         if is_random and matches.compiled.tree.nonlinear and matches.layout.blocks:
-            forecasts = _recentred(fitted, inputs, forecasts, drawn @ root)
+            forecasts = season.given_assumed(_recentred(fitted, inputs, forecasts, drawn @ root))
         if isinstance(fitted, Maximised):
             df = _fewest_degrees_of_freedom(fitted, forecasts, slopes)
-    step = max(1, BATCH_CELLS // max(forecasts.size, count))
+    pairs = min(count**2, matches.inputs.rows) * bool(season.standings.tiebreaks)
+    step = max(1, BATCH_CELLS // max(forecasts.size, count, pairs))
     sizes = np.diff([*range(0, draws, step), draws])
     # Each batch has its own stream of random numbers, so no executor changes the answer.
     batches = list(zip(sizes, rng.spawn(len(sizes)), strict=True))
     tasks = [batches[k::TASKS] for k in range(min(TASKS, len(batches)))]
-    association = Association.of(fitted)
-    gains = partial(_gains, fitted, association, forecasts, drawn, root, df, takes_part, slam)
-    final = points + np.vstack(run_all(gains, tasks, executor, "Seasons"))
-
+    (played, points), remaining = season.so_far, season.remaining
     members = np.flatnonzero(played + remaining > 0)
-    names, groups, final = matches.items.names[members], fitted.groups, final[:, members]
+    groups = np.where(played + remaining > 0, fitted.groups, count)
+    association = Association.of(season.fitted)
+    play = _Play(season, groups, association, forecasts, drawn, root, df, fitted.dispersion)
+    finals, places = (
+        np.hstack(own)[members]
+        for own in zip(*run_all(play, tasks, executor, "Seasons"), strict=True)
+    )
+
     columns = {
         "played": played,
         "points": whole_if_possible(points),
         "remaining": remaining,
         "group": groups + 1,
     }
-    start = pd.DataFrame(columns, matches.items.names).iloc[members]
-    scores = final / (played + remaining)[members] if per_match else final
-    shares = _position_shares(scores, groups[members], rng)
-    places = pd.RangeIndex(1, shares.shape[1] + 1, name="position")
-    by_draw = pd.DataFrame(final, columns=names).rename_axis("draw")
-    return Simulation(start, by_draw, pd.DataFrame(shares, names, places))
+    start, most = pd.DataFrame(columns, matches.items.names).iloc[members], int(places.max())
+    counts = np.bincount(
+        (np.arange(len(members))[:, None] * most + places - 1).ravel(),
+        minlength=len(members) * most,
+    )
+    labels = pd.RangeIndex(1, most + 1, name="position")
+    by_draw = pd.DataFrame(finals.T, columns=start.index).rename_axis("draw")
+    return Simulation(
+        start, by_draw, pd.DataFrame(counts.reshape(-1, most) / draws, start.index, labels)
+    )
 
 
 def _recentred(fitted: Fitted, inputs: Inputs, forecasts: Array, moves: Array) -> Array:
@@ -120,53 +117,61 @@ def _recentred(fitted: Fitted, inputs: Inputs, forecasts: Array, moves: Array) -
     return forecasts
 
 
-def _gains(
-    fitted: Fitted,
-    association: Association | None,
-    forecasts: Array,
-    slopes: Sparse,
-    root: Array,
-    df: float,
-    takes_part: Sparse,
-    slam: Array,
-    batches: list[tuple[int, np.random.Generator]],
-) -> Array:
-    """Draws by items: the points that the remaining fixtures bring."""
-    remaining, gains = takes_part.sum(axis=1)[:, None], []
-    for size, rng in batches:
-        errors = rng.standard_normal((root.shape[1], size))
-        if np.isfinite(df):
-            errors /= np.sqrt(rng.chisquare(df, size) / df)
-        changes = (slopes @ (root @ errors)).reshape(*forecasts.shape, size)
-        earned, won = _play(fitted, association, forecasts, changes, rng)
-        gains.append((takes_part @ earned.reshape(-1, size)).T)
-        if slam.any():
-            gains[-1] = gains[-1] + slam * (takes_part @ won.reshape(-1, size) == remaining).T
-    return np.vstack(gains)
+@dataclass(frozen=True, eq=False)
+class _Play:
+    """Plays batches of seasons, each with its own parameters: `root` times normal or t draws."""
 
+    season: Season
+    groups: Array
+    association: Association | None
+    forecasts: Array
+    slopes: Sparse
+    root: Array
+    df: float
+    dispersion: float
 
-def _forecast_fixtures(
-    fitted: Fitted, fixtures: Any, at: Mapping[str, Any] | None
-) -> tuple[Inputs, Array]:
-    table, inputs = coming(fitted.matches, fixtures, at)
-    if not len(table):
-        raise DataError(
-            "There is no fixture to come. Pass fixtures=, or fit data that list them with blank "
-            "results."
+    def __call__(self, batches: list[tuple[int, np.random.Generator]]) -> tuple[Array, Array]:
+        """Items by draws: the final points and positions."""
+        finals, places = zip(*(self._batch(*own) for own in batches), strict=True)
+        return np.hstack(finals), np.hstack(places)
+
+    def _batch(self, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        season, errors = self.season, rng.standard_normal((self.root.shape[1], size))
+        if np.isfinite(self.df):
+            errors /= np.sqrt(rng.chisquare(self.df, size) / self.df)
+        changes = (self.slopes @ (self.root @ errors)).reshape(*self.forecasts.shape, size)
+        points, winners, outcomes = self._results(changes, rng)
+        totals = {"points": points, "wins": winners == np.array([[1], [-1]])}
+        totals |= season.standings.borrowed(outcomes, winners, rng)
+        rest = Games(season.sides, {k: v.reshape(2, -1, size) * 1.0 for k, v in totals.items()})
+        (played, final), remaining = season.so_far, season.remaining
+        final = final[:, None] + Tiebreak("points", False, False).totals(rest, final)
+        if season.slam.any():
+            wins = Tiebreak("wins", False, False).totals(rest, final)
+            final += season.slam[:, None] * (wins == remaining[:, None])
+        scores = ratio(final, (played + remaining)[:, None]) if season.per_match else final
+        return final, positions(
+            season.standings.levels(scores, self.groups, rest), self.groups, rng
         )
-    first, second = fitted.groups[Lineups.of(inputs).stacked()]
-    table.forbid(
-        first != second,
-        "No chain of matches links the two sides",
-        "Leave that fixture out, or add earlier matches that link them.",
-    )
-    forecasts = fitted.forecast(inputs)
-    table.forbid(
-        ~np.isfinite(fitted.matches.response.expected_points(forecasts).sum(axis=0)),
-        "Infinite or aliased estimates leave the forecast undetermined",
-        "Fit with a prior, such as prior=2, and fix any infinite structural parameter.",
-    )
-    return inputs, forecasts
+
+    def _results(self, changes: Array, rng: np.random.Generator) -> tuple[Array, Array, Array]:
+        """The sides' points, the winner and the outcomes, by fixture and then draw."""
+        matches, layout = self.season.fitted.matches, self.season.fitted.matches.layout
+        if not layout.blocks:
+            numbers = _numbers(matches, self.forecasts, changes, self.dispersion, rng)
+            for row, number in self.season.assumed.items():
+                numbers[row] = number
+            points = matches.response.points(numbers.reshape(1, -1))
+            return points, np.sign(points[0] - points[1]), np.zeros((0, numbers.size))
+        with np.errstate(divide="ignore"):
+            changes += np.log(self.forecasts)[:, :, None]
+        weights = changes.reshape(layout.size, -1)
+        for block in layout.slices.values():
+            weights[block] -= weights[block].max(axis=0)
+        np.exp(weights, out=weights)
+        drawn = (self.association.draw if self.association else draw_outcomes)(layout, weights, rng)
+        points = np.pad(layout.points.T, ((0, 0), (0, 1))).take(drawn, axis=1).sum(axis=1)
+        return points, layout.winners.take(drawn[0]), drawn
 
 
 def _check_size(draws: int, cells: int, items: int, positions: int) -> None:
@@ -210,30 +215,7 @@ def _fewest_degrees_of_freedom(fitted: Maximised, forecasts: Array, slopes: Spar
     return float(df.min(where=df > 0, initial=np.inf))
 
 
-def _play(
-    fitted: Fitted,
-    association: Association | None,
-    forecasts: Array,
-    changes: Array,
-    rng: np.random.Generator,
-) -> tuple[Array, Array]:
-    """Each side's points and whether it won, given changes as outcomes by fixtures by draws."""
-    matches, layout = fitted.matches, fitted.matches.layout
-    if not layout.blocks:
-        points = _play_numbers(matches, forecasts, changes, fitted.dispersion, rng)
-        return points, points > points[::-1]
-    with np.errstate(divide="ignore"):
-        changes += np.log(forecasts)[:, :, None]
-    weights = changes.reshape(layout.size, -1)
-    for block in layout.slices.values():
-        weights[block] -= weights[block].max(axis=0)
-    np.exp(weights, out=weights)
-    drawn = (association.draw if association else draw_outcomes)(layout, weights, rng)
-    points = np.pad(layout.points.T, ((0, 0), (0, 1))).take(drawn, axis=1).sum(axis=1)
-    return points, (layout.winners == [[1], [-1]]).take(drawn[0], axis=1)
-
-
-def _play_numbers(
+def _numbers(
     matches: Matches, means: Array, changes: Array, dispersion: float, rng: np.random.Generator
 ) -> Array:
     family = matches.model.distribution
@@ -248,19 +230,20 @@ def _play_numbers(
         responses = np.array(np.nan)
     if np.isnan(responses).any():
         raise ModelError("Some drawn means are impossible under this link. Pass uncertainty=False.")
-    return matches.response.points(responses.T)
+    return responses.reshape(changes.shape[1:])
 
 
-def _position_shares(scores: Array, groups: Array, rng: np.random.Generator) -> Array:
-    """Ties are broken by lot."""
-    shares = np.zeros((len(groups), np.bincount(groups).max()))
-    for group in np.unique(groups):
-        members = np.flatnonzero(groups == group)
-        own, size = scores[:, members].round(9), len(members)
-        order = np.lexsort((rng.random(own.shape), -own), axis=1)
-        counts = np.bincount((order * size + np.arange(size)).ravel(), minlength=size**2)
-        shares[members, :size] = counts.reshape(size, size) / len(scores)
-    return shares
+def chances(simulation: Simulation, top: Any, bottom: Any) -> dict[str, Array]:
+    """By item: those of finishing among the first k of its group, or the last, for each k."""
+    shares, groups, found = simulation.positions.to_numpy(), simulation.start["group"], {}
+    places, sizes = np.arange(shares.shape[1]), groups.groupby(groups).transform("size").to_numpy()
+    for name, given in (("top", top), ("bottom", bottom)):
+        for k in () if given is None else np.ravel(given).tolist():
+            if not (isinstance(k, int) and 1 <= k <= len(places)):
+                raise ModelError(f"{name} is {k!r}, but counts places, from 1 to {len(places)}.")
+            is_within = places < k if name == "top" else places >= sizes[:, None] - k
+            found[f"{name}_{k}"] = (shares * is_within).sum(axis=1).round(12)
+    return found
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -270,7 +253,7 @@ class Outlook(Report):
     Attributes:
         table: By item, best first: `points` so far, matches `remaining`, the mean `final` points
             with the `lower` and `upper` ends of their central 95%, the mean `position`, and the
-            chances of being `first` and `last` of its `group`.
+            chances of being `first` and `last` of its `group`, and any such as `top_4`.
         positions: The chance of each position, with a row for each item.
         points: The final points, with a row for each draw.
         notes: What the simulation leaves out.
@@ -282,21 +265,22 @@ class Outlook(Report):
     notes: list[str]
 
     @classmethod
-    def of(cls, simulation: Simulation, notes: list[str]) -> "Outlook":
-        start, points, positions = simulation
+    def of(cls, simulation: Simulation, top: Any, bottom: Any, notes: list[str]) -> "Outlook":
+        start, points, shares = simulation
         lower, upper = np.quantile(points, [0.025, 0.975], axis=0, method="inverted_cdf")
-        sizes = start.groupby("group")["group"].transform("size").to_numpy()
+        first, last = chances(simulation, 1, 1).values()
         table = start[["points", "remaining"]].assign(
             final=points.mean(),
             lower=lower,
             upper=upper,
-            position=positions.to_numpy() @ positions.columns.to_numpy(),
-            first=positions[1],
-            last=positions.to_numpy()[np.arange(len(start)), sizes - 1],
+            position=shares.to_numpy() @ shares.columns.to_numpy(),
+            first=first,
+            last=last,
+            **chances(simulation, top, bottom),
             group=start["group"],
         )
         table = table.sort_values(["group", "position"], kind="stable")
-        return cls(table, positions.loc[table.index], points[table.index], notes)
+        return cls(table, shares.loc[table.index], points[table.index], notes)
 
     def summary(self) -> Summary:
         """The table, or its head if it is long."""

@@ -13,6 +13,7 @@ from loglin.engine.arrays import Array
 from loglin.formula.factors import Inputs
 from loglin.league.coming import to_come_at
 from loglin.league.projection import project
+from loglin.league.standings import Standings, positions
 from loglin.strengths.fitted import Fitted
 
 # Projections closer than this are the same but for the accuracy of the fit.
@@ -45,6 +46,26 @@ def league_table(fitted: Fitted, at: Mapping[str, Any] | None) -> pd.DataFrame:
         table["points"] = whole_if_possible(points[members] + slam)
         table.insert(3, "grand_slam", whole_if_possible(slam))
     return table.iloc[order]
+
+
+def with_record(table: pd.DataFrame, standings: Standings) -> pd.DataFrame:
+    """A league table with the official `position`, and the results that make up the points."""
+    items = standings.matches.items
+    members, (scores, groups) = items.positions(table.index), np.zeros((2, len(items)))
+    groups[:] = np.inf
+    scores[members], groups[members] = table["points"] - standings.deducted[members], table["group"]
+    places = positions(standings.levels(scores[:, None], groups), groups)[members, 0]
+    record = standings.record() | (
+        {"deducted": standings.deducted} if standings.deducted.any() else {}
+    )
+    columns = {
+        "rank": table["rank"],
+        "position": places.astype(np.int64),
+        "played": table["played"],
+    }
+    columns |= {name: whole_if_possible(values[members]) for name, values in record.items()}
+    rest = table.drop(columns=["rank", "played"]).assign(points=whole_if_possible(scores[members]))
+    return pd.concat([pd.DataFrame(columns, table.index), rest], axis=1)
 
 
 def with_gaps(ranks: Array, unknown: Array) -> Any:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence, Sized
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
@@ -11,16 +11,41 @@ from loglin.contests.matches import Matches, compile_matches
 from loglin.data.table import Table
 from loglin.engine.arrays import Array
 from loglin.engine.part import LOG_OF_NOTHING
-from loglin.errors import ModelError
+from loglin.errors import DataError, ModelError
 from loglin.fitting.regression import checked_response
 from loglin.league.association import ending_probabilities
 from loglin.league.coming import require_rows, to_come_at
 from loglin.league.endings import Endings
-from loglin.league.fixtures import earned_points
-from loglin.league.table import league_table
+from loglin.league.season import Season, allowed_in
+from loglin.league.simulation import chances as finishing_chances
+from loglin.league.simulation import simulate_rest
+from loglin.league.standings import earned_points
+from loglin.league.table import league_table, whole_if_possible
 from loglin.progress import progress
 from loglin.ratings.estimation import limit_refits
-from loglin.strengths.fitted import Fitted
+from loglin.strengths.fitted import Fitted, Maximised
+
+
+class Prospects(NamedTuple):
+    """How to find the chances of the final positions."""
+
+    season: Season
+    top: Any
+    bottom: Any
+    draws: int
+    seed: int
+
+    def after(self, again: Fitted, pair: tuple[Any, Any], future: Array) -> pd.DataFrame:
+        """Every future has the same random numbers, so they differ by the result alone."""
+        season, layout = self.season, again.matches.layout
+        if layout.blocks:
+            endings = Endings.of(layout)
+            future = allowed_in(endings, (endings.includes == future).all(axis=1))
+        season = replace(season, assumed={**season.assumed, cast(int, season.row_of(pair)): future})
+        found = simulate_rest(
+            season, again, self.draws, isinstance(again, Maximised), self.seed, None
+        )
+        return pd.DataFrame(finishing_chances(found, self.top, self.bottom), found.start.index)
 
 
 def what_if(
@@ -28,6 +53,7 @@ def what_if(
     pair: tuple[Any, Any],
     at: Mapping[str, Any] | None,
     responses: Sequence[float] | None,
+    prospects: Prospects | None,
 ) -> pd.DataFrame:
     matches = fitted.matches
     require_rows(matches, "what_if")
@@ -37,6 +63,11 @@ def what_if(
             "responses=[-10, 0, 10]."
         )
     longer, fixture = _with_fixture(matches, pair, at)
+    if prospects and prospects.season.row_of(pair) is None:
+        raise DataError(
+            f"{pair[0]!r} against {pair[1]!r} is not among the fixtures to come, which top= and "
+            "bottom= play out. Pass them all in fixtures=, or fit data that list them."
+        )
     if responses is None:
         endings = Endings.of(matches.layout)
         labels, futures = endings.labels, list(endings.includes)
@@ -55,11 +86,16 @@ def what_if(
         labels, futures = list(np.ravel(responses)), list(_checked(matches, fixture, responses))
         chances = np.full(len(labels), np.nan)
     limit_refits(len(labels), matches.inputs.rows, "Use a model with fewer outcomes.")
-    refits = (
-        fitted.refit(replace(longer, observed=matches.observed.appended(future)))
-        for future in progress(futures, "Outcomes")
-    )
-    tables = [league_table(again, at) for again in refits]
+    tables = []
+    for future in progress(futures, "Outcomes"):
+        again = fitted.refit(replace(longer, observed=matches.observed.appended(future)))
+        own = league_table(again, at)[["rank", "points", "projected", "group"]]
+        if prospects:
+            own["points"] -= whole_if_possible(prospects.season.standings.deducted)[
+                matches.items.positions(own.index)
+            ]
+            own = own.join(prospects.after(again, pair, future))
+        tables.append(own)
     table = pd.concat(tables, keys=labels, names=["outcome", "item"])
     before = league_table(fitted, at).reindex(table.index.get_level_values("item"))
     own_groups = fitted.groups[matches.items.find(list(pair))] + 1
@@ -70,7 +106,7 @@ def what_if(
         places_gained=before["rank"].array - table["rank"],
         projected_change=table["projected"] - before["projected"].to_numpy(),
         probability=np.repeat(chances, [len(each) for each in tables]),
-        group=table["group"].array,
+        **{name: table[name].array for name in [*table.columns[4:], "group"]},
     )
 
 

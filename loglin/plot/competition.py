@@ -18,7 +18,7 @@ from loglin.league.simulation import Outlook
 from loglin.plot import drawing
 from loglin.plot.drawing import ACCENT, FAINT, INK, axes, literal, require
 
-MOST_NAMED = 20
+MOST_NAMED, LEADERS = 20, 3
 MOST_NUMBERED = 24
 
 
@@ -30,6 +30,10 @@ def strengths(fit: PairedFit, ax: Axes | None = None, *, alpha: float = 0.05, **
     Args:
         alpha: 0.05 gives 95% intervals.
         **which: `name`, `at` or `items`, as for `fit.strengths`.
+
+    Examples:
+        >>> fit = ll.models.davidson(advantage="at_home").fit(ll.datasets.ice_hockey())
+        >>> ll.plot.strengths(fit).figure.savefig("strengths.pdf")
     """
     _require_errors(fit)
     table = fit.comparison_intervals(alpha=alpha, **which)
@@ -53,7 +57,7 @@ def projected(
     drawing.draw_intervals(ax, table[["projected", "lower", "upper"]])
     ax.plot(table["points_per_match"], range(len(table)), "x", color=ACCENT, ms=4, label="actual")
     drawing.label_rows(ax, table.index, table["group"])
-    ax.legend(frameon=False, loc="lower right")
+    drawing.legend_above(ax)
     ax.set_xlabel(f"Projected points per match, with {100 * level:g}% intervals")
     return ax
 
@@ -75,7 +79,7 @@ def outcomes(fit: PairedFit, ax: Axes | None = None, *, block: str | None = None
     ax.plot(counts["expected"], rows, "D", color=INK, ms=5, label="fitted", clip_on=False)
     drawing.label_rows(ax, names, blocks)
     ax.set_xlabel("Matches")
-    ax.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, frameon=False, borderaxespad=0)
+    drawing.legend_above(ax)
     return ax
 
 
@@ -121,7 +125,7 @@ def rank_by_prior(
 
 
 def rule(assessment: Assessment, ax: Axes | None = None, *, adjustments: bool = False) -> Axes:
-    """A rule's ratings against projected points per match, naming the items most at odds.
+    """A rule's ratings against projected points per match, naming leaders and those at odds.
 
     Args:
         assessment: From `fit.assess(rule)`.
@@ -130,7 +134,8 @@ def rule(assessment: Assessment, ax: Axes | None = None, *, adjustments: bool = 
     require(assessment, Assessment, "fit.assess(rule)")
     columns = ["schedule", "rule_schedule"] if adjustments else ["projected", "rule"]
     distance = assessment.table["rank_difference"].astype(float).abs()
-    table = assessment.table.iloc[np.argsort(-distance.to_numpy(), kind="stable")]
+    leads = (assessment.table[["rank", "rule_rank"]].astype(float) <= LEADERS).any(axis=1)
+    table = assessment.table.iloc[np.lexsort((-distance, ~leads))]
     table = table[np.isfinite(table[columns]).all(axis=1)]
     ax, points = axes(ax), table[columns].to_numpy()
     ax.scatter(points[:, 0], points[:, 1], s=18, color=INK)
@@ -142,7 +147,7 @@ def rule(assessment: Assessment, ax: Axes | None = None, *, adjustments: bool = 
         drawing.add_note(ax, f"Not shown, having no finite value: {left_out}")
     ax.margins(0.1)
     drawing.grid(ax)
-    drawing.label_points(ax, points, table.index, MOST_NAMED)
+    drawing.label_points(ax, points, table.index, MOST_NAMED, int(leads[table.index].sum()))
     return ax
 
 

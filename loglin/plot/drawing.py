@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from matplotlib import pyplot as plt
 from matplotlib.axes import Axes
+from matplotlib.text import Text
 from matplotlib.transforms import Bbox
 
 from loglin.engine.arrays import Array
@@ -18,6 +19,12 @@ LARGEST_FONT, SMALLEST_FONT, LINE_SPACING = 10, 6, 1.25
 LONGEST_LABEL = 32
 # Where to try a point's label, in points from it.
 OFFSETS = [(5, 0), (-5, 0), (4, 7), (-4, 7), (4, -7), (-4, -7)]
+FAR_OFFSETS = [
+    (s * x, t * y)
+    for x, y in [(14, 14), (22, 25), (45, 9), (30, 37), (55, 50)]
+    for s in (1, -1)
+    for t in (1, -1)
+]
 
 
 def require(given: Any, kind: type, source: str) -> None:
@@ -48,6 +55,13 @@ def grid(ax: Axes) -> None:
     ax.set_axisbelow(True)
 
 
+def legend_above(ax: Axes, *entries: Any) -> None:
+    """Outside the axes, where it can cover no data."""
+    where: Any = {"loc": "lower right", "bbox_to_anchor": (1, 1), "borderaxespad": 0}
+    for text in ax.legend(*entries, ncols=3, frameon=False, **where).texts:
+        text.set_parse_math(False)
+
+
 def size_in_points(ax: Axes) -> Array:
     """Width and height."""
     return np.array(ax.bbox.size) * 72 / ax.figure.dpi
@@ -69,14 +83,19 @@ def label_rows(ax: Axes, names: Sequence[Any], groups: Any = None) -> None:
         ax.axhline(row + 0.5, color="black", linewidth=0.8)
 
 
-def label_points(ax: Axes, points: Array, names: Sequence[Any], most: int) -> None:
-    """Name points in the order given, passing over any whose label would cover something."""
+def label_points(ax: Axes, points: Array, names: Sequence[Any], most: int, sure: int = 0) -> None:
+    """Name points in the order given, passing over any whose label would cover something.
+
+    The first `sure` are never passed over: their labels move away, on a line.
+    """
     # The layout must be settled before labels can be measured against it.
     ax.figure.canvas.figure.draw_without_rendering()
     centres, reach = ax.transData.transform(points), 2.5 * ax.figure.dpi / 72
     taken = [Bbox([centre - reach, centre + reach]) for centre in centres]
-    for point, name in zip(points[:most], names[:most], strict=True):
-        for offset in OFFSETS:
+    line = {"arrowstyle": "-", "color": "0.5", "linewidth": 0.5, "shrinkA": 0}
+    for turn, (point, name) in enumerate(zip(points[:most], names[:most], strict=True)):
+        offsets = OFFSETS + FAR_OFFSETS * (turn < sure)
+        for offset in offsets:
             label = ax.annotate(
                 literal(name),
                 point,
@@ -86,9 +105,12 @@ def label_points(ax: Axes, points: Array, names: Sequence[Any], most: int) -> No
                 va="center",
                 fontsize=8,
                 in_layout=False,
+                arrowprops=line if offset in FAR_OFFSETS else None,
             )
-            box = label.get_window_extent().padded(1)
-            if ax.bbox.count_contains(box.corners()) == 4 and not box.count_overlaps(taken):
+            label.get_window_extent()
+            box = Text.get_window_extent(label).padded(1)
+            is_free = ax.bbox.count_contains(box.corners()) == 4 and not box.count_overlaps(taken)
+            if is_free or (turn < sure and offset == offsets[-1]):
                 taken.append(box)
                 break
             label.remove()

@@ -17,6 +17,7 @@ from loglin.errors import ModelError
 from loglin.evaluation.comparison import RatingComparison
 from loglin.formula.random_terms import Times
 from loglin.inference.wald import intervals
+from loglin.plot.drawing import legend_above
 from loglin.plot.end_labels import label_ends, room_for_labels
 from loglin.ratings.tracking import Plan
 
@@ -98,8 +99,7 @@ def forecast_calibration(
         bars = np.array([share - low, high - share]).clip(0)
         marker = MARKERS[position % len(MARKERS)]
         drawn.append(ax.errorbar(forecast, share, bars, marker=marker, ms=4, elinewidth=0.6))
-    for text in ax.legend(drawn, list(map(str, curves)), frameon=False, loc="upper left").texts:
-        text.set_parse_math(False)
+    legend_above(ax, drawn, list(map(str, curves)))
     of = f" of {outcome or 'H'}" if isinstance(source, RatingComparison) else ""
     ax.set(xlim=(0, 1), ylim=(0, 1), aspect="equal")
     ax.set(xlabel=f"Forecast probability{of}", ylabel="Observed frequency")

@@ -93,7 +93,7 @@ def profile(
         ax.axhline(height, color=ACCENT, linestyle=":", linewidth=0.8)
     ax.set(xlabel=literal(parameter, LONGEST_NAME), ylabel="Signed root of the likelihood ratio")
     drawing.grid(ax)
-    ax.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=3, frameon=False, borderaxespad=0)
+    drawing.legend_above(ax)
     return ax
 
 

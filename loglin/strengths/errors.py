@@ -5,14 +5,19 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
+from scipy.special import expit
 
+from loglin.contests.lineups import Lineups
+from loglin.contests.rankings import Places
+from loglin.contests.settings import settings
 from loglin.data.table import suggest
-from loglin.engine.arrays import Array, Sparse
+from loglin.engine.arrays import Array, Sparse, clean_difference, clean_product
 from loglin.errors import DataError, ModelError
 from loglin.inference.contrasts import about_means, comparable, comparison_df
 from loglin.inference.estimates import Estimates
 from loglin.inference.quasi import quasi_errors, quasi_variances, simple_errors
-from loglin.inference.wald import intervals
+from loglin.inference.wald import Chance, Estimate, intervals
 from loglin.strengths.fitted import Maximised
 from loglin.strengths.overall import overall_terms, strength_rows
 
@@ -76,6 +81,39 @@ def comparison_intervals(
     table = table[["estimate"]].assign(**bounds, group=table["group"])
     table.attrs["simple_errors"] = tuple(misses.tolist())
     return table
+
+
+def chance_of_beating(fitted: Maximised, pair: Array, at: Any) -> Estimate:
+    matches, estimates = fitted.matches, fitted.estimates
+    label = "P({} beats {})".format(*matches.items.names[pair])
+    if isinstance(matches.observed, Places) and not matches.model.system:
+        rows = strength_rows(matches, at)
+        lead = clean_difference(rows[pair[:1]], rows[pair[1:]])
+        chance = float(expit(fitted.evaluate(lead)[0]))
+        gradient = lead * (chance * (1 - chance) if 0 < chance < 1 else 1)
+    else:
+        if not (matches.layout.blocks and matches.lineups.is_single):
+            raise ModelError(
+                "A chance of winning needs outcomes, of one item against one. Use "
+                "predict(fixtures, se=True), or simulate."
+            )
+        worth = np.zeros((matches.layout.size, 2))
+        worth[: len(matches.layout.winners)] = (1 + np.outer(matches.layout.winners, [1, -1])) / 4
+        chance, gradient = 0.0, sparse.csr_array((1, estimates.size))
+        for covariates, share in settings(matches, at).each(2):
+            inputs = Lineups(pair, pair[::-1]).seated(matches.inputs, covariates)
+            outlook = fitted.outlook(inputs)
+            chance += share * np.sum(worth * outlook.values, where=worth > 0)
+            with np.errstate(all="ignore"):
+                rows = matches.predictor(inputs).at(fitted.values)[1].rows()
+            slopes = matches.response.gradients(rows, outlook.possible)
+            gradient += clean_product(sparse.csr_array(share * worth.reshape(1, -1)), slopes)
+    is_inside = 1e-12 < chance < 1 - 1e-12 and estimates.limits(gradient)[0] == 0
+    if not is_inside:
+        note = "not estimable" if np.isnan(chance) else "it rests on an infinite estimate"
+        return Chance(label, float(chance), np.nan, note=note)
+    df = np.ravel(estimates.degrees_of_freedom(gradient))[0]
+    return Chance(label, float(chance), float(estimates.evaluate(gradient)[1][0]), float(df))
 
 
 def errors_about_mean(fitted: Maximised, rows: Sparse, chosen: Array) -> Array:

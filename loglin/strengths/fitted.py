@@ -3,21 +3,20 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 from scipy.special import expit, logit
 
-from loglin.contests.by_match import Influenced, Measured, match_sandwich
+from loglin.contests.by_match import Influenced, Measured
 from loglin.contests.cells import Cells
 from loglin.contests.checked import Checked
 from loglin.contests.lineups import Lineups
 from loglin.contests.matches import Matches
 from loglin.contests.measured import with_measures_drawn
 from loglin.contests.opened import averaged_means, channels_of, opened_matches
-from loglin.contests.stages import Stages, Unlisted
+from loglin.contests.stages import Stages, Unlisted, sandwich_of
 from loglin.data.table import Table
 from loglin.engine.arrays import Array, Sparse, ratio, unit_rows
 from loglin.engine.part import LOG_OF_NOTHING
@@ -230,10 +229,7 @@ class Maximised(Fitted):
             result = Influenced.of_matches(result, matches)
         estimates = normalised(result.estimates(), cells)
         if search.is_robust:
-            sandwich = (
-                cells.sandwich if isinstance(cells, Stages) else partial(match_sandwich, cells)
-            )
-            estimates = sandwich(result, clusterings).added_to(estimates)
+            estimates = sandwich_of(cells, result, clusterings).added_to(estimates)
         return cls(cells, search, result, estimates)
 
     @property
@@ -376,5 +372,5 @@ def within_groups(forecasts: Array, groups: Array, inputs: Inputs) -> Array:
     return forecasts
 
 
-def overall_strengths(fitted: Fitted) -> pd.Series:
-    return pd.Series(fitted.evaluate(strength_rows(fitted.matches)), fitted.matches.items.names)
+def overall_strengths(fitted: Fitted, at: Any = None) -> pd.Series:
+    return pd.Series(fitted.evaluate(strength_rows(fitted.matches, at)), fitted.matches.items.names)

@@ -190,6 +190,7 @@ def test_every_tool_agrees_with_the_fit(name):
     first = late[late.contest == late.contest[late.day == 20].iloc[0]]
     close(track.predict(first), track.update(late).forecasts[first.index], 2e-3)
     for result in (fit, track):
+        field = field.assign(day=20)
         places = result.simulate(4000, fixtures=field)["place"].unstack()[field.index]
         alone = (places == 1).mul((places == 1).sum(axis=1) == 1, axis=0)
         close(alone.mean(), result.predict(field), 0.03)

@@ -1,15 +1,12 @@
 """Generated equations against direct evaluation, and what a slip is told."""
 
-import shutil
-import subprocess
-
 import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import special
-from support import close, examples
+from support import close, compiled, examples
 
 import loglin as ll
 from loglin import models
@@ -141,11 +138,7 @@ def test_latex_has_the_equations_and_escapes_names():
     assert r"\propto \frac{\tau}{1 + \text{a\_\%}}" in found
 
 
-@pytest.mark.skipif(not shutil.which("pdflatex"), reason="TeX is not installed")
 def test_latex_compiles(tmp_path):
     entries = "rao_kupper generalised_davidson cumulative sets dixon_coles bivariate_poisson rugby"
     body = "\n".join(getattr(models, name)().to_latex() for name in entries.split())
-    start = r"\documentclass{article}\usepackage{amsmath}\begin{document}"
-    (tmp_path / "a.tex").write_text(rf"{start}{body}\end{{document}}")
-    command = ["pdflatex", "-halt-on-error", "-interaction=batchmode", "a.tex"]
-    assert subprocess.run(command, cwd=tmp_path, check=False).returncode == 0
+    assert "Output written" in compiled(body, tmp_path, "amsmath")

@@ -1,29 +1,18 @@
 """A report that reads well in a terminal, a notebook and a paper."""
 
-import re
 import textwrap
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from html import escape
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from loglin.errors import ModelError
+from loglin.reports.cells import Figure, text_rows
+from loglin.reports.latex import TEXT_WIDTH, facts_piece, note_piece, paged, table_pieces
 
 WIDTH = 96
-LATEX_SPECIALS = {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    # After a line break, LaTeX would read these as its arguments.
-    "[": "{[}",
-    "]": "{]}",
-    "*": "{*}",
-} | {character: f"\\{character}" for character in "&%$#_{}"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -61,7 +50,7 @@ class Summary:
         )
         parts = [f"<h4>{escape(self.title)}</h4>", f"<table>{''.join(facts)}</table>"]
         for caption, table in self.tables.items():
-            head, *rows = ([escape(cell) for cell in row] for row in _cells(table))
+            head, *rows = ([escape(cell) for cell in row] for row in text_rows(table))
             body = "".join(
                 f"<tr><th{left}>{r[0]}</th><td>{'</td><td>'.join(r[1:])}</td></tr>" for r in rows
             )
@@ -74,9 +63,20 @@ class Summary:
         page = "".join(parts).replace("$", "<span>$</span>")
         return f'<div class="tex2jax_ignore mathjax_ignore">{page}</div>'
 
-    def to_latex(self) -> str:
-        """Its tables and notes, for a document that loads the booktabs package."""
-        return "\n\n".join([*map(to_latex, self.tables.values()), *map(latex_text, self.notes)])
+    def to_latex(
+        self,
+        digits: int = 3,
+        *,
+        caption: str | None = None,
+        label: str | None = None,
+        width: float = TEXT_WIDTH,
+    ) -> str:
+        """Its facts, tables and notes. The arguments are those of `ll.to_latex`."""
+        pieces = [facts_piece(self.facts, width)] if self.facts else []
+        for heading, table in self.tables.items():
+            shown = heading.partition("; see ")[0] if len(self.tables) > 1 else ""
+            pieces += table_pieces(table, digits, {}, width, shown)
+        return paged(pieces + [note_piece(note, width) for note in self.notes], caption, label)
 
 
 class Report:
@@ -92,67 +92,49 @@ class Report:
         return self.summary()._repr_html_()
 
 
-def to_latex(table: pd.DataFrame | pd.Series, digits: int = 3) -> str:
-    """Any of loglin's tables as a booktabs `tabular`, with names escaped."""
+def to_latex(
+    table: pd.DataFrame | pd.Series,
+    digits: int = 3,
+    *,
+    caption: str | None = None,
+    label: str | None = None,
+    headers: Mapping[Any, str] | None = None,
+    width: float = TEXT_WIDTH,
+) -> str:
+    """Any of loglin's tables as LaTeX that needs only the booktabs package, with names escaped.
+
+    It fits the page: a wide table gets smaller type and then panels, and a long one is continued.
+    A `group` that is 1 for all is left out.
+
+    Args:
+        caption: As LaTeX. With it the result is a `table` float, and without it a bare `tabular`.
+        label: For `\\ref`; it needs a caption.
+        headers: Your own headers for some columns, as LaTeX.
+        width: That of your text, in points. The default is the article class's.
+
+    Examples:
+        >>> fit = ll.models.davidson(advantage="at_home").fit(ll.datasets.ice_hockey())
+        >>> latex = ll.to_latex(fit.strengths()[:2], caption="Strengths", label="tab:strengths")
+        >>> print(latex.splitlines()[2])
+        \\caption{Strengths}\\label{tab:strengths}
+    """
     if not isinstance(table, pd.DataFrame | pd.Series):
         raise ModelError(
             "to_latex takes a table such as fit.table(); see also summary().to_latex()."
         )
-    if digits not in range(18):
-        raise ModelError(f"digits is {digits!r}, but must be a whole number from 0 to 17.")
-    table = pd.DataFrame(table)
-    head, *rows = (" & ".join(map(_latex_cell, row)) + r" \\" for row in _cells(table, digits))
-    begin = rf"\begin{{tabular}}{{l{'r' * table.shape[1]}}}"
-    return "\n".join(
-        [begin, r"\toprule", head, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}"]
-    )
-
-
-def latex_text(text: str) -> str:
-    return "".join(LATEX_SPECIALS.get(character, character) for character in text)
-
-
-def _latex_cell(text: str) -> str:
-    if isinstance(text, _Number):
-        text = re.sub(r"e([+-])0*(\d+)", r" \\times 10^{\1\2}", text).replace("{+", "{")
-        return "--" if text == "NaN" else f"${text}$".replace("inf", r"\infty")
-    return latex_text(text)
-
-
-class _Number(str):
-    """Formatted text that came from a number, and not from the user's data."""
-
-
-def _cells(table: pd.DataFrame, digits: int = 3) -> list[list[str]]:
-    """The header and the rows as text, with the index first."""
-    labels = [", ".join(map(str, k)) if isinstance(k, tuple) else str(k) for k in table.index]
-    columns = [[str(table.index.name or ""), *labels]]
-    for name, column in table.items():
-        columns.append([str(name), *(_format(value, name, digits) for value in column)])
-    return [list(row) for row in zip(*columns, strict=True)]
-
-
-def _format(value: Any, column: Any, digits: int) -> str:
-    if value is pd.NA or (isinstance(value, float) and np.isnan(value)):
-        return _Number("NaN")
-    if isinstance(value, bool) or not isinstance(value, int | float | np.number):
-        return str(value)
-    if not isinstance(value, float | np.floating):
-        return _Number(value)
-    value, smallest = float(value), 10.0**-digits
-    if column == "p_value" and value < smallest:
-        return _Number(f"<{smallest:.{digits}f}")
-    # A coefficient can be tiny because of its units; anything else that small is 0.
-    has_units = column in ("estimate", "se", "lower", "upper")
-    if abs(value) >= 1e7 or (has_units and 1e-14 < abs(value) < smallest):
-        return _Number(f"{value:.{max(digits - 1, 0)}e}")
-    return _Number(f"{value:z.{digits}f}")
+    return paged(table_pieces(pd.DataFrame(table), digits, headers or {}, width), caption, label)
 
 
 def _text_table(table: pd.DataFrame) -> list[str]:
-    rows = _cells(table)
+    rows = text_rows(table)
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    sides = ["<", *("<" if kind.kind == "O" else ">" for kind in table.dtypes)]
+    sides = [
+        "<",
+        *(
+            ">" if all(isinstance(c, Figure) for c in own[1:]) else "<"
+            for own in [*zip(*rows, strict=True)][1:]
+        ),
+    ]
     formats = [f"{side}{width}" for side, width in zip(sides, widths, strict=True)]
     return ["  ".join(map(format, row, formats)).rstrip() for row in rows]
 

@@ -1,0 +1,1 @@
+"""Tables and summaries as text, HTML and LaTeX."""
