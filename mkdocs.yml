@@ -27,27 +27,24 @@ plugins:
 nav:
   - index.md
   - tutorial.md
-  - data.md
-  - Paired comparisons:
+  - Jobs:
       - models.md
-      - catalogue.md
-      - examples.md
-      - uncertainty.md
-      - random.md
-      - rankings.md
+      - judges.md
       - league.md
-      - rugby.md
-      - case-study.md
-      - ratings.md
-  - The engine:
+      - time.md
+      - rankings.md
       - regression.md
+  - Reference:
+      - data.md
+      - catalogue.md
       - equations.md
       - formulas.md
       - terms.md
+      - uncertainty.md
+      - random.md
       - from-r.md
-  - Reference:
-      - api.md
       - methods.md
       - limits.md
-      - benchmarks.md
+      - api.md
       - architecture.md
+  - evidence.md
