@@ -369,7 +369,8 @@ def judging(case):
     rows, weights = case.result.match_residuals(), case.data.n if case.model.weights else 1
     weights = weights * (case.data.say if case.model.influence else 1) + 0 * rows["z"]
     outfit = (weights * rows["z"] ** 2).groupby(case.data.judge).sum()
-    same(case.result.misfit()["outfit"], outfit / weights.groupby(case.data.judge).sum())
+    if case.name != "counted":  # Its residuals are a row's, and its misfit a match's.
+        same(case.result.misfit()["outfit"], outfit / weights.groupby(case.data.judge).sum())
     scores = case.result.scores("judge")
     close(scores.sum(), case.result.scores().sum().to_numpy())
     if not (case.name in RANDOM or case.model.priors or case.model.constrain):

@@ -1,4 +1,4 @@
-"""Rerun the table of docs/benchmarks.md: python -m benchmarks.speed [WORDS...] [--plot FILE]."""
+"""Rerun the table of docs/evidence.md: python -m benchmarks.speed [WORDS...] [--plot FILE]."""
 
 import argparse
 import subprocess

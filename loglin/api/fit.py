@@ -265,9 +265,12 @@ class Fit(InferenceMethods):
             )
         found = _statistic_of(self, statistic)
         one = partial(_replicate, self, kind, clusters, statistic)
-        return Bootstrap(
-            kind, found, replicate(one, found.index, resamples, seed, executor, "Bootstrap")
-        )
+        together = None if statistic is not None else partial(self._together, kind, clusters)
+        values = replicate(one, found.index, resamples, seed, executor, "Bootstrap", together)
+        return Bootstrap(kind, found, values)
+
+    def _together(self, kind: str, clusters: Array | None, seeds: Sequence[Any]) -> Array | None:
+        return None
 
     def _require_rows(self, what: str) -> None:
         """Refuse if the observations are not at hand."""

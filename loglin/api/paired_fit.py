@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Self, Unpack, overload
 
 import numpy as np
@@ -42,6 +43,7 @@ from loglin.strengths.errors import (
 )
 from loglin.strengths.fitted import Maximised
 from loglin.strengths.overall import overall_terms, rows_by_level, strength_rows
+from loglin.strengths.resampling import resampled_parameters
 from loglin.strengths.scales import rescaled
 
 if TYPE_CHECKING:
@@ -94,6 +96,11 @@ class PairedFit(LeagueMethods[Likelihood], CheckingMethods, StudyMethods, Fit):
 
     def _refitted(self, kind: str, clusters: Array | None, rng: np.random.Generator) -> Self:
         return self.of(self._fitted.resampled(kind, clusters, rng))
+
+    def _together(self, kind: str, clusters: Array | None, seeds: Sequence[Any]) -> Array | None:
+        draw = partial(self._fitted.resample, kind, clusters)
+        found = resampled_parameters(self._fitted, draw, seeds)
+        return None if found is None else found[:, self._shown]
 
     def _spans_groups(self, gradients: Sparse) -> Array:
         return self._fitted.cells.spans_groups(gradients)
@@ -155,7 +162,8 @@ class PairedFit(LeagueMethods[Likelihood], CheckingMethods, StudyMethods, Fit):
         """By item: `estimate`, `se`, `quasi_se` and `group`.
 
         The standard error of a difference within a group is close to the root of the sum of the
-        two squared quasi standard errors.
+        two squared quasi standard errors. Past 10,000 parameters, more than 500 items have none of
+        those, and their `se` may have a Monte Carlo error of up to 1%.
 
         Args:
             name: One set of strengths, such as "defence", in place of overall strength.

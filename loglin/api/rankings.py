@@ -142,7 +142,7 @@ class RankingFit(RankingMethods, PairedFit):
         drawn = Field(fitted, inputs, contest).drawn(
             1, rng, fitted.result.redrawn(fitted.values, rng)
         )[0]
-        depth = np.bincount(places.contest, np.isfinite(places.place))[own]
+        depth = places.depths[own]
         return replace(
             matches,
             source=matches.table.take(rows),

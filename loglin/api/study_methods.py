@@ -129,7 +129,7 @@ class StudyMethods:
 
         Args:
             quantity: Two items, for their contrast; or text, as for `estimate`.
-            fixtures: The planned schedule; by default, the fitted one again.
+            fixtures: The planned schedule; by default, the fitted one again. It has no `influence`.
             effect: The quantity's true value; by default, its estimate.
             matches: The size to which to scale the schedule. Random judges then each answer more,
                 so list any further ones in `fixtures`. Clusters grow in number.

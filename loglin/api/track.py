@@ -12,6 +12,7 @@ from loglin.api.league_methods import Forecasts
 from loglin.api.rated import Rated, best_first
 from loglin.api.types import At, Scale, TrackOptions
 from loglin.contests.responses import OutcomeTable
+from loglin.contests.settings import one_row
 from loglin.contests.steps import Constant
 from loglin.contests.terms import strength_terms
 from loglin.data.table import listing
@@ -168,7 +169,7 @@ class FilterTrack(Track):
         self, name: str | None = None, *, scale: Scale = "log", at: At = None
     ) -> pd.DataFrame:
         """By item: `estimate`, `se` and `group`, at the latest time unless `at` gives another."""
-        self._fitted.refuse_past(self._fixtures({key: [own] for key, own in (at or {}).items()}))
+        self._fitted.refuse_past(one_row(at))
         table, rows = super().strengths(name, at=at), strength_rows(self._fitted.matches, at, name)
         table.insert(1, "se", np.sqrt(self._fitted.variances(rows)))
         return rescaled(table, scale)

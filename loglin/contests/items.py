@@ -13,6 +13,7 @@ import pandas as pd
 from loglin.contests.lineups import Seats
 from loglin.data.table import Table, as_frame, plain, suggest
 from loglin.engine.arrays import Array
+from loglin.engine.threads import shared_out
 from loglin.errors import DataError, ModelError
 
 
@@ -38,7 +39,10 @@ class Items:
         cls, table: Table, sides: Sequence[str], case_sensitive: bool, known: Iterable[Any] = ()
     ) -> tuple["Items", list[Array]]:
         """The items that occur or are known, and each side's item in each row."""
-        coded = [side_names(table, side) for side in sides]
+        runs = shared_out(
+            lambda own: [side_names(table, side) for side in own], sides, 2 * len(table)
+        )
+        coded = [*chain(*runs)]
         items = cls.of(chain(*(names for _, names in coded), map(canonical, known)), case_sensitive)
         return items, [items.seated(*own) for own in coded]
 

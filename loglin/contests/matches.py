@@ -20,7 +20,7 @@ from loglin.contests.declaration import Declaration
 from loglin.contests.items import Items, NoItems, canonical, side_names
 from loglin.contests.layout import Layout
 from loglin.contests.lineups import Lineups, seat_columns
-from loglin.contests.observed import Observed, Tallies
+from loglin.contests.observed import Numbers, Observed, Tallies
 from loglin.contests.rankings import Places, refuse_double_entries, tie_sizes, with_ties
 from loglin.contests.responses import Reading, Response
 from loglin.contests.tallies import Tally
@@ -107,6 +107,14 @@ class Matches:
     def sizes(self) -> Array:
         """How many matches each row stands for."""
         return self.observed.sizes() * (1 if self.copies is None else self.copies)
+
+    @property
+    def are_proportions(self) -> bool:
+        """Whether a row's number is the share of its matches that the first side won."""
+        if not (isinstance(self.observed, Numbers) and self.observed.family.symmetric):
+            return False
+        has_shares = self.copies is not None and (self.observed.numbers % 0.5).any()
+        return bool(has_shares or self.observed.trials is not None)
 
     def groups(self, lineups: Lineups) -> Array:
         """The connected parts of a schedule. A newcomer from the population joins the largest."""

@@ -154,6 +154,16 @@ class Places(Observed):
         is_stage = np.isfinite(place[begin]) & (left > 1)
         return Choices(*(own[is_stage] for own in found))
 
+    @cached_property
+    def depths(self) -> Array:
+        """How many places each contest asked for; after a last tie, the usual number."""
+        is_placed, sizes = np.isfinite(self.place), np.bincount(self.contest)
+        place = pd.Series(np.where(is_placed, self.place, np.nan))
+        least = 1 + np.bincount(self.contest, place < place.groupby(self.contest).transform("max"))
+        most = pd.Series(np.bincount(self.contest, is_placed))
+        usual = most.where(least == most).groupby(sizes).transform("median").fillna(most)
+        return np.clip(usual.to_numpy(), least, most.to_numpy())
+
     @property
     def tie_sizes(self) -> list[int]:
         return (2 + np.flatnonzero(np.bincount(self.choices.size)[2:])).tolist()

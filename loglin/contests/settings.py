@@ -65,6 +65,10 @@ def settings(
     return Settings(inputs, shares)
 
 
+def one_row(at: Mapping[str, Any] | None) -> Table:
+    return Table(pd.DataFrame([at if isinstance(at, Mapping) else {}]))
+
+
 def _by_model_name(matches: Matches, at: Mapping[str, Any] | None) -> dict[str, Any]:
     if not isinstance(at, Mapping | None):
         raise ModelError(f"at= maps covariates to their values, as in at={{'season': {at!r}}}.")
@@ -98,14 +102,16 @@ def matching_rows(
     matches: Matches, at: Mapping[str, Any] | None, whole: Matches | None = None
 ) -> Array:
     """The matches whose factors have the levels in `at`; all of them, if none of `whole` has."""
-    chosen = _at_levels(matches, at)
-    return chosen if (chosen if whole is None else _at_levels(whole, at)).any() else ~chosen
+    chosen = at_levels(matches, at)
+    return chosen if (chosen if whole is None else at_levels(whole, at)).any() else ~chosen
 
 
-def _at_levels(matches: Matches, at: Mapping[str, Any] | None) -> Array:
-    chosen, given = np.ones(matches.inputs.rows, dtype=bool), _by_model_name(matches, at)
+def at_levels(matches: Matches, at: Mapping[str, Any] | None, rows: Table | None = None) -> Array:
+    """Which of the played matches, or of other rows, have those levels."""
+    chosen = np.ones(matches.inputs.rows if rows is None else len(rows), dtype=bool)
+    rows, given = matches.table if rows is None else rows, _by_model_name(matches, at)
     for name in given.keys() & factor_columns(matches):
-        codes, levels = pd.factorize(matches.table[name])
+        codes, levels = pd.factorize(rows[name])
         wanted = pd.Series([*map(label_key, levels)]) == label_key(given[name])
         chosen &= np.append(wanted, False)[codes]
     return chosen

@@ -81,21 +81,33 @@ class Cone:
         self._settle_by_projection(falling, pending, certain)
         return np.where(certain, signs, np.nan)
 
+    @cached_property
+    def _order(self) -> tuple[Sparse, Sparse] | None:
+        """Units in which every bound orders two coordinates, if there are any; and that graph."""
+        if np.diff(self.bounds.indptr).max(initial=0) > 2:
+            return None
+        units = sparse.diags_array(_level_units(self.bounds), format="csr")
+        (owner, lower, upper), nodes = _as_orderings(self.bounds @ units), self.width + 1
+        graph = sparse.csr_array((np.ones(len(lower)), (lower, upper)), shape=(nodes, nodes))
+        return (
+            (units, graph)
+            if np.array_equal(np.sort(owner), np.arange(self.bounds.shape[0]))
+            else None
+        )
+
     def _settle_by_paths(self, rows: Sparse, pending: Array, certain: Array) -> Array:
         """Wins and losses order the items, and `u[i] <= u[j]` then holds only along a path."""
-        lower, upper, simple = _as_orderings(self.bounds)
-        if not len(pending) or not simple.all():
+        if not len(pending) or self._order is None:
             return pending
-        nodes = self.bounds.shape[1] + 1
-        graph = sparse.csr_array((np.ones(len(lower)), (lower, upper)), shape=(nodes, nodes))
-        lower, upper, simple = _as_orderings(rows[pending])
-        asked = np.flatnonzero(simple)
-        asked = asked[np.argsort(lower[asked])]
-        sources, first = np.unique(lower[asked], return_index=True)
-        for source, group in zip(sources, np.split(asked, first[1:]), strict=False):
+        units, graph = self._order
+        owner, lower, upper = _as_orderings(rows[pending] @ units)
+        order, holds = np.argsort(lower), np.zeros(len(lower), dtype=bool)
+        sources, first = np.unique(lower[order], return_index=True)
+        for source, group in zip(sources, np.split(order, first[1:]), strict=False):
             reached = csgraph.breadth_first_order(graph, source, return_predecessors=False)
-            certain[pending[group]] = np.isin(upper[group], reached)
-        return pending[~simple]
+            holds[group] = np.isin(upper[group], reached)
+        certain[pending[owner]] = np.bincount(owner, ~holds)[owner] == 0
+        return np.delete(pending, owner)
 
     def _settle_by_projection(self, rows: Sparse, pending: Array, certain: Array) -> None:
         """By Farkas' lemma a row never rises just when it is a positive sum of bounds.
@@ -118,14 +130,37 @@ class Cone:
 
 
 def _as_orderings(rows: Sparse) -> tuple[Array, Array, Array]:
-    """Read rows as `u[lower] - u[upper]`, with a last node for 0; say which have that form."""
-    entries = sparse.coo_array(rows)
-    count, size = rows.shape
-    lower, upper = np.full(count, size), np.full(count, size)
-    for end, chosen in ((lower, entries.data > 0), (upper, entries.data < 0)):
-        end[entries.row[chosen]] = entries.col[chosen]
-    length = np.diff(rows.indptr)
-    return lower, upper, (length == 1) | ((length == 2) & (np.abs(rows.sum(axis=1)) < TOLERANCE))
+    """Rows as positive sums of `u[lower] - u[upper]`, with a last node for 0; and whose each is.
+
+    Only those are read that have one such form, since all their terms share one of the two ends.
+    """
+    rest = -rows.sum(axis=1)
+    rest[np.abs(rest) < TOLERANCE * abs(rows).sum(axis=1)] = 0
+    entries = sparse.hstack([rows, sparse.csr_array(rest[:, None])], "coo")
+    row, node, count = entries.row, entries.col, rows.shape[0]
+    is_lower = entries.data > 0
+    lowers, uppers = (np.bincount(row, own, count) for own in (is_lower, ~is_lower))
+    is_hub = np.where(uppers[row] == 1, ~is_lower, is_lower & (lowers[row] == 1))
+    hub = np.full(count, -1)
+    hub[row[is_hub]] = node[is_hub]
+    row, node, is_lower = (own[~is_hub & (hub[row] >= 0)] for own in (row, node, is_lower))
+    return row, np.where(is_lower, node, hub[row]), np.where(is_lower, hub[row], node)
+
+
+def _level_units(bounds: Sparse) -> Array:
+    """A factor for each column, spread along the rows of two entries so as to make them cancel."""
+    pairs = bounds[np.diff(bounds.indptr) == 2]
+    ends, values = pairs.indices.reshape(-1, 2), pairs.data.reshape(-1, 2)
+    (near, far), factors = (
+        np.r_[ends, ends[:, ::-1]].T,
+        np.divide(*np.r_[values, values[:, ::-1]].T),
+    )
+    links = sparse.csr_array((np.ones(len(near)), (near, far)), (bounds.shape[1],) * 2)
+    units = np.zeros(bounds.shape[1])
+    units[np.unique(csgraph.connected_components(links)[1], return_index=True)[1]] = 1
+    while (is_due := (units[near] != 0) & (units[far] == 0)).any():
+        units[far[is_due]] = -factors[is_due] * units[near[is_due]]
+    return units
 
 
 def strict_rows(bounds: Sparse) -> Array:

@@ -1,16 +1,18 @@
 """The Fisher information, added up piece by piece and held dense or sparse by its size."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property, reduce
-from operator import add
+from operator import add, iadd
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from loglin.engine.arrays import Array, Sparse, as_dense, scale_rows
+from loglin.engine.arrays import Array, Sparse, as_dense, row_blocks, scale_rows
+from loglin.engine.threads import shared_out
 
-DENSE_SIZE = 500
+DENSE_SIZE, LEAST_APART = 500, 20_000
 
 
 class Information:
@@ -49,6 +51,17 @@ class Information:
             self._triplets.append((upper.row, upper.col, upper.data))
             self.own_diagonal += matrix.diagonal()
 
+    def take_over(self, other: "Information") -> None:
+        """Add one that has only been added to, without copying its pieces."""
+        self.magnitude += other.magnitude
+        self.own_diagonal += other.own_diagonal
+        if self._square is not None:
+            self._square += other._square
+        for index, values in other._borders.items():
+            self._borders[index] += values
+        self._triplets += other._triplets
+        self._products += other._products
+
     def add(self, other: "Information") -> None:
         self.magnitude += other.magnitude
         self.add_matrix(other.dense() if other.is_dense else other.sparse())
@@ -76,24 +89,40 @@ class Information:
             )
 
     @cached_property
-    def _half(self) -> Array | sparse.coo_array:
+    def _halves(self) -> list[tuple[Any, Any]]:
+        """Matrices that add up to `H`, with their transposes. Large pieces are never copied."""
         if self._square is not None:
-            return self._square + np.diag(self.own_diagonal / 2)
+            return [(half := self._square + np.diag(self.own_diagonal / 2), half.T)]
         every = np.arange(self.size, dtype=np.int32)
-        pieces, self._triplets = self._triplets, []
-        pieces.append((every, every, self.own_diagonal / 2))
+        least = max(LEAST_APART, self.size)
+        pieces = [own for own in self._triplets if len(own[0]) >= least]
+        small = [own for own in self._triplets if len(own[0]) < least]
+        small.append((every, every, self.own_diagonal / 2))
         for index, values in self._borders.items():
             used = every[values != 0]
-            pieces.append((used, np.full_like(used, index), values[used]))
-        rows, columns, values = (np.concatenate(piece) for piece in zip(*pieces, strict=True))
-        return sparse.coo_array((values, (rows, columns)), shape=(self.size, self.size))
+            small.append((used, np.full_like(used, index), values[used]))
+        rows, columns, values = (np.concatenate(piece) for piece in zip(*small, strict=True))
+        pieces, self._triplets = [*pieces, (rows, columns, values)], []
+        halves = (sparse.coo_array((v, (r, c)), shape=(self.size,) * 2) for r, c, v in pieces)
+        return [(half, half.T) for half in halves]
 
-    @cached_property
-    def _other_half(self) -> Array | sparse.coo_array:
-        return self._half.T
+    @property
+    def _half(self) -> Array | sparse.coo_array:
+        first, *others = each = [half for half, _ in self._halves]
+        if not others:
+            return first
+        rows, columns, values = map(
+            np.concatenate, zip(*((*h.coords, h.data) for h in each), strict=True)
+        )
+        return sparse.coo_array((values, (rows, columns)), shape=first.shape)
 
     def __matmul__(self, vectors: Array) -> Array:
-        total = self._half @ vectors + self._other_half @ vectors
+        def product(halves: Sequence[tuple[Any, Any]]) -> Array:
+            return reduce(iadd, (own @ vectors for pair in halves for own in pair))
+
+        total = reduce(
+            iadd, shared_out(product, self._halves, sum(h.size for h, _ in self._halves))
+        )
         for groups, weights, _ in self._products:
             moves = np.einsum("abr,br...->ar...", weights, [own @ vectors for own in groups])
             total += sum(own.T @ move for own, move in zip(groups, moves, strict=True))
@@ -101,11 +130,19 @@ class Information:
 
     @cached_property
     def diagonal(self) -> Array:
-        return sum((own for *_, own in self._products), 2 * self._half.diagonal())
+        own = reduce(add, (half.diagonal() for half, _ in self._halves))
+        return sum((own for *_, own in self._products), 2 * own)
 
     def dense(self) -> Array:
         half = as_dense(self._half)
-        return sum((own.toarray() for own in self._multiplied_out()), half + half.T)
+        if self._square is not None:
+            whole = half + half.T
+        else:
+            whole = half
+            for block in row_blocks(self.size):
+                whole[block, block.start :] += whole[block.start :, block].T.copy()
+                whole[block.stop :, block] = whole[block, block.stop :].T
+        return reduce(iadd, (own.toarray() for own in self._multiplied_out()), whole)
 
     def sparse(self) -> Sparse:
         half = sparse.csr_array(self._half)

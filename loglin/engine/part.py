@@ -19,8 +19,11 @@ from loglin.engine.arrays import (
     scale_rows,
 )
 from loglin.engine.designs import Design
+from loglin.engine.factored import FactoredDesign
 from loglin.engine.families import Family, Pointwise, is_log_linear
-from loglin.engine.strata import Strata
+from loglin.engine.information import Information
+from loglin.engine.leads import Contribution, Leads
+from loglin.engine.strata import BlockStrata, Strata
 
 if TYPE_CHECKING:
     from loglin.engine.penalties import Penalty
@@ -188,6 +191,36 @@ class Part:
             eta, design = self.predictor.at(coefficients)
             fit = self._multinomial if self.is_multinomial else self._general
             return fit(eta, design)
+
+    def add_to(
+        self, coefficients: Array, score: Array, information: Information | None
+    ) -> Contribution:
+        """Add its score and any information, unless its deviance is not finite."""
+        with np.errstate(all="ignore"):
+            if self._leads and (found := self._leads.add_to(coefficients, score, information)):
+                return found
+            local = self.at(coefficients)
+            if np.isfinite(local.deviance):
+                score += local.design.transpose_apply(local.score)
+                if information:
+                    local.design.inform(information, local.weight, self.strata)
+        return Contribution(local.deviance, local.lightest, local.heaviest)
+
+    @cached_property
+    def _leads(self) -> Leads | None:
+        predictor, design = self.predictor, getattr(self.predictor, "design", None)
+        is_plain = type(self) is Part and self.is_multinomial and self.weights is None
+        is_pair = (
+            isinstance(self.strata, BlockStrata) and len(self.y) == 2 * len(self.strata.blocks) == 2
+        )
+        if not (is_plain and is_pair and isinstance(predictor, LinearPredictor)):
+            return None
+        if not isinstance(design, FactoredDesign) or predictor.has_remote_covariate:
+            return None
+        slots = [(own, float(own.loading[0, 0] - own.loading[-1, 0])) for own in design.slots]
+        offset = None if predictor.offset is None else predictor.offset[0] - predictor.offset[-1]
+        counts = self.y if self.dropped is None else self.y * ~self.dropped.any(axis=0)
+        return Leads(slots, offset, counts, self.saturated, self._weight_range)
 
     @cached_property
     def _counts(self) -> Array:

@@ -2,16 +2,17 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from operator import add
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from loglin.engine.arrays import Array, Sparse
+from loglin.engine.arrays import Array, Sparse, ratio
 from loglin.engine.information import Information
 from loglin.engine.part import Part
 from loglin.engine.penalties import Penalty
+from loglin.engine.threads import shared_out
 
 if TYPE_CHECKING:
     from loglin.engine.edges import Edges
@@ -75,7 +76,11 @@ class Problem:
     def size(self) -> int:
         return len(self.free)
 
-    @property
+    @cached_property
+    def cells(self) -> int:
+        return sum(part.size for part in self.parts)
+
+    @cached_property
     def is_linear(self) -> bool:
         return all(part.is_linear for part in self.parts)
 
@@ -127,22 +132,39 @@ class Problem:
         return replace(state, information=earlier.information, is_stale=True)
 
     def _evaluate(self, coefficients: Array, informs: bool = True) -> State:
+        # Nonlinear parts share caches, so only linear ones are worked on at once.
+        work = partial(self._summed, coefficients, informs)
+        first, *others = states = shared_out(work, self.parts, self.cells * self.is_linear)
+        for state in others:
+            first.information.take_over(state.information)
+        return State.total(states, first.information) if others else first
+
+    def _summed(self, coefficients: Array, informs: bool, parts: Sequence[Part]) -> State:
         information = Information(self.size)
         score = np.zeros(self.size)
-        deviances = np.full(len(self.parts), np.inf)
+        deviances = np.full(len(parts), np.inf)
         lightest, heaviest = np.inf, 0.0
-        for position, part in enumerate(self.parts):
-            local = part.at(coefficients)
+        for position, part in enumerate(parts):
+            local = part.add_to(coefficients, score, information if informs else None)
             if not np.isfinite(local.deviance):
                 break
             deviances[position] = local.deviance
             lightest = min(lightest, local.lightest)
             heaviest = max(heaviest, local.heaviest * part.is_data)
-            with np.errstate(all="ignore"):
-                score += local.design.transpose_apply(local.score)
-                if informs:
-                    local.design.inform(information, local.weight, part.strata)
         return State(coefficients, deviances, score * self.free, information, lightest, heaviest)
+
+    def drawn_scores(self, coefficients: Array, draws: int, rng: np.random.Generator) -> Array:
+        """Random columns whose covariance is the information."""
+        scores = np.zeros((self.size, draws))
+        for part in self.parts:
+            local = part.at(coefficients)
+            sds = ratio(np.ones(1), np.sqrt(local.weight))
+            for column in scores.T:
+                cells = sds * (2.0 * rng.integers(2, size=sds.shape, dtype=np.int8) - 1)
+                column += local.design.transpose_apply(
+                    local.weight * part.centre(cells, local.weight)
+                )
+        return scores * self.free[:, None]
 
     def curvature(self, coefficients: Array, directions: Array) -> Array:
         """D'ID, to twice the digits that the information itself would give where it is tiny."""

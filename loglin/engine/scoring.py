@@ -327,7 +327,7 @@ class Ascent:
 
 def _thresholds(problem: Problem, state: State, tolerance: float) -> tuple[float, float]:
     """The Newton decrement to aim for, and the one that will do if rounding allows no better."""
-    dispersion = abs(state.deviance) / sum(part.size for part in problem.parts)
+    dispersion = abs(state.deviance) / problem.cells
     if problem.parts[0].family.dispersion is not None:
         dispersion = min(dispersion_of(problem, state), 1.0)
     size = problem.magnitude + state.information.magnitude @ state.coefficients**2

@@ -25,6 +25,7 @@ from loglin.engine.solvers import (
     factorise_for_inference,
     identified,
 )
+from loglin.engine.sparse_solver import SparseSolver
 from loglin.errors import ModelError
 
 # With weights as even as this, the fit's own information shows the aliases as clearly as any.
@@ -61,6 +62,17 @@ class Solution:
         if isinstance(last, DenseSolver) and not (self.problem.may_saturate or self.is_graded):
             self.__dict__["solver"] = last
         return self
+
+    def after(self, like: "Solution") -> None:
+        """Take over the aliases of a large fit to like data, if a quick check bears them out."""
+        problem, information = self.problem, self.state.information
+        is_alike = (
+            self._is_plain and like._is_plain and np.array_equal(problem.free, like.problem.free)
+        )
+        if is_alike and self.method == "auto" and not (information.is_dense or self.is_limit):
+            solver = SparseSolver(information, problem.free, "auto", links=problem.links)
+            if solver.has_null_space(like.null_space):
+                self.__dict__["directions"] = like.directions
 
     @property
     def coefficients(self) -> Array:

@@ -141,6 +141,17 @@ class SparseSolver:
         scaled = sparse.csr_array((packed.data, (rows, packed.col)), shape=(size, packed.shape[1]))
         return null_basis(scaled, self._scale, self._free)
 
+    def has_null_space(self, basis: Sparse) -> bool:
+        """Whether these directions are flat, and a random one shows no other."""
+        if basis.shape[1] > 20 or (self._free & (self._scale == 0)).any():
+            return False
+        known = np.linalg.qr(ratio(basis.toarray(), self._scale[:, None]))[0]
+        if any(np.abs(self._times(own)).max() > 1e-12 for own in known.T):
+            return False
+        probe = np.random.default_rng(0).normal(size=len(self._free))
+        rest = probe - self._solve_scaled(self._times(probe), 1e-6)
+        return bool(np.linalg.norm(rest - known @ (known.T @ rest)) < 1e-4)
+
     def _null_component(self, vector: Array) -> Array:
         for _ in range(2):
             vector = vector - self._solve_scaled(self._times(vector), 1e-12)

@@ -234,4 +234,4 @@ def dispersion_of(problem: Problem, state: State) -> float:
     typical = abs(state.deviance)
     if problem.parts[0].family.dispersion is not None:
         typical = max(typical, 1e-3 * problem.magnitude)
-    return max(typical, 1e-24 * problem.magnitude) / sum(part.size for part in problem.parts)
+    return max(typical, 1e-24 * problem.magnitude) / problem.cells

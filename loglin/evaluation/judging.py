@@ -140,11 +140,11 @@ def _strengths_from(fitted: Maximised, rows: Array, at: Any) -> pd.Series:
 
 
 class Comparisons(NamedTuple):
-    """The lead's residual and variance in each comparison, with the data's rows of its sides."""
+    """The lead's squared residual and variance, with the data's rows of the two sides."""
 
     first: Array
     second: Array
-    residual: Array
+    square: Array
     variance: Array
 
 
@@ -153,7 +153,15 @@ def _comparisons(fitted: Maximised) -> Iterator[Comparisons]:
     matches = fitted.matches
     if not isinstance(places := matches.observed, Places):
         leads, rows = Leads.of(fitted), np.arange(matches.inputs.rows)
-        yield Comparisons(rows, rows, leads.surprise.sum(axis=0), leads.variance.sum(axis=0))
+        square, sizes = leads.surprise.sum(axis=0) ** 2, matches.observed.sizes()
+        if matches.are_proportions:
+            square += leads.actual[0] * (1 - leads.actual[0])
+        elif matches.layout.blocks and matches.layout.blocks[0].is_counted:
+            # A row's matches also differ among themselves.
+            lead = matches.layout.points @ [1, -1]
+            within = lead**2 @ matches.observed.values() - (leads.actual**2).sum(axis=0) / sizes
+            square = square / sizes + within
+        yield Comparisons(rows, rows, square / sizes, leads.variance.sum(axis=0) / sizes)
         return
     eta = matches.predictor(matches.inputs).at(fitted.values)[0][0]
     for rows in by_size(places.contest, places.order):
@@ -162,7 +170,7 @@ def _comparisons(fitted: Maximised) -> Iterator[Comparisons]:
             is_ordered = places.place[first] < places.place[second]
             first, second = first[is_ordered], second[is_ordered]
             upset = expit(eta[second] - eta[first])
-            yield Comparisons(first, second, upset, upset * (1 - upset))
+            yield Comparisons(first, second, upset**2, upset * (1 - upset))
 
 
 def misfit(fitted: Maximised, by: Any) -> pd.DataFrame:
@@ -170,12 +178,12 @@ def misfit(fitted: Maximised, by: Any) -> pd.DataFrame:
     fitted.cells.require_matches("Misfit")
     by_item = by == "item" or (is_ranking and by in matches.model.sides)
     codes, levels = (np.zeros(0), matches.items.names) if by_item else levels_of(matches, by)
-    weights, totals = matches.per_row(matches.weights), list(np.zeros((5, len(levels))))
     sizes = matches.per_row(matches.copies) if is_ranking else matches.sizes()
-    for first, second, residual, variance in _comparisons(fitted):
+    weights, totals = sizes * matches.per_row(matches.influence), list(np.zeros((5, len(levels))))
+    for first, second, square, variance in _comparisons(fitted):
         # What an infinite estimate fits exactly says nothing either way.
         own = weights[first] * (variance > 1e-9 * variance.max(initial=0))
-        squares = own * residual**2
+        squares = own * square
         each = [squares, own * variance, ratio(squares, variance), own, sizes[first]]
         for total, values in zip(totals, each, strict=True):
             if not by_item:

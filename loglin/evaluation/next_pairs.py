@@ -53,7 +53,12 @@ def next_pairs(
         if count > contest.max(initial=-1) + 1:
             raise ModelError(f"among has fewer than {count:,} to choose from. Lower n.")
         planned = Planned.among_fitted(fitted, inputs, contest)
-    plain = replace(fitted.result.estimates(), sandwich=None, is_observed=False)
+    # A new match has as much say as any.
+    unit = matches.per_row(matches.influence).max()
+    dispersion = fitted.dispersion * unit
+    plain = replace(
+        fitted.result.estimates(), sandwich=None, is_observed=False, dispersion=dispersion
+    )
     targets = strength_rows(matches, at)
     values = (
         fitted.values if are_random(matches, targets) else _shrunk(fitted.values, plain, targets)
@@ -66,7 +71,7 @@ def next_pairs(
     index, information = _informations(replace(units, rows=units.rows[:, used]))
     with one_thread():
         choice = _Choice(
-            replace(plain, dispersion=1.0).generalised_covariance(used),
+            replace(plain, dispersion=unit).generalised_covariance(used),
             targets[:, used],
             index,
             information,

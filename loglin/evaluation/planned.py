@@ -119,7 +119,7 @@ class Planned:
             for rows in by_size(blank.contest):
                 logs = np.tile(values[[*ties.values()]], (len(rows), 1))
                 places[rows] = draw_places(eta[0][rows], logs, [*ties], rng)
-            depth = np.bincount(blank.contest, np.isfinite(blank.place))[blank.contest]
+            depth = blank.depths[blank.contest]
             observed = Places(blank.contest, np.where(places <= depth, places, np.inf))
             return replace(matches, observed=observed)
         copies, means = (
@@ -133,7 +133,11 @@ class Planned:
     def as_if(self, cells: Cells, values: Array) -> Result:
         """What a fit to some of its results would hold, had it found these values."""
         task = Task.of(cells, cells.matches.model.constrain, Options())
-        task = replace(task, penalties=self.effects)
+        fitted, on_edge = self.fitted, self.fitted.result.solution.on_edge
+        # What the fit found at a limit or an edge stays there, and costs no precision.
+        is_stuck = ~np.isfinite(fitted.parameters) | (False if on_edge is None else on_edge)
+        is_held = np.isin(task.names, np.array(fitted.estimates.names)[is_stuck])
+        task = replace(task, penalties=self.effects, fixed=np.where(is_held, values, task.fixed))
         state = task.problem.evaluate(values)
         solution = Solution(task.problem, state, 0, "auto", Runaways.none(len(values)))
         return (Measured if cells.matches.response.measures else Result)(task, solution, [])

@@ -242,16 +242,7 @@ class Laplace:
 
     def _sampled(self, problem: Problem, state: State, rough: Cholesky) -> Sparse:
         """H's inverse on its pattern: if z has covariance H, R^-1 + E (H^-1 - R^-1) zz'H^-1."""
-        rng, noise = np.random.default_rng(0), np.zeros((problem.size, DRAWS))
-        for part in problem.parts:
-            local = part.at(state.coefficients)
-            sds = ratio(np.ones(1), np.sqrt(local.weight))
-            for column in noise.T:
-                cells = sds * (2.0 * rng.integers(2, size=sds.shape, dtype=np.int8) - 1)
-                column += local.design.transpose_apply(
-                    local.weight * part.centre(cells, local.weight)
-                )
-        noise *= problem.free[:, None]
+        noise = problem.drawn_scores(state.coefficients, DRAWS, np.random.default_rng(0))
         solver = factorise(problem, state, self.first.method, np.zeros(problem.size))
         exact, pairs = solver.solve(noise), self._every_pair
         missed = exact - rough.solve(noise * self.inner[:, None])

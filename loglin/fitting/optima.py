@@ -157,7 +157,7 @@ class Explorer:
 
     @property
     def _work(self) -> int:
-        cells, size = sum(part.size for part in self._problem.parts), self._problem.size
+        cells, size = self._problem.cells, self._problem.size
         return 2000 + cells + 10 * size + min(size, 500) ** 3 // 3000
 
     def _count_optima(self) -> int:

@@ -16,6 +16,8 @@ from loglin.progress import run_all
 MOST_VALUES = 100_000_000
 TASKS = 40
 Replicate = Callable[[np.random.Generator], pd.Series]
+# Gives all the replicates of some seeds more quickly, if it can.
+Together = Callable[[list[np.random.SeedSequence]], Array | None]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -57,7 +59,13 @@ class Bootstrap:
 
 
 def replicate(
-    one: Replicate, index: pd.Index, count: int, seed: int, executor: Any, label: str
+    one: Replicate,
+    index: pd.Index,
+    count: int,
+    seed: int,
+    executor: Any,
+    label: str,
+    together: Together | None = None,
 ) -> pd.DataFrame:
     """Each replicate has its own stream of random numbers, so no executor changes the answer."""
     if not isinstance(count, int | np.integer) or count < 2:
@@ -68,9 +76,10 @@ def replicate(
             "in all, or a million resamples. Take fewer, or pass a smaller statistic=."
         )
     seeds = np.random.SeedSequence(seed).spawn(count)
-    batches = [seeds[k * count // TASKS : (k + 1) * count // TASKS] for k in range(TASKS)]
-    results = run_all(partial(_run, one, index), batches, executor, label)
-    return pd.DataFrame(np.vstack(results), columns=index).rename_axis("resample")
+    if (values := together(seeds) if together else None) is None:
+        batches = [seeds[k * count // TASKS : (k + 1) * count // TASKS] for k in range(TASKS)]
+        values = np.vstack(run_all(partial(_run, one, index), batches, executor, label))
+    return pd.DataFrame(values, columns=index).rename_axis("resample")
 
 
 def _run(one: Replicate, index: pd.Index, seeds: list[np.random.SeedSequence]) -> Array:

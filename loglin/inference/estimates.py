@@ -28,6 +28,7 @@ from loglin.engine.part import Part
 from loglin.engine.solution import Solution
 from loglin.engine.solvers import Solver
 from loglin.errors import LimitError
+from loglin.inference.many_errors import many_variances
 from loglin.inference.quasi import widest
 
 # Many variances at once need a dense factorisation, of 800 MB at this size.
@@ -279,6 +280,11 @@ class Estimates:
             variances = self.sandwich.variances(self, gradients, levels)
         elif self._off_walls:
             variances = self._off_walls.variances(gradients)
+        elif self.are_many(len(variances)) and not self.is_observed:
+            none = sparse.csr_array((0, self.size))
+            _, moves, gauges = self.chart or (None, none.T, none)
+            variances = many_variances(self.solution, gradients, gradients @ moves, gauges)
+            variances *= self.dispersion
         elif len(variances) > self.size and not self.solution.is_graded:
             variances = quadratic_forms(gradients, self.generalised_covariance())
         else:
@@ -287,6 +293,10 @@ class Estimates:
         if levels is not None and not self.sandwich:
             variances = np.maximum(variances, 0) + self.dispersion * levels.data**2
         return np.where(self.lacks_error(gradients), np.nan, np.maximum(variances, 0))
+
+    def are_many(self, count: int) -> bool:
+        """Whether that many quantities can have variances, but no covariance matrix."""
+        return count > MOST_ITERATIVE_VARIANCES and self.size > MOST_DENSE_PARAMETERS
 
     def covariance(self, gradients: Sparse) -> Array:
         """NaN in the rows and columns of what is not estimable, or has no error."""

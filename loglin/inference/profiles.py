@@ -59,9 +59,13 @@ class Profile:
         accepted = [v for v in self._visited if self._rises.get(v, 0) < self._threshold]
         nearest = min(accepted or self._visited, key=lambda visited: abs(visited - value))
         held, task = Constraints.of(self._row, np.array([value - self._shift])), self._result.task
-        problem = held.restrict(task.problem)
         along = self._direction / (self._row @ self._direction)[0]
         start = self._visited[nearest] + (value - nearest) * along
+        problem = held.restrict(task.problem)
+        is_plain = problem.is_concave and not problem.parts[0].family.walls
+        if self._row.nnz == 1 and self.se > 0 and is_plain and not afresh:
+            # The start has the value, so holding it there spares a change of the whole design.
+            problem = task.problem.holding(~problem.free)
         if problem.is_linear:
             start = start if self.se > 0 else task.start(problem)
             if problem.parts[0].family.walls and (start := inside_range(problem, start)) is None:

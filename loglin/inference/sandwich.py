@@ -208,6 +208,9 @@ class Sandwich:
                 fillings.append(self._filling([(scores, 1)]))
         if terms[1:]:
             fillings.append(self._filling(terms))
+        if self.adjusts_df and self.result.task.search.method == "firth":
+            # Where only the correction keeps an estimate finite, its residuals are all but 0.
+            fillings.append(self._filling([(np.sqrt(self.result.dispersion) * units.rows, 1)]))
         return ways, fillings
 
     def _divisions(self) -> Iterator[tuple[int, Units]]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from loglin.contests.lineups import Lineups
 from loglin.contests.matches import Matches
-from loglin.contests.settings import factor_columns
+from loglin.contests.settings import at_levels
 from loglin.data.table import Table, as_frame
 from loglin.engine.arrays import Array
 from loglin.errors import ModelError
@@ -24,12 +24,7 @@ def require_rows(matches: Matches, what: str) -> None:
 
 def to_come_at(matches: Matches, at: Mapping[str, Any] | None) -> Array:
     """Which of the data's rows have no result, and the levels in `at`."""
-    source, chosen = matches.source, matches.to_come.copy()
-    factors = {source.source(name) for name in factor_columns(matches)}
-    for name, level in (at or {}).items():
-        if source.source(name) in factors:
-            chosen &= (source[name] == level).to_numpy(dtype=bool, na_value=False)
-    return chosen
+    return matches.to_come & at_levels(matches, at, matches.source)
 
 
 def coming(matches: Matches, fixtures: Any, at: Mapping[str, Any] | None) -> tuple[Table, Inputs]:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from loglin.contests.lineups import Lineups
 from loglin.contests.matches import Matches
-from loglin.contests.settings import matching_rows
+from loglin.contests.settings import at_levels, matching_rows
 from loglin.data.table import Table
 from loglin.engine.arrays import Array
 from loglin.formula.factors import Inputs
@@ -70,6 +70,8 @@ def _by_side(matches: Matches, rows: Table, inputs: Inputs, forecasts: Array) ->
 def schedule_table(fitted: Fitted, fixtures: Any, at: Mapping[str, Any] | None) -> pd.DataFrame:
     table = league_table(fitted, at)
     rows = match_table(fitted, table, fixtures, at)
+    if not at_levels(fitted.matches, at).any():
+        table, rows = table.assign(played=0, points=0), rows[rows["played"] == 0]
     place, future = table.index.get_indexer(rows["item"]), rows["played"].to_numpy() == 0
 
     def total(column: str, weights: Array) -> pd.Series:

@@ -5,13 +5,14 @@ strengths, so a grid of stand-ins takes the place of the items, by interpolation
 """
 
 from collections.abc import Iterator, Mapping
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from loglin.contests.lineups import Lineups
-from loglin.contests.settings import Settings, settings
+from loglin.contests.settings import Settings, one_row, settings
 from loglin.engine.arrays import Array, Sparse, unit_rows
 from loglin.errors import LimitError
 from loglin.strengths.fitted import Fitted
@@ -38,6 +39,7 @@ class Projection(NamedTuple):
 
 def project(fitted: Fitted, at: Mapping[str, Any] | None, members: Array) -> Projection:
     """For the items `members`, against those of them that have a place in the same group."""
+    fitted.refuse_past(one_row(at))
     chosen, found = settings(fitted.matches, at), np.full((2, len(members)), np.nan)
     has_place = placed(fitted, chosen, members)
     found[:, has_place] = _project(fitted, chosen, members[has_place])
@@ -75,7 +77,10 @@ def _project(fitted: Fitted, chosen: Settings, members: Array) -> tuple[Array, A
     weight = stands_for.sum(axis=0)
     players = np.unique(stands_for.indices)
     outcomes = fitted.matches.layout.size
-    cells = (np.bincount(groups[players]) ** 2).sum() * len(chosen.shares) * outcomes
+    vague = _vague(fitted, chosen, values, players)
+    is_vague = np.isin(np.arange(len(groups)), np.concatenate([players[:0], *vague]))
+    pairs = (np.bincount(groups[players]) ** 2).sum() - (np.bincount(groups, is_vague) ** 2).sum()
+    cells = int(pairs) * len(chosen.shares) * outcomes
     if cells > MOST_CELLS:
         raise LimitError(
             f"Projecting needs {cells:,} cells, for every pair of {len(players):,} items under "
@@ -84,7 +89,19 @@ def _project(fitted: Fitted, chosen: Settings, members: Array) -> tuple[Array, A
         )
     is_stand_in = (np.bincount(stands_for.indices, minlength=len(groups)) > 1) | (weight != 1)
     total, own, doubt = np.zeros((3, len(groups)))
-    for first, second in ordered_pairs(players, groups, BATCH_CELLS // outcomes):
+    doubt += is_vague
+    for crowd in vague:
+        # Their projections are unknown, so one of each crowd will do to settle their order.
+        others = np.flatnonzero(is_vague & (groups == groups[crowd[0]]))
+        rival = np.where(others == crowd[0], crowd[-1], crowd[0])
+        for side, pair in enumerate(((others, rival), (rival, others))):
+            earned = _play(fitted, chosen, values, *pair)[0][side]
+            total[others] += earned * (len(crowd) - np.isin(others, crowd))
+    clear, batch = players[~is_vague[players]], BATCH_CELLS // outcomes
+    for first, second in chain(
+        ordered_pairs(clear, players, groups, batch),
+        ordered_pairs(np.flatnonzero(is_vague), clear, groups, batch),
+    ):
         meets = (first != second) | is_stand_in[first]
         first, second = first[meets], second[meets]
         points, undetermined = _play(fitted, chosen, values, first, second)
@@ -113,16 +130,34 @@ def _play(
     return points, undetermined
 
 
-def ordered_pairs(players: Array, groups: Array, batch: int) -> Iterator[tuple[Array, Array]]:
-    """Every ordered pair within a group, self pairs included, about `batch` at a time."""
-    players = players[np.argsort(groups[players], kind="stable")]
-    group = groups[players]
-    start, size = np.searchsorted(group, group), np.bincount(group)[group]
-    turn = np.cumsum(size) // batch
-    for hosts in np.split(np.arange(len(players)), np.flatnonzero(np.diff(turn)) + 1):
-        counts = size[hosts]
-        within = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
-        yield players[hosts.repeat(counts)], players[start[hosts].repeat(counts) + within]
+def _vague(fitted: Fitted, chosen: Settings, values: Array, players: Array) -> list[Array]:
+    """Large crowds of one group and one infinity, each of whom has an undetermined match there."""
+    if not (fitted.is_limit and fitted.matches.sets and len(players) > FEW_ITEMS):
+        return []
+    strengths, found = fitted.evaluate(strength_rows(fitted.matches))[players], []
+    for limit in (-np.inf, np.inf):
+        own = players[strengths == limit]
+        for group in np.flatnonzero(np.bincount(fitted.groups[own]) > FEW_ITEMS // 10):
+            crowd = own[fitted.groups[own] == group]
+            classes = fitted.classes(strength_rows(fitted.matches)[crowd], 0 * crowd)
+            # A large class may have stand-ins.
+            crowd = crowd[np.bincount(classes)[classes] <= FEW_ITEMS]
+            tries = (_play(fitted, chosen, values, crowd, np.roll(crowd, k))[1] for k in (1, -2))
+            found.append(crowd[np.logical_or(*tries)] if len(crowd) > 2 else crowd[:0])
+    return [crowd for crowd in found if len(crowd) > 1]
+
+
+def ordered_pairs(
+    hosts: Array, guests: Array, groups: Array, batch: int
+) -> Iterator[tuple[Array, Array]]:
+    """Every host with every guest of its group, itself included, about `batch` at a time."""
+    guests = guests[np.argsort(groups[guests], kind="stable")]
+    start, stop = (np.searchsorted(groups[guests], groups[hosts], end) for end in ("left", "right"))
+    turn = np.cumsum(size := stop - start) // batch
+    for own in np.split(np.arange(len(hosts)), np.flatnonzero(np.diff(turn)) + 1):
+        if (counts := size[own]).any():
+            within = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+            yield hosts[own.repeat(counts)], guests[start[own].repeat(counts) + within]
 
 
 def _stand_ins(fitted: Fitted, members: Array) -> tuple[Array, Sparse]:

@@ -10,7 +10,6 @@ import numpy as np
 
 from loglin.contests.lineups import Lineups
 from loglin.contests.matches import Matches
-from loglin.contests.settings import matching_rows
 from loglin.data.table import Table, listing
 from loglin.engine.arrays import Array
 from loglin.errors import DataError, ModelError
@@ -71,7 +70,7 @@ class Season:
     @cached_property
     def so_far(self) -> tuple[Array, Array]:
         """By item: matches, and points less deductions."""
-        played, points, _ = totals(self.fitted, self.standings.at)
+        played, points, _ = totals(self.fitted, self.standings.at) * self.standings.counts.any()
         return played, points - self.standings.deducted
 
     @cached_property
@@ -84,8 +83,7 @@ class Season:
         matches = self.fitted.matches
         if not matches.model.grand_slam:
             return np.zeros(len(matches.items))
-        chosen = matching_rows(matches, self.standings.at)
-        return matches.model.grand_slam * slam_in_reach(matches, chosen, self.inputs)
+        return matches.model.grand_slam * slam_in_reach(matches, self.standings.counts, self.inputs)
 
     def forecasts(self, fitted: Fitted) -> Array:
         """Outcomes by fixtures, given the assumed results."""

@@ -11,7 +11,7 @@ import pandas as pd
 
 from loglin.contests.items import Items
 from loglin.contests.matches import Matches
-from loglin.contests.settings import matching_rows
+from loglin.contests.settings import at_levels, matching_rows
 from loglin.data.table import listing, plain
 from loglin.engine.arrays import Array, unit_rows
 from loglin.errors import DataError, ModelError
@@ -53,19 +53,24 @@ class Standings:
     """A league's rules, and the matches that count so far.
 
     Attributes:
+        counts: Which of the played matches do.
         tiebreaks: Each a `Tiebreak`, or a number for each item.
     """
 
     matches: Matches
     at: Mapping[str, Any] | None
+    counts: Array
     tiebreaks: Sequence[Tiebreak | Array]
     deducted: Array
 
     @classmethod
     def of(cls, matches: Matches, at: Any, tiebreak: Any, deductions: Any) -> "Standings":
+        """A season that has not begun has no matches."""
         given = tiebreak if isinstance(tiebreak, list | tuple) else [tiebreak]
         tiebreaks = [_tiebreak(matches, own) for own in given if own is not None]
-        return cls(matches, at, tiebreaks, _deducted(matches.items, deductions))
+        return cls(
+            matches, at, at_levels(matches, at), tiebreaks, _deducted(matches.items, deductions)
+        )
 
     @cached_property
     def _chosen(self) -> Array:
@@ -95,9 +100,11 @@ class Standings:
             "points": earned_points(matches),
             "wins": matches.observed.wins() * matches.sizes(),
         }
+        totals["wins"] = totals["points" if matches.are_proportions else "wins"]
         totals = {name: own[:, chosen] for name, own in totals.items()}
         copies = matches.per_row(matches.copies)[chosen]
         totals |= {name: own * copies for name, own in self._columns.items()}
+        totals = {name: own * self.counts[chosen] for name, own in totals.items()}
         sides = matches.lineups.stacked()[:, chosen]
         pairs, pair = np.unique(sides, axis=1, return_inverse=True)
         pooled = unit_rows(pair.ravel(), pairs.shape[1])
@@ -111,7 +118,7 @@ class Standings:
             Tiebreak(name, is_difference, False).totals(games, nobody)[:, 0]
             for name, is_difference in (("wins", False), ("wins", True), ("points", False))
         )
-        sizes = matches.sizes() * matching_rows(matches, self.at)
+        sizes = matches.sizes() * self.counts
         played = matches.lineups.totals(sizes, len(nobody)).sum(axis=0)
         found = {"won": won, "drawn": played - 2 * won + lead, "lost": won - lead}
         if layout.blocks and not layout.blocks[0].split:

@@ -1,6 +1,7 @@
 """The league table: what each item earned, and what it would earn on a balanced schedule."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -51,6 +52,7 @@ def league_table(fitted: Fitted, at: Mapping[str, Any] | None) -> pd.DataFrame:
 def with_record(table: pd.DataFrame, standings: Standings) -> pd.DataFrame:
     """A league table with the official `position`, and the results that make up the points."""
     items = standings.matches.items
+    standings = replace(standings, counts=matching_rows(standings.matches, standings.at))
     members, (scores, groups) = items.positions(table.index), np.zeros((2, len(items)))
     groups[:] = np.inf
     scores[members], groups[members] = table["points"] - standings.deducted[members], table["group"]

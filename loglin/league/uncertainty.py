@@ -11,7 +11,9 @@ from scipy.special import expit, logit
 from loglin.contests.lineups import Lineups
 from loglin.contests.matches import Matches
 from loglin.contests.settings import settings
-from loglin.engine.arrays import Array, Sparse, scale_rows, unit_rows, without_noise
+from loglin.engine.arrays import Array, Sparse, scale_rows, without_noise
+from loglin.engine.factored import times
+from loglin.engine.slots import Slot
 from loglin.errors import LimitError
 from loglin.inference.contrasts import comparable, comparison_df
 from loglin.inference.ranks import rank_bounds
@@ -21,7 +23,7 @@ from loglin.league.table import league_table
 from loglin.strengths.fitted import Maximised
 from loglin.strengths.overall import strength_rows
 
-MOST_CELLS = 50_000_000
+MOST_CELLS, BATCH_CELLS = 50_000_000, 130_000
 MOST_RANKED = 5000
 
 
@@ -106,16 +108,49 @@ def _gradients(fitted: Maximised, at: Mapping[str, Any] | None, members: Array) 
             f"These intervals need all pairs of items: {cells:,} cells, past the limit of "
             f"{MOST_CELLS:,}. Use strengths() or contrast(a, b)."
         )
-    total = size = sparse.csr_array((len(groups), fitted.estimates.size))
-    for first, second in ordered_pairs(rivals, groups, 200_000 // outcomes):
+    tree, shape = matches.compiled.tree, (len(groups), fitted.estimates.size)
+    total, size = _Sums(shape), _Sums(shape)
+    for first, second in ordered_pairs(rivals, rivals, groups, BATCH_CELLS // outcomes):
         first, second = first[first != second], second[first != second]
         for covariates, share in chosen.each(len(first)):
             inputs = Lineups(first, second).seated(matches.inputs, covariates)
-            rows = matches.predictor(inputs).at(fitted.estimates.values)[1].rows()
+            with np.errstate(all="ignore"):
+                slots = tree.curve(inputs, matches.layout.offsets).at(fitted.values).slots
             chances = fitted.outlook(inputs).possible
             for side, items in enumerate((first, second)):
-                slopes = share * matches.response.point_slopes(chances, side).ravel()
-                gather = scale_rows(unit_rows(np.tile(items, outcomes), len(groups)), slopes).T
-                total, size = total + gather @ rows, size + abs(gather) @ abs(rows)
+                slopes = share * matches.response.point_slopes(chances, side)
+                for slot in slots:
+                    total.add(items, slot.index, _through(slopes, slot))
+                    if fitted.is_limit:
+                        # What cancels must be exactly 0, lest it meet an infinite estimate.
+                        size.add(items, slot.index, np.abs(_through(np.abs(slopes), slot, np.abs)))
     others = np.maximum(sizes[groups[members]] - 1, 1)
-    return scale_rows(without_noise(total, 1e-6 * size)[members], 0.5 / others)
+    return scale_rows(without_noise(total.matrix(), 1e-6 * size.matrix())[members], 0.5 / others)
+
+
+def _through(slopes: Array, slot: Slot, change: Any = np.asarray) -> Array:
+    """By row: the derivative in a slot's parameter, from those in the cells' predictors."""
+    loading = change(np.broadcast_to(slot.loading, (len(slopes), slot.loading.shape[1])))
+    by_row = loading[:, 0] @ slopes if loading.shape[1] == 1 else (loading * slopes).sum(axis=0)
+    return times(by_row, slot.value)
+
+
+class _Sums:
+    """A matrix that is added to entry by entry: dense, which is quicker, unless it is large."""
+
+    def __init__(self, shape: tuple[int, int]) -> None:
+        self._total = np.zeros(shape) if np.prod(shape) < MOST_CELLS else sparse.csr_array(shape)
+
+    def add(self, rows: Array, columns: Array | int, values: Array) -> None:
+        total = self._total
+        if not isinstance(total, np.ndarray):
+            self._total += sparse.csr_array(
+                (values, np.broadcast_arrays(rows, columns)), total.shape
+            )
+        elif isinstance(columns, int):
+            total[:, columns] += np.bincount(rows, values, len(total))
+        else:
+            np.add.at(total.ravel(), rows * total.shape[1] + columns, values)
+
+    def matrix(self) -> Sparse:
+        return sparse.csr_array(self._total)

@@ -44,7 +44,7 @@ def estimate(
     if model.estimator != "likelihood":
         cells.matches.lineups.require_single()
     estimator = Tracked.of if tracks and model.step is not None else ESTIMATORS[model.estimator]
-    return estimator(cells, search)
+    return estimator(cells, search).after(like) if like else estimator(cells, search)
 
 
 def default_options(model: Declaration) -> dict[str, str]:

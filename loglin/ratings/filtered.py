@@ -129,6 +129,7 @@ class Filtered(Tracked):
     predict = Fitted.predict
 
     def refuse_past(self, fixtures: Table) -> None:
+        fixtures = replace(fixtures, aliases=self.last.matches.source.aliases)
         for clock in _clocks(self.last.matches):
             fixtures.forbid(
                 clock.read(fixtures) < clock.latest,

@@ -104,7 +104,8 @@ def to_latex(
     """Any of loglin's tables as LaTeX that needs only the booktabs package, with names escaped.
 
     It fits the page: a wide table gets smaller type and then panels, and a long one is continued.
-    A `group` that is 1 for all is left out.
+    A `group` that is 1 for all is left out. Letters stay as they are, so a name such as Śląsk needs
+    `fontenc` or LuaLaTeX, as it would in your text.
 
     Args:
         caption: As LaTeX. With it the result is a `table` float, and without it a bare `tabular`.

@@ -6,16 +6,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from scipy.special import expit
 
 from loglin.contests.lineups import Lineups
-from loglin.contests.rankings import Places
+from loglin.contests.rankings import Places, tie_sizes
 from loglin.contests.settings import settings
 from loglin.data.table import suggest
-from loglin.engine.arrays import Array, Sparse, clean_difference, clean_product
+from loglin.engine.arrays import Array, Sparse, clean_product
+from loglin.engine.long_form import SparseDesign
 from loglin.errors import DataError, ModelError
 from loglin.inference.contrasts import about_means, comparable, comparison_df
 from loglin.inference.estimates import Estimates
+from loglin.inference.prediction import block_probabilities
 from loglin.inference.quasi import quasi_errors, quasi_variances, simple_errors
 from loglin.inference.wald import Chance, Estimate, intervals
 from loglin.strengths.fitted import Maximised
@@ -25,7 +26,9 @@ from loglin.strengths.overall import overall_terms, strength_rows
 def strength_table(fitted: Maximised, rows: Sparse, chosen: Array, se: bool) -> pd.DataFrame:
     """Quasi standard errors serve comparisons among the chosen items of one group."""
     columns = {"estimate": fitted.evaluate(rows[chosen])}
-    if se:
+    if se and fitted.estimates.are_many(len(chosen)):
+        columns["se"] = fitted.estimates.evaluate(rows[chosen])[1]
+    elif se:
         errors, quasi = _errors(fitted, rows, chosen)[:2]
         columns |= {"se": errors, "quasi_se": quasi_errors(quasi)}
     return pd.DataFrame(
@@ -88,9 +91,20 @@ def chance_of_beating(fitted: Maximised, pair: Array, at: Any) -> Estimate:
     label = "P({} beats {})".format(*matches.items.names[pair])
     if isinstance(matches.observed, Places) and not matches.model.system:
         rows = strength_rows(matches, at)
-        lead = clean_difference(rows[pair[:1]], rows[pair[1:]])
-        chance = float(expit(fitted.evaluate(lead)[0]))
-        gradient = lead * (chance * (1 - chance) if 0 < chance < 1 else 1)
+        rows = sparse.csr_array([[1, 0], [0, 1], [0.5, 0.5]]) @ rows[pair]
+        tie = tie_sizes(matches.compiled.tree).get(2)
+        rows = (
+            rows[:2] if tie is None else rows + sparse.csr_array(([1.0], ([2], [tie])), rows.shape)
+        )
+        design, worth = (
+            SparseDesign(rows, (rows.shape[0], 1)),
+            np.array([1, 0, 0.5])[: rows.shape[0]],
+        )
+        found = block_probabilities(
+            estimates, design.apply(fitted.values), design, [slice(0, len(worth))]
+        )
+        chance = np.sum(worth * found.values[:, 0], where=worth > 0)
+        gradient = clean_product(sparse.csr_array([(worth - chance) * found.possible[:, 0]]), rows)
     else:
         if not (matches.layout.blocks and matches.lineups.is_single):
             raise ModelError(

@@ -3,7 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from functools import cached_property
+from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -194,7 +195,11 @@ class Fitted(ABC):
         is_same = matches.inputs is self.matches.inputs
         cells = self.cells.recounted(matches) if is_same else Cells.of(matches)
         search = replace(self.search, start=self.start_for(matches), cov="model", cluster=None)
-        return self.estimator(cells, search)
+        return self.estimator(cells, search).after(self)
+
+    def after(self, like: "Fitted") -> Self:
+        """Itself, spared any work that a result for like matches has done."""
+        return self
 
     def likelihood(self, what: str, cure: str) -> "Maximised":
         """This, if it has the standard errors that `what` needs."""
@@ -282,21 +287,29 @@ class Maximised(Fitted):
     def shares(self) -> Iterator[Array]:
         return (self.matches.response.shares(local.mean) for _, local in self.result.locals())
 
-    def resampled(self, kind: str, clusters: Array | None, rng: np.random.Generator) -> "Maximised":
-        """The fit to another season that might have been: the same pairings with other counts."""
-        matches, cells = self.matches, self.cells
+    def resample(self, kind: str, clusters: Array | None, rng: np.random.Generator) -> Matches:
+        """Another season that might have been: the same pairings with other counts."""
+        matches = self.matches
         observed, copies = matches.observed, matches.per_row(matches.copies)
         if kind == "parametric":
             values = self.result.redrawn(self.values, rng)
-            means = self.outlook(cells.inputs, values).possible[:, cells.pairing]
+            means = self._means(values) if self.result.marginal else self._own_means
             observed = observed.simulated(means, copies, self.dispersion, rng)
-            other = with_measures_drawn(replace(matches, observed=observed), values, rng)
-        elif clusters is not None:
-            other = replace(matches, copies=copies * cluster_multiplicities(clusters, rng))
-        else:
-            drawn = observed.resampled(copies, rng)
-            other = replace(matches, observed=drawn[0], copies=drawn[1])
-        return cast(Maximised, self.refit(other))
+            return with_measures_drawn(replace(matches, observed=observed), values, rng)
+        if clusters is not None:
+            return replace(matches, copies=copies * cluster_multiplicities(clusters, rng))
+        observed, drawn = observed.resampled(copies, rng)
+        return replace(matches, observed=observed, copies=drawn)
+
+    def _means(self, values: Array) -> Array:
+        return self.outlook(self.cells.inputs, values).possible[:, self.cells.pairing]
+
+    @cached_property
+    def _own_means(self) -> Array:
+        return self._means(self.values)
+
+    def resampled(self, kind: str, clusters: Array | None, rng: np.random.Generator) -> "Maximised":
+        return cast(Maximised, self.refit(self.resample(kind, clusters, rng)))
 
     def start_for(self, matches: Matches) -> Any:
         if not self.result.solution.is_a_good_start:
@@ -306,6 +319,11 @@ class Maximised(Fitted):
             return values
         earlier = dict(zip(self.estimates.names, values, strict=True))
         return [earlier.get(name) for name in matches.compiled.names]
+
+    def after(self, like: Fitted) -> Self:
+        if isinstance(like, Maximised):
+            self.result.solution.after(like.result.solution)
+        return self
 
     def likelihood(self, what: str, cure: str) -> "Maximised":
         return self

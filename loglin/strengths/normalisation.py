@@ -1,9 +1,10 @@
 """Choosing the level of the strengths, which the matches leave free."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import reduce
 from operator import add
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -21,10 +22,31 @@ from loglin.strengths.shifts import ShiftFinder, Shifts
 MOST_RIVAL_ANCHORS = 30
 
 
-def normalised(estimates: Estimates, cells: Cells) -> Estimates:
-    """The same fit, moved along its free shifts until the strengths meet the chosen condition."""
+class Levelling(NamedTuple):
+    """Some free shifts, and the condition on the strengths that each is to meet.
+
+    Attributes:
+        rows: Those strengths, each with the shift that is its `owner` and its limit beside them.
+    """
+
+    rule: str
+    moves: Sparse
+    rows: Sparse
+    owner: Array
+    limits: Array
+
+    def amounts(self, values: Array) -> tuple[Array, Array]:
+        """For each row of parameters: the shifts, and the weights of the mean that they hold."""
+        count = len(values)
+        owner = (self.owner + self.moves.shape[1] * np.arange(count)[:, None]).ravel()
+        found = _solve(
+            self.rule, (self.rows @ values.T).T.ravel(), np.tile(self.limits, count), owner
+        )
+        return found[0].reshape(count, -1), found[1].reshape(count, -1)
+
+
+def levellings(estimates: Estimates, cells: Cells) -> Iterator[Levelling]:
     matches, method = cells.matches, cells.matches.model.normalise
-    values, moves, gauges = estimates.values, [], []
     for shifts in _free_shifts(estimates, cells):
         rows, owner = _levels(matches, shifts)
         allowed = estimates.push(shifts.moves)
@@ -35,14 +57,21 @@ def normalised(estimates: Estimates, cells: Cells) -> Estimates:
         limits = np.zeros(len(owner))
         if _may_not_compare(estimates, matches, shifts):
             limits = _limits_against_anchor(estimates, rows, owner)
-        amounts, weights = _solve(rule, rows @ estimates.values, limits, owner)
         # A row that sums several sets rises by more than the shift.
-        rise = (rows @ (allowed @ np.ones(len(amounts)))).mean()
+        rise = (rows @ (allowed @ np.ones(allowed.shape[1]))).mean()
         move = allowed if rise == 1 else allowed / rise
         if estimates.solution.problem.is_linear or _changes_nothing(estimates, move):
-            values = values + move @ amounts
-            moves.append(move)
-            gauges.append(_sums_by(owner, weights, rows))
+            yield Levelling(rule, move, rows, owner, limits)
+
+
+def normalised(estimates: Estimates, cells: Cells) -> Estimates:
+    """The same fit, moved along its free shifts until the strengths meet the chosen condition."""
+    method, values, moves, gauges = cells.matches.model.normalise, estimates.values, [], []
+    for own in levellings(estimates, cells):
+        amounts, weights = own.amounts(estimates.values[None])
+        values = values + own.moves @ amounts[0]
+        moves.append(own.moves)
+        gauges.append(_sums_by(own.owner, weights[0], own.rows))
     if moves:
         chart = Chart(values, _joined(sparse.hstack, moves), _joined(sparse.vstack, gauges))
         return replace(estimates, chart=chart.after(estimates.chart))

@@ -343,3 +343,11 @@ def test_a_weak_prior_leaves_the_summarys_errors_as_they_were():
     shown = weak.summary().tables["Strengths (log scale)"]["se"]
     assert (weak.strengths()["se"] > 5).all()
     close(shown[[*"ABC"]], BT.fit(table[:150]).strengths()["se"], 0, 0.03)
+
+
+def test_clusters_never_sharpen_an_unbeaten_items_firth_estimate():
+    rows = games("A-B 20-0", "B-C 10-10").assign(judge=np.arange(40) % 10)
+    plain, robust = (
+        ll.models.bradley_terry().fit(rows, method="firth", cluster=c) for c in (None, "judge")
+    )
+    close(robust.contrast("A", "B").se, plain.contrast("A", "B").se)

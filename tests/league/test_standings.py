@@ -125,3 +125,12 @@ def test_slips_name_their_cure(options, message):
         LEAGUE.fit(short_season(0)).simulate_table(
             {"home": ["Team 1"], "away": ["Team 2"]}, 10, **options
         )
+
+
+def test_a_season_that_has_not_begun_starts_from_nothing():
+    rows = short_season(0).assign(season=1)
+    rows = pd.concat([rows, rows[["home", "away"]].assign(season=2)], ignore_index=True)
+    formula = f"{LEAGUE.formula} + Random(strength(home, away):C(season), sd=0.1)"
+    fit, at = LEAGUE.replace(formula=formula).fit(rows), {"season": "2"}
+    assert not fit.simulate_table(draws=9, at=at, tiebreak="score").table["points"].any()
+    assert not fit.schedules(at=at)["points"].any()

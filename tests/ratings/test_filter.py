@@ -205,7 +205,12 @@ def test_a_filter_does_not_answer_for_the_past():
     games = ll.datasets.simulate_season(4, 40, sport="win_loss").assign(t=np.arange(40) // 10)
     track = ll.models.dynamic("t", sd=0.3, start=0.5).track(games)
     assert len(track.predict(games[30:])) == 10
-    for ask in (track.predict, track.simulate, lambda: track.strengths(at={"t": 2})):
+    for ask in (
+        track.predict,
+        track.simulate,
+        lambda: track.strengths(at={"t": 2}),
+        lambda: track.table({"t": 2}),
+    ):
         with pytest.raises(ll.DataError, match="t is before the filter's last match"):
             ask()
 

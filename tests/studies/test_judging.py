@@ -85,3 +85,28 @@ def test_from_winners_keeps_the_other_columns():
     assert found.loc[9].to_dict() == dict(home="b", away="a", home_score=1, away_score=0, judge=2)  # noqa: C408
     with pytest.raises(ll.DataError, match="data=frame"):
         ll.from_winners(frame, "w", "l")
+
+
+@pytest.mark.parametrize("form", ["counts", "proportions"])
+def test_pooled_rows_are_judged_and_tabled_as_their_matches(form):
+    rows = WINS.groupby(["home", "away"], as_index=False).home_score.agg(won="sum", n="size")
+    rows = rows.eval("lost = n - won").eval("share = won / n")
+    if form == "counts":
+        outcomes = {
+            "H": ll.Outcome(count="won", points=(1, 0)),
+            "A": ll.Outcome(count="lost", points=(0, 1)),
+        }
+        pooled = BT.replace(outcomes=outcomes).fit(rows)
+    else:
+        pooled = ll.paired("share ~ difference(home, away)", rows, family="binomial", weights="n")
+    for tool in (
+        lambda f: f.misfit("item"),
+        lambda f: f.table(record=True)[["won", "drawn", "lost"]],
+    ):
+        close(tool(pooled), tool(BT.fit(WINS)).to_numpy(), 1e-6)
+
+
+def test_a_tie_in_a_ranking_is_half_a_win():
+    rows = ll.from_orderings([[*"ab"]] * 6 + [[*"ba"]] + [[[*"ab"]]] * 13)
+    found = PL.fit(rows).contrast("a", "b", scale="probability")
+    close([found.estimate, found.se], [0.625, np.std([1] * 6 + [0] + [0.5] * 13) / 20**0.5])

@@ -104,3 +104,22 @@ def test_a_schedule_that_cannot_tell_is_refused():
         fit.power(("A", "C"), {"home": ["A"], "away": ["B"]})
     with pytest.raises(ll.DataError, match="no estimate of 'strength"):
         fit.power(("A", "C"), {"home": ["A"], "away": ["Z"]})
+
+
+def test_a_rate_at_its_limit_costs_no_precision():
+    rows = games("A-B 30-2", "B-C 25-5", "A-C 40-0")
+    fit = ll.models.crowd().fit(rows)
+    assert np.isinf(fit.params).any()
+    close(fit.power(("A", "B"))["se"], BT.fit(rows).contrast("A", "B").se, 1e-3)
+
+
+def test_a_tie_for_first_is_still_one_choice():
+    orders = [["a"], ["b"], ["c"], [[*"ab"]], [[*"bc"]], ["a"]] * 9
+    fit = ll.models.plackett_luce().fit(ll.from_orderings(orders, among="abc"))
+    close(fit.power(("a", "b"))["se"], fit.contrast("a", "b").se, 1e-6)
+
+
+def test_the_unit_of_influence_changes_no_choice():
+    rows = ll.datasets.simulate_season(8, 120, sport="win_loss")
+    one, other = (BT.replace(influence="w").fit(rows.assign(w=w)).next_pairs(8) for w in (1, 100))
+    assert one.equals(other)

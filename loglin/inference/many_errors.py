@@ -1,0 +1,62 @@
+"""The variances of many quantities, in a model too large for a dense factorisation.
+
+Where the schedule mixes well, an estimate's error is mostly that of its own score, which is known.
+Only the rest is simulated (Sidén, Lindgren, Bolin and Villani 2018). Where it doesn't, a sparse
+factor is thin, and its selected inverse is exact.
+"""
+
+import numpy as np
+from scipy import sparse
+
+from loglin.engine.arrays import Array, Sparse, quadratic_forms, ratio
+from loglin.engine.cholesky import Cholesky, Elimination
+from loglin.engine.solution import Solution
+from loglin.engine.solvers import identified
+from loglin.engine.threads import one_thread
+from loglin.errors import LimitError
+
+# The Monte Carlo error that a standard error may have, as a share of it.
+MOST_ERROR = 0.01
+ROUND, MOST_DRAWS, MOST_OPERATIONS, MOST_FACTORISED = 16, 512, 1e12, 200_000
+
+
+def many_variances(solution: Solution, rows: Sparse, along: Sparse, gauges: Sparse) -> Array:
+    """At a dispersion of 1, of the estimable quantities `rows - along @ gauges`."""
+    problem = solution.problem.holding(solution.runaways.held)
+    information = problem.evaluate(solution.coefficients).information
+    matrix, rng = information.sparse(), np.random.default_rng(0)
+    own = sparse.csr_array(rows.multiply(ratio(problem.free * 1.0, information.diagonal)))
+    known = 2 * (own.multiply(rows).sum(axis=1) - (own @ gauges.T).multiply(along).sum(axis=1))
+    known -= quadratic_forms(own, matrix)
+    squares, is_tried = np.zeros(rows.shape[0]), False
+    with one_thread():
+        for draws in range(ROUND, MOST_DRAWS + 1, ROUND):
+            scores = problem.drawn_scores(solution.coefficients, ROUND, rng)
+            errors = solution.solver.solve(scores)
+            squares += ((rows @ errors - along @ (gauges @ errors) - own @ scores) ** 2).sum(axis=1)
+            found = known + squares / draws
+            share = np.abs(ratio(squares / draws, found)).max(initial=0)
+            if (needed := (share / MOST_ERROR) ** 2 / 2) <= draws:
+                return found
+            if needed > MOST_DRAWS / 2 and not is_tried and problem.size <= MOST_FACTORISED:
+                if (exact := _selected(solution, matrix, rows, along, gauges)) is not None:
+                    return exact
+                is_tried = True
+    raise LimitError(
+        f"The errors of {rows.shape[0]:,} quantities among {problem.size:,} parameters can't be "
+        f"found to {MOST_ERROR:.0%} in {MOST_DRAWS} draws, nor by a factorisation within the limit "
+        f"of {MOST_OPERATIONS:.0e} operations. Ask for fewer, as with strengths(items=[...])."
+    )
+
+
+def _selected(
+    solution: Solution, matrix: Sparse, rows: Sparse, along: Sparse, gauges: Sparse
+) -> Array | None:
+    free = identified(solution.problem.free & ~solution.runaways.held, solution.directions.basis)
+    elimination = Elimination(abs(matrix) + abs(rows).T @ abs(rows), free)
+    if elimination.cost > MOST_OPERATIONS:
+        return None
+    factor = Cholesky(elimination, matrix)
+    solved, weights = factor.solve(gauges.T.toarray()), along.toarray()
+    cross = (weights * (2 * (rows @ solved) - weights @ (gauges @ solved))).sum(axis=1)
+    return quadratic_forms(rows, factor.inverse) - cross
