@@ -1,6 +1,7 @@
 """Generalised linear and nonlinear models."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, Unpack
 
 import numpy as np
@@ -8,12 +9,12 @@ import pandas as pd
 
 from loglin.api.regression_fit import DESIGN_MATRIX, RegressionFit
 from loglin.api.types import Constraints, Cov, FamilyName, LinkName, Method, Search
-from loglin.data.table import Table
+from loglin.data.table import Table, is_dask_frame
 from loglin.engine.families import Family, find_family
 from loglin.engine.links import Link
 from loglin.errors import DataError, ModelError
 from loglin.fitting.options import Options
-from loglin.fitting.regression import compile_regression
+from loglin.fitting.regression import Regression, compile_regression
 from loglin.formula.statements import lone_formula
 from loglin.formula.written import refuse_link
 
@@ -42,7 +43,8 @@ def gnm(
         formula: Such as `"count ~ row + Mult(row, column)"`; equations, such as
             `"y = top * x / (half + x); top, half ~ 1"`; or the pair `(y, X)` that
             `patsy.dmatrices` returns. A formula is code: never take one from an untrusted source.
-        data: A data frame. Rows that lack a value which the model needs are left out and counted.
+        data: A data frame, or for a linear model a Dask frame. Rows that lack a value which the
+            model needs are left out and counted.
         family: `gaussian`, `binomial`, `poisson`, `gamma`, `inverse_gaussian`, `quasipoisson`,
             `quasibinomial`, `wedderburn`, or a `Family`.
         link: A link's name or a `Link`, in place of the family's usual one.
@@ -86,14 +88,22 @@ def gnm(
         "cluster": cluster,
         "seed": seed,
     }
-    table, how = Table.of(data), Options.of(start=start, **options)
+    how = Options.of(start=start, **options)
     strata = [eliminate] if isinstance(eliminate, str) else list(eliminate or ())
     if isinstance(formula, str) and lone_formula(formula) is None:
         refuse_link(link)
-    regression = compile_regression(
-        formula, table, find_family(family, link), strata, weights, offset, context
+    given: dict[str, Any] = {"eliminate": strata, "weights": weights, "offset": offset}
+    compile_on: Any = partial(
+        compile_regression, formula, family=find_family(family, link), context=context, **given
     )
+    if is_dask_frame(data) and isinstance(formula, str):
+        from loglin.distributed.regression import dask_regression
+
+        regression: Regression = dask_regression(compile_on, data, given, how)
+    else:
+        regression = compile_on(Table.of(data))
+        data = regression.table.frame
     options |= {"family": family, "link": link, "eliminate": eliminate}
     options |= {"weights": weights, "offset": offset, "constrain": constrain, "context": context}
     text = formula if isinstance(formula, str) else DESIGN_MATRIX
-    return RegressionFit.of(text, regression, constrain, how, (gnm, table.frame, options))
+    return RegressionFit.of(text, regression, constrain, how, (gnm, data, options))

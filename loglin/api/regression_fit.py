@@ -65,7 +65,9 @@ class RegressionFit(Fit):
         context = {k: v for k, v in (call[2]["context"] or {}).items() if k in formula}
         options = {k: copy(v) for k, v in call[2].items()} | {"context": context}
         estimates = result.estimates()
-        if how.is_robust:
+        if how.is_robust and (remote := getattr(regression, "sandwich", None)):
+            estimates = remote(result).added_to(estimates)
+        elif how.is_robust:
             clusterings = read_clusters(regression.table, regression.used, how.cluster)
             estimates = cls._sandwich(result, regression, clusterings).added_to(estimates)
         return cls(formula, result, estimates, regression, (*call[:2], options))
@@ -77,6 +79,9 @@ class RegressionFit(Fit):
         counted = result.parts[0].prior_weights()[0] > 0
         clusterings = [numbered(codes[counted]) for codes in clusterings]
         return Sandwich(result, partial(regression_units, result), clusterings, result.strata)
+
+    def _require_rows(self, what: str) -> None:
+        self._regression.require_rows(what)
 
     def _clusters(self, cluster: Any) -> list[Array]:
         return read_clusters(self._regression.table, self._regression.used, cluster)
@@ -110,7 +115,7 @@ class RegressionFit(Fit):
     @property
     def nobs(self) -> float:
         """The number of rows fitted, without those of weight 0."""
-        return int(np.count_nonzero(self._result.parts[0].prior_weights()))
+        return self._regression.size
 
     @property
     def rank(self) -> float:
@@ -127,7 +132,7 @@ class RegressionFit(Fit):
     @property
     def dropped(self) -> pd.Index:
         """The labels of the rows that were left out for a missing value."""
-        return self._regression.table.frame.index[~self._regression.used]
+        return self._regression.dropped
 
     @property
     def _cell_index(self) -> pd.Index:
@@ -137,9 +142,12 @@ class RegressionFit(Fit):
         return pd.Series(values[0], self._cell_index, name=name)
 
     def _on_cells_of(self, other: Fit) -> Result:
-        own, theirs = self._result.parts[0], other._result.parts[0]
-        same = np.array_equal(own.y, theirs.y) and own.family.name == theirs.family.name
-        if not (same and np.array_equal(own.prior_weights(), theirs.prior_weights())):
+        own, theirs = self._result.parts, other._result.parts
+        same = len(own) == len(theirs) and own[0].family.name == theirs[0].family.name
+        if not same or not all(
+            np.array_equal(a.y, b.y) and np.array_equal(a.prior_weights(), b.prior_weights())
+            for a, b in zip(own, theirs, strict=True)
+        ):
             raise ModelError(
                 "The fits differ in their rows, response, weights or family, so they can't be "
                 "compared. Drop the rows with missing values first, and fit both to the rest."
@@ -273,7 +281,7 @@ class RegressionFit(Fit):
 
         A prior weight divides the variance, so a binomial draw is a proportion of that many trials.
         """
-        check_draws(draws, len(self._regression.y))
+        check_draws(draws, len(self._regression.index))
         drawn = self._drawn(self._result.means()[0], draws, np.random.default_rng(seed))
         return pd.DataFrame(drawn, self._cell_index)
 

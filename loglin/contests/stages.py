@@ -217,7 +217,8 @@ def sandwich_of(cells: Cells, result: Result, clusterings: list[Array]) -> Sandw
     """Robust errors, for which a match or a contest is the smallest unit."""
     if isinstance(cells, Stages):
         return Sandwich(result, partial(cells.units, result), cells.of_contests(clusterings))
-    return match_sandwich(cells, result, clusterings)
+    remote = getattr(cells, "sandwich", None)
+    return remote(result) if remote else match_sandwich(cells, result, clusterings)
 
 
 def rivals(matches: Matches) -> Lineups:

@@ -186,7 +186,9 @@ def as_frame(data: Any) -> pd.DataFrame:
         except ValueError as error:
             raise DataError(f"The data are not columns of one length: {error}.") from None
     if is_dask_frame(data):
-        raise DataError("A Dask frame can go to Model.fit and paired. Here, call .compute() on it.")
+        raise DataError(
+            "A Dask frame can go to Model.fit, paired and gnm. Here, call .compute() on it."
+        )
     frame = narwhals.from_native(data, pass_through=True)
     if not isinstance(frame, narwhals.DataFrame | narwhals.LazyFrame):
         raise DataError(

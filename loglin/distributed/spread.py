@@ -10,6 +10,7 @@ import dask
 import numpy as np
 import pandas as pd
 
+from loglin.contests.by_match import match_units
 from loglin.contests.cells import Cells
 from loglin.contests.declaration import Declaration
 from loglin.contests.lineups import Seats
@@ -20,12 +21,17 @@ from loglin.contests.settings import factor_columns, matching_rows
 from loglin.data.table import Table, listing
 from loglin.distributed.pooling import REPEATS, Pooling
 from loglin.distributed.remote import RemotePart, RemoteProblem, fetch
+from loglin.distributed.units import spread_sandwich
 from loglin.engine.arrays import Array
 from loglin.engine.part import Part
 from loglin.errors import DataError, FormulaError, ModelError
 from loglin.fitting.options import Options
+from loglin.formula.compiler import Compiled
 from loglin.formula.factors import Inputs
 from loglin.formula.tree import Sum
+from loglin.inference.result import Result
+from loglin.inference.sandwich import Sandwich
+from loglin.inference.units import Units
 
 # A covariate with more values than this in one partition prevents pooling.
 MOST_VALUES = 50
@@ -42,7 +48,7 @@ def dask_cells(
     options = {"weights": model.weights, "influence": model.influence, "cluster": how.cluster}
     if any(isinstance(side, Seats) for side in model.sides):
         raise ModelError("Rankings and sides of several hardly pool. Pass the frame's compute().")
-    keys = [*model.sides, *(name for pair in options.items() for name in _named(*pair))]
+    keys = [*model.sides, *(name for pair in options.items() for name in column_names(*pair))]
     numbers = set(sample.compiled.columns) - factor_columns(sample) - set(keys)
     averaged = [name for name in numbers if sample.table[name].nunique() > MOST_VALUES]
     averaged += [] if model.response.pools else model.response.columns(sample.source)
@@ -59,13 +65,7 @@ def dask_cells(
     doubtful = [variable for variable in variables if not variable.is_plain]
     kinds = Pooling(model, aliases, exact, averaged, doubtful).of(partitions)
     cells = Cells.of(compile_matches(model, kinds, kinds.numbers(REPEATS)))
-    _refuse_lost_numbers(cells.matches)
-    if how.is_robust and averaged:
-        raise ModelError(
-            "On a Dask frame, robust errors, which are the default with influence=, need matches "
-            f"that pool, and {listing(sorted(averaged))} kept these apart. Round any covariate, "
-            "pass cov='model', or call .compute() on the frame."
-        )
+    refuse_lost_numbers(cells.compiled, cells.matches.table)
     if not averaged:
         return cells
     known = dask.delayed(cells.matches, traverse=False)
@@ -76,7 +76,7 @@ def dask_cells(
     return SpreadCells(**schedule, remote=remote, averaged=averaged)
 
 
-def _named(option: str, given: Any) -> list[str]:
+def column_names(option: str, given: Any) -> list[str]:
     names = [] if given is None else [given] if isinstance(given, str) else given
     if not (isinstance(names, list | tuple) and all(isinstance(name, str) for name in names)):
         raise ModelError(f"With a Dask frame, {option} must be a column name.")
@@ -108,12 +108,12 @@ def _each_level(model: Declaration, aliases: Mapping[str, str], frame: pd.DataFr
     return table.frame[is_first]
 
 
-def _refuse_lost_numbers(matches: Matches) -> None:
+def refuse_lost_numbers(compiled: Compiled, table: Table) -> None:
     """Dask makes text of a column of Python objects, which in memory might be a covariate."""
-    for variable in matches.compiled.variables.values():
+    for variable in compiled.variables.values():
         if variable.levels is None or variable.columns != [variable.key]:
             continue
-        converted = matches.table[variable.key].dtype == "string[pyarrow]"
+        converted = table[variable.key].dtype == "string[pyarrow]"
         if converted and all(NUMBER.fullmatch(str(level)) for level in variable.levels):
             raise DataError(
                 f"Column {variable.key!r} holds numbers as text, which Dask may have made of them. "
@@ -125,6 +125,11 @@ def _partition_cells(known: Matches, frame: Any) -> Cells | None:
     source = Table(frame, known.source.aliases)
     results = Results.of(known.model, source)
     return Cells.of(known.like(source, results)) if results.played.any() else None
+
+
+def _units(result: Result) -> tuple[Units, Table]:
+    cells: Any = result.task.observations
+    return match_units(cells, result, False), cells.matches.table
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,6 +153,12 @@ class SpreadCells(Cells):
             cells = fetch(remote)[0] if dask.is_dask_collection(remote) else remote
             sizes = cells.sizes(matching_rows(cells.matches, at, self.matches))
             yield cells.inputs, sizes, cells.amounts()
+
+    def sandwich(self, result: Result) -> Sandwich:
+        is_counted = any(block.is_counted for block in self.matches.layout.blocks)
+        if is_counted and result.task.search.cluster is None:
+            self.require_matches("Splitting counts into matches, for robust errors,")
+        return spread_sandwich(result, self.remote, _units)
 
     def edges(self) -> None:
         return None

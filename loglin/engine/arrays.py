@@ -124,6 +124,14 @@ def row_blocks(count: int) -> list[slice]:
     return [slice(start, min(start + step, count)) for start in range(0, count, step)]
 
 
+def symmetrised(matrix: Array, factor: float = 1) -> Array:
+    """It plus its transpose, times a factor; in place, since it may be very large."""
+    for block in row_blocks(len(matrix)):
+        own = factor * (matrix[block, block.start :] + matrix[block.start :, block].T)
+        matrix[block, block.start :], matrix[block.start :, block] = own, own.T
+    return matrix
+
+
 def numbered(key: Array, size: int) -> tuple[Array, Array]:
     """The rank of each key among the distinct ones, and a row that has each."""
     rows = np.arange(len(key), dtype=np.int32)

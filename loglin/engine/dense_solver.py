@@ -48,6 +48,7 @@ class DenseSolver:
         factor, order, rank = _cholesky(matrix, is_definite=ridge is not None)
         self._sure, doubtful = order[:rank], order[rank:]
         self._factor = np.asfortranarray(factor[:rank, :rank])
+        self._pivots, self._is_inverted = self._factor.diagonal().copy(), False
         in_use = self._scale[doubtful] > 0
         self._doubtful, self._coupling = doubtful[in_use], factor[rank:, :rank][in_use]
         self._weak = self._whitened = np.zeros((len(free), 0))
@@ -98,17 +99,32 @@ class DenseSolver:
         scale = self._scale[self._sure].reshape(-1, *[1] * (right.ndim - 1))
         solution = self._whitened @ (self._whitened.T @ right)
         if len(self._sure) and right.size:
-            inner = lapack.dpotrs(self._factor, scale * right[self._sure], lower=True)[0]
+            inner = scale * right[self._sure]
+            inner = (
+                self._inverse @ inner
+                if self._is_inverted
+                else lapack.dpotrs(self._factor, inner, lower=True)[0]
+            )
             solution[self._sure] += scale * inner
         return solution
 
-    def between(self, rows: Sparse) -> Array:
-        """R I^- R'. For many sparse rows, inverting takes a third of the work of solving."""
-        inverse = lapack.dpotri(self._factor, lower=True)[0].T
+    @cached_property
+    def _inverse(self) -> Array:
+        """It takes the factor's place in memory, once all else that needs that is known."""
+        _ = self._doubtful_directions
+        inverse, self._is_inverted = (
+            lapack.dpotri(self._factor, lower=True, overwrite_c=True)[0].T,
+            True,
+        )
         for block in row_blocks(len(inverse)):
             own = inverse[block, block]
             own[...] = np.triu(own) + np.triu(own, 1).T
             inverse[block.stop :, block] = inverse[block, block.stop :].T
+        return inverse
+
+    def between(self, rows: Sparse) -> Array:
+        """R I^- R'. For many sparse rows, inverting takes a third of the work of solving."""
+        inverse = self._inverse
         scaled = sparse.csr_array(rows[:, self._sure].multiply(self._scale[self._sure]))
         found, weak = np.empty((rows.shape[0],) * 2), rows @ self._whitened
         for block in row_blocks(len(found)):
@@ -120,7 +136,7 @@ class DenseSolver:
         scale = self._scale[self._sure]
         if np.count_nonzero(scale) < self._free.sum():
             return -np.inf
-        return 2 * float(np.log(self._factor.diagonal()).sum() - np.log(scale[scale > 0]).sum())
+        return 2 * float(np.log(self._pivots).sum() - np.log(scale[scale > 0]).sum())
 
     def null_space(self) -> Sparse:
         scaled = self._doubtful_directions if self._aliases is None else self._aliases

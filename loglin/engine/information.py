@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from loglin.engine.arrays import Array, Sparse, as_dense, row_blocks, scale_rows
+from loglin.engine.arrays import Array, Sparse, as_dense, scale_rows, symmetrised
 from loglin.engine.threads import shared_out
 
 DENSE_SIZE, LEAST_APART = 500, 20_000
@@ -134,14 +134,8 @@ class Information:
         return sum((own for *_, own in self._products), 2 * own)
 
     def dense(self) -> Array:
-        half = as_dense(self._half)
-        if self._square is not None:
-            whole = half + half.T
-        else:
-            whole = half
-            for block in row_blocks(self.size):
-                whole[block, block.start :] += whole[block.start :, block].T.copy()
-                whole[block.stop :, block] = whole[block, block.stop :].T
+        half = self._half
+        whole = half + half.T if isinstance(half, np.ndarray) else symmetrised(half.toarray())
         return reduce(iadd, (own.toarray() for own in self._multiplied_out()), whole)
 
     def sparse(self) -> Sparse:

@@ -108,6 +108,10 @@ class Solution:
         return GradedSolver(problem, self.coefficients, method, self.centring)
 
     @cached_property
+    def dense(self) -> "Solution":
+        return replace(self, method="dense")
+
+    @cached_property
     def observed_solver(self) -> Solver | GradedSolver:
         """Solves with minus the Hessian of the log-likelihood, for estimable quantities."""
         problem = self.problem.holding(self.runaways.held)

@@ -55,10 +55,7 @@ def next_pairs(
         planned = Planned.among_fitted(fitted, inputs, contest)
     # A new match has as much say as any.
     unit = matches.per_row(matches.influence).max()
-    dispersion = fitted.dispersion * unit
-    plain = replace(
-        fitted.result.estimates(), sandwich=None, is_observed=False, dispersion=dispersion
-    )
+    plain = replace(fitted.result.estimates().by_model, dispersion=fitted.dispersion * unit)
     targets = strength_rows(matches, at)
     values = (
         fitted.values if are_random(matches, targets) else _shrunk(fitted.values, plain, targets)

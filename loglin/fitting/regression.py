@@ -129,11 +129,25 @@ class Regression:
     offset: Array | None
     eliminated: Eliminated | None
     trials: Array | None = None
+    response: Variable | None = None
     problem_type: ClassVar[type[Problem]] = Problem
 
     @property
     def index(self) -> pd.Index:
+        self.require_rows("A result for each row")
         return self.table.frame.index[self.used]
+
+    @property
+    def size(self) -> int:
+        """The number of rows that have any weight."""
+        return len(self.y) if self.weights is None else int(np.count_nonzero(self.weights))
+
+    @property
+    def dropped(self) -> pd.Index:
+        return self.table.frame.index[~self.used]
+
+    def require_rows(self, what: str) -> None:
+        """Refuse if the rows are not at hand."""
 
     @property
     def profiled(self) -> Array | None:
@@ -150,12 +164,32 @@ class Regression:
         every = np.ones(len(self.y), bool)
         return NewRows(self.index, every, self.inputs, self.offset, self.profiled)
 
-    def read(self, table: Table, offset: Any) -> NewRows:
+    def _readable(self, table: Table) -> Array:
         strata_columns = self.eliminated.columns if self.eliminated else ()
         usable = complete_rows([Atom(name, is_column=True) for name in strata_columns], table)
         for variable in self.compiled.variables.values():
             if not variable.is_optional:
                 usable &= variable.complete(table)
+        return usable
+
+    def complete(self, table: Table, weights: Any, offset: Any) -> Array:
+        """Which of some other rows could be fitted."""
+        given = [~np.isnan(table.numbers(name)) for name in (weights, offset) if name is not None]
+        return np.all(
+            [self._readable(table), cast(Variable, self.response).complete(table), *given], 0
+        )
+
+    def like(self, table: Table, used: Array, weights: Any, offset: Any) -> "Regression":
+        """Other rows with the same parameters, among which any strata's are."""
+        rows, variable = table.take(used), cast(Variable, self.response)
+        read, response = self.read(rows, offset), variable.numbers(rows)
+        weights = None if weights is None else rows.weights(weights)
+        y, weights = checked_response(variable.name, response, weights, self.family, rows)
+        given = y, weights, read.offset, None, trials_of(response)
+        return Regression(table, used, self.compiled, read.inputs, self.family, *given)
+
+    def read(self, table: Table, offset: Any) -> NewRows:
+        usable = self._readable(table)
         rows, offsets = (
             table.take(usable),
             None if offset is None else read_offset(table, offset)[usable],
@@ -228,18 +262,20 @@ def compile_regression(
         has_additions = bool(eliminate) or offset is not None
         family, root = mean.predictor(family, has_additions, mean.response.columns(table))
         read = _from_equations(mean, root, table, used)
-    used, compiled, inputs, name, response = read
+    used, compiled, inputs, variable, response = read
+    name = variable.name if variable else "The response"
     rows = table.take(used)
     weights, offset = (None if given is None else given[used] for given in (weights, offset))
     y, weights = checked_response(name, response, weights, family, rows)
     eliminated = Eliminated.of(rows, eliminate) if eliminate else None
     # Profiled counts are multinomial, but any other profile would restrict a marginal likelihood.
+    # Nor can a stratum be profiled from part of its rows.
     is_mixed = compiled.tree.effects and not is_log_linear(family)
-    if eliminated and (family.walls or not family.is_concave or is_mixed):
+    if eliminated and (family.walls or not family.is_concave or is_mixed or not table.is_whole):
         compiled = _with_hidden_levels(compiled, len(eliminated.levels))
         inputs = _with_strata(inputs, eliminated.codes)
-    trials = trials_of(response)
-    return Regression(table, used, compiled, inputs, family, y, weights, offset, eliminated, trials)
+    given = y, weights, offset, eliminated, trials_of(response), variable
+    return Regression(table, used, compiled, inputs, family, *given)
 
 
 def read_offset(table: Table, given: Any) -> Array:
@@ -250,20 +286,21 @@ def read_offset(table: Table, given: Any) -> Array:
 
 def _from_formula(
     formula: str, table: Table, used: Array, absorbed: bool, context: Any, varying: Atom | None
-) -> tuple[Array, Compiled, Inputs, str, Array]:
+) -> tuple[Array, Compiled, Inputs, Variable | None, Array]:
     left, right = sides(formula)
     response, expression = parse_response(left), parse_terms(right, True)
     atoms = [response, *leaves(expression, nonlinear_terms(context or {}))]
     used = _require_rows(used & complete_rows(atoms, table))
     compiler = Compiler(table.take(used), context)
     compiler.varying = varying
-    y = Variable(response, compiler.table, compiler.context).numbers(compiler.table)
-    return used, *compiler.compile(expression, absorbed), left, y
+    variable = Variable(response, compiler.table, compiler.context)
+    y = variable.numbers(compiler.table)
+    return used, *compiler.compile(expression, absorbed), variable, y
 
 
 def _from_equations(
     mean: Mean, root: Expr, table: Table, used: Array
-) -> tuple[Array, Compiled, Inputs, str, Array]:
+) -> tuple[Array, Compiled, Inputs, Variable | None, Array]:
     response = mean.response
     if response.is_column and response.text not in table:
         raise DataError(
@@ -272,14 +309,15 @@ def _from_equations(
         )
     used = _require_rows(used & complete_rows([response, *atoms_of(mean.equations)], table))
     compiler = Compiler(table.take(used), mean.context)
-    y = Variable(response, compiler.table, compiler.context).numbers(compiler.table)
+    variable = Variable(response, compiler.table, compiler.context)
+    y = variable.numbers(compiler.table)
     assembly = Assembly(mean.equations, compiler)
-    return used, *assembly.compiled(assembly.tree(root)), response.text, y
+    return used, *assembly.compiled(assembly.tree(root)), variable, y
 
 
 def _from_matrices(
     pair: tuple[Any, ...], table: Table, used: Array
-) -> tuple[Array, Compiled, Inputs, str, Array]:
+) -> tuple[Array, Compiled, Inputs, Variable | None, Array]:
     if len(pair) != 2 or len(pair[0]) != len(pair[1]):
         raise DataError("In place of a formula, pass (y, X) with as many rows in each.")
     variable = PatsyMatrix(pair[1])
@@ -303,7 +341,7 @@ def _from_matrices(
     rows.forbid(np.isinf(y[kept]).any(axis=1), "The response is infinite", "Correct it.")
     term = Linear(variable.name, ((Covariate(variable), False),), range(values.shape[1]))
     compiled = Compiled(Sum((term,)), variable.labels, {variable.name: variable})
-    return used, compiled, Inputs(len(rows), {variable.name: values}), "The response", y[kept]
+    return used, compiled, Inputs(len(rows), {variable.name: values}), None, y[kept]
 
 
 def _require_rows(used: Array) -> Array:

@@ -94,7 +94,7 @@ class Task:
     @cached_property
     def origins(self) -> Origins | None:
         """Where there are any, the problem and its starts are in their coordinates."""
-        if not isinstance(self.observations, Regression):
+        if type(self.observations) is not Regression:
             return None
         free = np.isnan(self.fixed)
         free[self.tied.rows.indices if self.tied else []] = False

@@ -19,6 +19,7 @@ from loglin.engine.arrays import (
     ratio,
     row_blocks,
     scale_rows,
+    symmetrised,
     unit_rows,
 )
 from loglin.engine.dense_solver import DenseSolver
@@ -334,7 +335,7 @@ class Estimates:
         else:
             columns, solved = (self._off_walls or self).solved(gradients)
             products = [self.dispersion * (columns.T @ solved)]
-        return [(product + product.T) / 2 for product in products]
+        return [symmetrised(product, 0.5) for product in products]
 
     def _by_inverting(self, gradients: Sparse) -> Array | None:
         """The covariance of many quantities, where that is the quicker way."""
@@ -359,6 +360,18 @@ class Estimates:
         solver, columns = self._solver_for(gradients.shape[0]), self.pull(gradients)
         return columns, solver.solve(columns)
 
+    def pulls(self, gradients: Sparse, scores: Sparse) -> Array:
+        """Quantities by rows of scores: how far each score would move each."""
+        moves = self._solver_for(gradients.shape[0]).solve(scores.T.toarray())
+        if self.chart:
+            moves -= self.chart.moves @ (self.chart.gauges @ moves)
+        return gradients @ moves
+
+    @property
+    def by_model(self) -> "Estimates":
+        """With the inverse of the expected information for its covariance."""
+        return replace(self, sandwich=None, dispersion=1.0, is_observed=False)
+
     def covariance_with(self, gradient: Sparse) -> Array:
         """By the information: that of each parameter with one quantity."""
         solved = self.push(sparse.csr_array(self.solved(gradient)[1]))
@@ -376,12 +389,13 @@ class Estimates:
             _refuse_dense(self.size, f"Finding {count:,} variances among {self.size:,} parameters")
         solver = self.solution.observed_solver if self.is_observed else self.solution.solver
         many = count > min(self.size, 50 + self.size**2 / 200_000, MOST_ITERATIVE_VARIANCES)
-        return self._dense_solver if many and not isinstance(solver, DenseSolver) else solver
-
-    @cached_property
-    def _dense_solver(self) -> Solver | GradedSolver:
-        dense = replace(self.solution, method="dense")
-        return dense.observed_solver if self.is_observed else dense.solver
+        if many and not isinstance(solver, DenseSolver):
+            return (
+                self.solution.dense.observed_solver
+                if self.is_observed
+                else self.solution.dense.solver
+            )
+        return solver
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -135,13 +135,23 @@ class Sandwich:
 
     def covariances(self, estimates: Estimates, gradients: Sparse, check: bool) -> list[Array]:
         """One for each clustering and, if there are several, one for them crossed."""
-        columns, solved = estimates.solved(gradients)
-        found = [solved.T @ (filling @ solved) for filling in self._fillings]
+        plain = estimates.by_model
+        if max(len(own.signs) for own in self._fillings) < gradients.shape[0] / 2:
+            # With few clusters, it is quicker to solve for their scores than for the quantities.
+            by_model = plain.generalised(gradients).diagonal().copy()
+            pulls = [(plain.pulls(gradients, own.scores), own.signs) for own in self._fillings]
+            found = [(own * signs) @ own.T for own, signs in pulls]
+        else:
+            columns, solved = plain.solved(gradients)
+            by_model = np.einsum("ij,ij->j", columns, solved)
+            found = [solved.T @ (filling @ solved) for filling in self._fillings]
         if check:
             own = np.array([each.diagonal() for each in found])
-            by_model = np.einsum("ij,ij->j", columns, solved)
             unmeasured = self._unmeasured(estimates, gradients, None, own.max(axis=0), by_model)
-            unmeasured |= self._hidden(solved, own, by_model)
+            doubtful = np.flatnonzero(self._are_doubtful(own, by_model))
+            for batch, _, solved in plain.solved_in_batches(gradients[doubtful]):
+                chosen = doubtful[batch]
+                unmeasured[chosen] |= self._hidden(solved, own[:, chosen], by_model[chosen])
             for each in found:
                 each[unmeasured] = np.nan
         return found
@@ -178,12 +188,15 @@ class Sandwich:
                     unmeasured[batch] |= lone > MOST_LONE_SHARE * by_model[batch].clip(0)
         return unmeasured
 
+    def _are_doubtful(self, robust: Array, by_model: Array) -> Array:
+        is_low = robust.max(axis=0) < (1 - MOST_LONE_SHARE) * self.result.dispersion * by_model
+        return is_low & any(way.leverage is None for way in self._ways)
+
     def _hidden(self, solved: Array, robust: Array, by_model: Array) -> Array:
         """Where leverages are approximate, a variance well below the model's is looked into."""
         hidden, solution = np.zeros(len(by_model), dtype=bool), self.result.solution
-        doubtful = robust.max(axis=0) < (1 - MOST_LONE_SHARE) * self.result.dispersion * by_model
-        for way in self._ways:
-            for k in np.flatnonzero(doubtful & (way.leverage is None)):
+        for way in (way for way in self._ways if way.leverage is None):
+            for k in np.flatnonzero(self._are_doubtful(robust, by_model)):
                 hidden[k] |= way.hides_lone_rows(solution, solved[:, k], MOST_LONE_SHARE)
         return hidden
 

@@ -52,6 +52,8 @@ def assert_same(spread, whole):
         (ll.models.thurstone(draws=True, advantage="wind"), {}),
         (ll.models.maher(), {}),
         (RUGBY.replace(formula=RUGBY.formula + " + draw:round", weights="n"), {"cluster": "round"}),
+        (WINDY.replace(weights="n"), {"cluster": ["round", "home"]}),
+        (WINDY.replace(influence="n"), {}),
         (WINDY.replace(prior=2, weights="n", constrain="both = -neither"), {}),
         (
             ll.Model(
@@ -116,7 +118,7 @@ def test_what_a_dask_frame_cannot_do_is_refused(client):
 def test_what_needs_the_matches_never_ships_a_spread_fit(client):
     fit = WINDY.fit(dd.from_pandas(SEASON, 2))
     for call in (fit.bootstrap, fit.goodness_of_fit, fit.simulate_table):
-        with pytest.raises(ll.ModelError, match="kept these from pooling"):
+        with pytest.raises(ll.ModelError, match=r"\.compute\(\)"):
             call(executor=client)
     with pytest.raises(ll.ModelError, match="kept these from pooling"):
         fit.outcome_counts()

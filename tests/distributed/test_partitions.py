@@ -1,5 +1,7 @@
 """A formula means on a Dask frame what it does in memory, whatever each partition holds."""
 
+import pickle
+
 import dask
 import dask.dataframe as dd
 import numpy as np
@@ -82,3 +84,36 @@ def test_numbers_made_text_are_not_taken_for_a_factor():
     with pytest.raises(ll.DataError, match=r"Write C\(k\) for a factor"):
         model("advantage(k)").fit(frame)
     close(model("advantage(1 * k)").fit(frame).params, model("advantage(k)").fit(SEASON).params)
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("y ~ x + g", {"weights": "w", "cluster": "c"}),
+        ("n ~ x * g", {"family": "poisson", "eliminate": "c", "offset": "w"}),
+        ("cbind(n, w) ~ I(x**2) + C(c)", {"family": "binomial", "cov": "robust"}),
+    ],
+)
+def test_a_regression_is_the_one_in_memory(formula, options):
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame(rng.normal(size=(600, 2)), columns=["x", "y"]).assign(
+        g=np.repeat([*"abc"], 200),
+        c=rng.integers(6, size=600),
+        n=rng.poisson(2, 600),
+        w=rng.integers(3, size=600),
+    )
+    rows.loc[[3, 400], "x"] = np.nan
+    with dask.config.set(scheduler="synchronous"):
+        spread, whole = (ll.gnm(formula, own, **options) for own in (dd.from_pandas(rows, 3), rows))
+        close(spread.tidy(), whole.tidy(), 1e-6)
+        for name in ("nobs", "llf", "aic", "df_resid", "null_deviance", "dropped"):
+            close(getattr(spread, name), getattr(whole, name), 1e-6)
+        close(
+            pickle.loads(pickle.dumps(spread)).predict(rows, se=True),
+            whole.predict(rows, se=True),
+            1e-6,
+        )
+        assert spread.summary().facts == whole.summary().facts
+        for ask in (spread.predict, spread.residuals, spread.bootstrap, spread.simulate):
+            with pytest.raises(ll.ModelError, match="rows in memory"):
+                ask()
