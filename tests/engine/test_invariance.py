@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from scipy import optimize, special
 from support import close, examples
@@ -28,6 +28,8 @@ CATALOGUE = {
     "judge_discrimination": (ll.models.judge_discrimination(), ll.models.bradley_terry()),
 }
 SEEDS = st.integers(0, 2**32)
+# A smaller seed is no simpler a problem.
+UNSHRUNK = [Phase.generate]
 
 
 def regression(family, seed):
@@ -66,7 +68,7 @@ def at_least_as_good(fit, other):
 
 
 @pytest.mark.parametrize(("family", "link"), PAIRS)
-@settings(max_examples=examples(2))
+@settings(max_examples=examples(2), phases=UNSHRUNK)
 @given(seed=SEEDS)
 def test_no_restriction_of_a_regression_fits_better(family, link, seed):
     table, rng = regression(family, seed)
@@ -84,7 +86,7 @@ def test_no_restriction_of_a_regression_fits_better(family, link, seed):
 
 
 @pytest.mark.parametrize(("family", "link"), PAIRS)
-@settings(max_examples=examples(2))
+@settings(max_examples=examples(2), phases=UNSHRUNK)
 @given(seed=SEEDS)
 def test_fitted_values_depend_on_no_accident_of_the_data(family, link, seed):
     table, rng = regression(family, seed)
@@ -106,7 +108,7 @@ def test_fitted_values_depend_on_no_accident_of_the_data(family, link, seed):
 
 
 @pytest.mark.parametrize("name", CATALOGUE)
-@settings(max_examples=examples(4))
+@settings(max_examples=examples(4), phases=UNSHRUNK)
 @given(seed=SEEDS)
 def test_no_restriction_of_a_catalogue_model_fits_better(name, seed):
     (model, nested), (table, rng) = CATALOGUE[name], matches(name, seed)
@@ -118,7 +120,7 @@ def test_no_restriction_of_a_catalogue_model_fits_better(name, seed):
 
 
 @pytest.mark.parametrize("name", CATALOGUE)
-@settings(max_examples=examples(4))
+@settings(max_examples=examples(4), phases=UNSHRUNK)
 @given(seed=SEEDS)
 def test_forecasts_depend_on_no_accident_of_the_data(name, seed):
     model, (table, rng) = CATALOGUE[name][0], matches(name, seed)
