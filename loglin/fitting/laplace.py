@@ -269,6 +269,8 @@ class Laplace:
         """
         if self.has_fixed_weights or self.is_quasi:
             return False
+        if not (self.base.is_linear or here.state.has_cells_below(SEPARATED)):
+            return False  # Effects also lose their information with the factor that they multiply.
         rows = (each.root.power(2).sum(axis=0) * here.dispersion for each in here.effects)
         now = here.state.information.diagonal.copy()
         for each, own in zip(here.effects, rows, strict=True):

@@ -145,9 +145,22 @@ class Explorer:
             starts += [
                 self._starter.elsewhere(self._rng) for _ in range(max(MOST_STARTS // self._cost, 2))
             ]
+        self._screen(starts)
+        # Once a term has a sharp shape, each order of the items can have a maximum of its own.
+        earlier = best if self._count_optima() == 1 else None
+        for _ in range(MOST_PROBES):
+            if self._best is earlier or self._best is None:
+                break
+            earlier, at = self._best, self._best.before_limit
+            self._screen(
+                [self._starter.shuffled(at, self._rng) for _ in range(MOST_STARTS // self._cost)]
+            )
+
+    def _screen(self, starts: list[Array]) -> None:
+        """Take a few steps from each, and go on from those that beat the best."""
         found = [improve(self._quick, start, "auto", 30, 0.01)[0] for start in starts]
         for state in sorted(found, key=lambda state: state.deviance)[:MOST_PROBES]:
-            if self._is_better(state.deviance, self._best or best, 1):
+            if self._best and self._is_better(state.deviance, self._best, 1):
                 self._attempt(state.coefficients, counted=False)
                 self._resume()
 

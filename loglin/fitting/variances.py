@@ -1,5 +1,6 @@
 """The search for the fixed effects and the variances at which the marginal likelihood is best."""
 
+from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
@@ -14,6 +15,8 @@ from loglin.errors import ConvergenceError, ModelError
 from loglin.fitting.laplace import Evaluation, Laplace
 
 MOST_STEPS, MEMORY, LONGEST_STEP = 150, 8, 1.5
+# In squared standard errors, where the steps can do no better.
+NEAR_ENOUGH = 1e-5
 # Past this many random effects, determinants are sampled; or rough, if the SDs are given.
 MANY_EFFECTS, MOST_EXACT = 4000, 15_000
 NO_DISPERSION = (
@@ -44,6 +47,7 @@ def search(
     with one_thread(), np.errstate(all="ignore"):
         here, past = first or laplace.evaluate(start, point), list[tuple[Array, Array]]()
         values, count = list[float](), int(laplace.held.sum())
+        least, nearest, idle = NEAR_ENOUGH, None, 0
         for _ in range(MOST_STEPS if here else 0):
             assert here
             here = _settled(laplace, here)
@@ -53,11 +57,16 @@ def search(
                 len(values) > 3 and np.ptp(values) < 1e-9 > promise / 1e5
             ):
                 return here
+            # The restricted equations are not quite a gradient, so steps can circle their root.
+            if (distance := here.gradient @ _scaled(laplace, here, [], holds)) < least:
+                least, nearest, idle = distance, here, 0
+            if nearest and (idle := idle + 1) > MEMORY:
+                return nearest
             step /= max(np.abs(step[count:]).max(initial=0) / LONGEST_STEP, 1)
             there, step = _stepped(laplace, here, step)
             if there is None and not past:
-                if promise < 1e-5:
-                    return here
+                if nearest or promise < NEAR_ENOUGH:
+                    return nearest or here
                 break
             if there is None:
                 past = []
@@ -72,6 +81,18 @@ def search(
         "a random term, or give its SD, as in Random(..., sd=1).",
         here.state if here else laplace.first.state,
     )
+
+
+def _or_none(laplace: Laplace, found: Evaluation, tolerance: float) -> Evaluation:
+    """A small study's likelihood can have a second maximum, at which the SDs are 0."""
+    is_sd = laplace.start > 0
+    if laplace.is_restricted or laplace.is_quasi or laplace.inner.sum() > 200 or not is_sd.any():
+        return found
+    point = np.where(is_sd, SMALLEST_SD / 100, found.point)
+    with suppress(ConvergenceError):
+        other = search(laplace, found.state.coefficients * ~laplace.inner, point, tolerance, False)
+        return other if other.value < found.value - 1e-6 else found
+    return found
 
 
 def _settled(laplace: Laplace, here: Evaluation) -> Evaluation:
@@ -190,7 +211,7 @@ class Marginal:
                 whole = replace(sought, is_restricted=True)
                 _refuse_idle(here if is_enough else whole.evaluate(at, point))
         tolerance = 0.1 if sought.is_sampled else 1e-6 if laplace.inner.sum() < 2000 else 1e-3
-        here = search(sought, at, point, tolerance, False, here)
+        here = _or_none(sought, search(sought, at, point, tolerance, False, here), tolerance)
         _refuse_confounded(laplace, here)
         marginal = cls(laplace, laplace.solution(here), here.point, here.curvature)
         if len(point) and laplace.is_restricted:
@@ -218,7 +239,9 @@ class Marginal:
         # An SD of 0 is always a stationary point, so it makes no start.
         point = np.where(np.abs(self.point) < 0.01, laplace.start / 10, self.point)
         try:
-            best = search(laplace, self.solution.coefficients, point, 1e-4, False)
+            best = _or_none(
+                laplace, search(laplace, self.solution.coefficients, point, 1e-4, False), 1e-4
+            )
         except OutOfRange:
             return none, self.dispersion, np.nan
         rest = [part for part in best.problem.parts if part in laplace.base.parts]

@@ -189,3 +189,10 @@ def test_what_settles_along_a_curve_is_finite(seed):
     close(
         np.log(chances[table.index, 1 + table.home_score - table.away_score]).sum(), fit.llf, 1e-4
     )
+
+
+@pytest.mark.parametrize("seed", [113, 171])
+def test_judges_whose_likelihood_has_two_maxima_or_whose_steps_circle(seed):
+    test_no_restriction_of_a_catalogue_model_fits_better.hypothesis.inner_test(
+        "judge_discrimination", seed
+    )
