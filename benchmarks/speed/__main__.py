@@ -1,6 +1,7 @@
 """Rerun the table of docs/evidence.md: python -m benchmarks.speed [WORDS...] [--plot FILE]."""
 
 import argparse
+import os
 import subprocess
 import sys
 import tempfile
@@ -9,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from benchmarks.speed import growth
 from benchmarks.speed.workloads import WORKLOADS, Workload
 
 ROUNDS, TOO_SLOW_TO_REPEAT = 3, 15
@@ -26,7 +28,8 @@ def run(who: str, task: str, data: Path) -> Run:
         command = ["Rscript", Path(__file__).with_name("peer.R"), task, data.with_suffix(".csv")]
     else:
         command = [sys.executable, "-m", "benchmarks.speed.contestants", who, task, data]
-    printed = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+    env = os.environ | ({"OMP_NUM_THREADS": "1"} if who == "one_core" else {})
+    printed = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, env=env).stdout
     seconds, megabytes, *values = map(float, printed.splitlines()[-1].split())
     return Run(seconds, megabytes, np.array(values))
 
@@ -55,8 +58,9 @@ def row(name: str, runs: dict[str, Run]) -> str:
     own = runs["loglin"]
     peers = [
         f"{who} {other.seconds:.3g} s, {other.megabytes:,.0f} MB: "
-        f"**{three_figures(other.seconds / own.seconds)}x** "
-        f"({np.abs(other.values - own.values).max():.0e})"
+        f"**{three_figures(other.seconds / own.seconds)}x**"
+        + f" ({np.abs(other.values - own.values).max():.0e})"
+        * bool(own.values.any())
         for who, other in runs.items()
         if who != "loglin"
     ]
@@ -92,6 +96,9 @@ if __name__ == "__main__":
     parser.add_argument("--plot", help="where to draw the scaling of the rugby fits")
     parser.add_argument("--alone", action="store_true", help="leave out the peers")
     options, results = parser.parse_args(), {}
+    blas = subprocess.check_output(["Rscript", "-e", "cat(extSoftVersion()['BLAS'])"], text=True)
+    if not any(name in blas.lower() for name in ("openblas", "mkl", "blis")):
+        sys.exit(f"R uses {blas}, which flatters the ratios. Install libopenblas0-pthread.")
     print("| Workload | Seconds | Peak MB | Peers: time, memory, **ratio**, (largest difference) |")
     print("|---|--:|--:|---|")
     for each in WORKLOADS:
@@ -100,5 +107,7 @@ if __name__ == "__main__":
                 Workload(each.name, each.task, each.data) if options.alone else each
             )
             print(row(each.name, results[each.name]), flush=True)
+    if not options.words or "growth" in options.words:
+        growth.main()
     if options.plot:
         plot(results, options.plot)

@@ -7,7 +7,10 @@ is imported only by its own contestant, so that none pays for another's memory.
 import sys
 import time
 import warnings
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -37,11 +40,11 @@ def loglin(task: str, data: pd.DataFrame) -> np.ndarray:
     if task == "factors":
         fit = ll.gnm("y ~ x + C(b) + C(c)", data, family="poisson", eliminate="a")
         return fit.params[["x"]].to_numpy()
-    if task in ("errors", "bootstrap", "small"):
+    if task in ("errors", "clustered", "bootstrap", "small"):
         for _ in range(999 * (task == "small")):
             ll.models.bradley_terry().fit(data)
-        fit = ll.models.bradley_terry().fit(data)
-        {"errors": fit.strengths, "bootstrap": fit.bootstrap}.get(task, fit.params.sum)()
+        fit = ll.models.bradley_terry().fit(data, cluster="judge" if task == "clustered" else None)
+        {"small": fit.params.sum, "bootstrap": fit.bootstrap}.get(task, fit.strengths)()
         return np.zeros(1)
     if task == "fives":
         formula = "result ~ strength([a0, a1, a2, a3, a4], [b0, b1, b2, b3, b4])"
@@ -65,6 +68,31 @@ def loglin(task: str, data: pd.DataFrame) -> np.ndarray:
         str(fit.summary()), fit.table()
     strengths = fit.params.to_numpy()[: None if task == "wins" else -5]
     return strengths - strengths[0]
+
+
+def prepared(task: str, data: pd.DataFrame) -> tuple[Callable[[], Any], int]:
+    """A tool of a fit that is not on the clock, and how many refits it makes."""
+    import loglin as ll
+
+    fit, (first, second) = ll.models.rugby().fit(data), data.iloc[0, :2]
+    values = fit.params["draw"] + fit.estimate("draw").se * np.arange(-3, 4)
+    return {
+        "of table": (fit.table, 1),
+        "of projected_intervals": (fit.projected_intervals, 1),
+        "of bootstrap": (lambda: fit.bootstrap(10), 10),
+        "of what_if": (lambda: fit.what_if(first, second), 20),
+        "of key_results": (lambda: fit.key_results(first), fit.table().at[first, "played"]),
+        "of cross_validate": (lambda: ll.cross_validate(fit.model, data, 10), 10),
+        "of profile": (lambda: fit.profile("draw", values), 7),
+    }[task]
+
+
+def cold(task: str, data: pd.DataFrame) -> np.ndarray:
+    """Our own fit, as the measure of what its tools cost."""
+    return 0 * loglin("rugby", data)[:1]
+
+
+one_core = loglin
 
 
 def _codes(data: pd.DataFrame) -> tuple[np.ndarray, np.ndarray, int]:
@@ -202,8 +230,12 @@ if __name__ == "__main__":
     who, task, path = sys.argv[1:]
     table, times = pd.read_pickle(path), []
     # The first run also imports and compiles, so there is a second unless it took very long.
-    while sum(times[1:]) < 2 and sum(times) < 15:
+    while sum(times[1:]) < 1 and sum(times) < 15:
+        call: Any = partial(globals()[who], task, table)
+        count = 1
+        if is_tool := who == "loglin" and task.startswith("of "):
+            call, count = prepared(task, table)
         start = time.perf_counter()
-        values = globals()[who](task, table)
+        values = call()
         times.append(time.perf_counter() - start)
-    print(min(times), peak_megabytes(), *values)
+    print(min(times) / count, peak_megabytes(), *([0] if is_tool else values))

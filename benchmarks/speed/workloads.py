@@ -37,6 +37,10 @@ def with_unbeaten(teams: int, matches: int) -> pd.DataFrame:
     return table[~(home & away)]
 
 
+def judged() -> pd.DataFrame:
+    return season("win_loss", 5000, 300_000).assign(judge=np.arange(300_000) % 500)
+
+
 def counts_in_strata() -> pd.DataFrame:
     rng = np.random.default_rng(1)
     stratum, x = np.arange(1_000_000) // 10, rng.normal(size=(1_000_000, 10))
@@ -159,7 +163,7 @@ WORKLOADS = [
         "report",
         partial(season, "rugby", 20_000, 10**6),
     ),
-    rugby(100_000, 10_000_000),
+    rugby(100_000, 10_000_000, "one_core"),
     wins(200, 1_000_000),
     wins(2000, 200_000),
     wins(20_000, 1_000_000),
@@ -186,6 +190,40 @@ WORKLOADS = [
         "bootstrap",
         partial(season, "win_loss", 20, 380),
         ("evalica",),
+    ),
+    Workload(
+        "bootstrap(999) of 20 / 380, of which a third diverge",
+        "bootstrap",
+        partial(ll.datasets.simulate_season, 20, 380, sport="win_loss", spread=1.8, seed=1),
+        ("evalica",),
+    ),
+    Workload("strengths() of 5,000 / 300,000, in 500 clusters", "clustered", judged, ("inverse",)),
+    Workload(
+        "strengths() of 10,000 / 600,000", "errors", partial(season, "win_loss", 10_000, 600_000)
+    ),
+    Workload(
+        "strengths() of 20,000 / 1,000,000", "errors", partial(season, "win_loss", 20_000, 10**6)
+    ),
+    *(
+        Workload(
+            f"a refit in {tool}, rugby 2,000 / 100,000",
+            f"of {tool}",
+            partial(season, "rugby", 2000, 10**5),
+            ("cold",),
+        )
+        for tool in ("bootstrap", "what_if", "key_results", "cross_validate", "profile")
+    ),
+    Workload(
+        "projected_intervals(), rugby 2,000 / 100,000",
+        "of projected_intervals",
+        partial(season, "rugby", 2000, 10**5),
+        ("cold",),
+    ),
+    Workload(
+        "table(), rugby 20,000 / 400,000, 1% unbeaten",
+        "of table",
+        partial(with_unbeaten, 20_000, 400_000),
+        ("cold",),
     ),
     Workload("1,000 fits of 20 / 380", "small", partial(season, "win_loss", 20, 380), ("choix",)),
     association(50, 1, "gnm"),

@@ -308,7 +308,10 @@ class Chase:
             > STILL * self._problem.parts[0].unit
         )
         is_true = (moved.sum(axis=0) == 0) | self._problem.parts[0].family.saturates
-        units = np.maximum(before.units, self._settling(now, joint) / STILL) * ~self._must_diverge
+        # Even the logarithm of a runaway goes on at more than `STILL` of the way that it has come.
+        travel = np.abs(state.coefficients - self.origin) * ~held
+        units = np.max([before.units, self._settling(now, joint) / STILL, travel], axis=0)
+        units *= ~self._must_diverge
         return Runaways(
             held, sparse.csr_array(directions), signs, is_true, units, aliased, self.origin, aliases
         )

@@ -179,8 +179,13 @@ class Solution:
         """The directions that change no cell at all, dropped or not."""
         if not self.is_limit:
             return self.null_space
-        whole = self.problem.evenly_weighted()
-        return Directions.of(whole, self.before_limit, self.method, self.centring).matrix
+        whole, points = self.problem.evenly_weighted(), [self.before_limit]
+        if not (whole.is_linear or self.runaways):
+            # At a stand-in for infinity, a curve may have lost its slope to rounding.
+            nearer = np.where(whole.free, self.coefficients / 8, self.coefficients)
+            points += [nearer] * self.problem.evaluate(nearer).is_valid
+        found = (Directions.of(whole, at, self.method, self.centring).matrix for at in points)
+        return min(found, key=lambda basis: basis.shape[1])
 
     @property
     def before_limit(self) -> Array:

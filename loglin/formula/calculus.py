@@ -65,12 +65,33 @@ class Differenced:
         before, (x, *after) = args[: self.at], args[self.at :]
         size = np.abs(x)
         step = 2e-4 * np.maximum(size, 0.1 * np.mean(size) or 1.0)
-        return difference(lambda change: self.function(*before, x + change, *after), step)
+
+        def moved(change: Array) -> Array:
+            return self.function(*before, x + change, *after)
+
+        slope, doubt = _difference(moved, step)
+        for shrinks in range(1, 8):
+            # Near the edge of its domain a function turns sharply, or has no value at all.
+            if not (is_rough := (doubt > 1e-4) & np.isfinite(x)).any():
+                break
+            finer, less = _difference(moved, step / 16**shrinks)
+            is_better = is_rough & (less < doubt)
+            slope = np.where(is_better, finer, slope)
+            doubt = np.where(is_better | np.isinf(doubt), less, 0)
+        return slope
 
 
 def difference(moved: Callable[[Any], Array], step: Array | float) -> Array:
     """The derivative at 0, with an error of the fourth order in the step."""
-    return (8 * (moved(step) - moved(-step)) - (moved(2 * step) - moved(-2 * step))) / (12 * step)
+    return _difference(moved, step)[0]
+
+
+def _difference(moved: Callable[[Any], Array], step: Array | float) -> tuple[Array, Array]:
+    """With the share of it by which the second order would be out."""
+    near, far = (above := moved(step)) - moved(-step), moved(2 * step) - moved(-2 * step)
+    with np.errstate(all="ignore"):
+        doubt = np.abs(2 * near - far) / (np.abs(near) + 1e-7 * np.abs(above) + 1e-300)
+    return (8 * near - far) / (12 * step), np.where(np.isnan(doubt), np.inf, doubt)
 
 
 def affine_nodes(root: Expr, unknowns: frozenset[Any]) -> set[Expr]:

@@ -76,7 +76,7 @@ def replicate(
             "in all, or a million resamples. Take fewer, or pass a smaller statistic=."
         )
     seeds = np.random.SeedSequence(seed).spawn(count)
-    if (values := together(seeds) if together else None) is None:
+    if (values := run_all(together, [seeds], executor, label)[0] if together else None) is None:
         batches = [seeds[k * count // TASKS : (k + 1) * count // TASKS] for k in range(TASKS)]
         values = np.vstack(run_all(partial(_run, one, index), batches, executor, label))
     return pd.DataFrame(values, columns=index).rename_axis("resample")

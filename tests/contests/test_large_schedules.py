@@ -53,7 +53,7 @@ def test_what_would_need_a_huge_matrix_is_refused_and_the_alternative_works():
     fit = ll.models.bradley_terry(prior=1).fit(
         ll.datasets.simulate_season(11_000, 60_000, sport="win_loss")
     )
-    for request in (fit.cov_params, fit.strengths, fit.tidy):
+    for request in (fit.cov_params, fit.comparison_intervals):
         with pytest.raises(ll.LimitError, match=r"1\.0 GB.*strengths\(items="):
             request()
     with pytest.raises(ll.LimitError, match="5,000 items"):

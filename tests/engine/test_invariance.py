@@ -196,3 +196,8 @@ def test_judges_whose_likelihood_has_two_maxima_or_whose_steps_circle(seed):
     test_no_restriction_of_a_catalogue_model_fits_better.hypothesis.inner_test(
         "judge_discrimination", seed
     )
+
+
+def test_what_is_carried_along_a_curve_but_slows_down_is_finite():
+    table = matches("generalised_davidson", 230)[0]
+    assert np.isfinite(ll.models.generalised_davidson().fit(table).params[:5]).all()

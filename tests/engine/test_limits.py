@@ -236,3 +236,9 @@ def test_bias_reduction_that_leads_to_an_edge_says_so():
     table = {"y": [0.5, 1], "n": [4, 3], "g": ["a", "b"]}
     with pytest.raises(ll.ModelError, match="edge of the range"):
         ll.gnm("y ~ g", table, family="binomial", link="log", weights="n", method="firth")
+
+
+def test_an_unbeaten_team_is_infinite_where_the_link_has_lost_its_slope():
+    lines = "P(result) = ordered(strength[home] - strength[away], link='cloglog', symmetric=False)"
+    rows = games("A-B 3-0", "B-A 0-2", "B-C 3-2-2", "C-B 2-2-1")
+    assert ll.Model(lines, ll.models.davidson().outcomes).fit(rows).params["strength[A]"] == np.inf

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy import optimize, special
+from scipy import optimize, special, stats
 from scipy.special import expit, xlogy
 from support import close, partial_derivative
 
@@ -131,3 +131,9 @@ def test_an_amplitude_has_no_bound_where_a_straight_line_fits(seed):
     fit = ll.gnm("y ~ F(Param(e), Param(h), Const(x))", table, context=context)
     assert (ll.gnm("y ~ x", table).deviance - fit.deviance) / fit.dispersion < 3.84
     assert fit.profile_intervals("e")["upper"].item() == np.inf
+
+
+def test_a_numerical_derivative_near_the_edge_of_its_domain():
+    x = np.array([0.3, 1e-7, 1 - 1e-7])
+    found = partial_derivative(lambda own: special.betainc(0.1, 0.1, np.asarray(own)), [x], 0)
+    close(found, stats.beta.pdf(x, 0.1, 0.1), 0, 1e-4)

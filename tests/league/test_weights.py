@@ -81,8 +81,8 @@ def test_influence_in_a_dask_frame(model, options):
         close(spread.table()["played"].sort_index(), abs(SIGNS).sum(axis=0))
         if options:
             close(spread.dispersion, whole.dispersion)
-            with pytest.raises(ll.ModelError, match=r"default with influence=.*cov='model'"):
-                whole.model.fit(frames.from_pandas(SEASON, 3))
+            robust = whole.model.fit(frames.from_pandas(SEASON, 3))
+            close(robust.tidy(), whole.model.fit(SEASON).tidy(), 1e-7)
 
 
 def test_a_comparison_of_ratings_counts_weights_as_matches():
