@@ -192,7 +192,7 @@ WORKLOADS = [
         ("evalica",),
     ),
     Workload(
-        "bootstrap(999) of 20 / 380, of which a third diverge",
+        "bootstrap(999) of 20 / 380, of which 150 diverge",
         "bootstrap",
         partial(ll.datasets.simulate_season, 20, 380, sport="win_loss", spread=1.8, seed=1),
         ("evalica",),

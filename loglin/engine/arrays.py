@@ -98,6 +98,15 @@ def entries_at(matrix: Array | Sparse, rows: Array, columns: Array) -> Array:
     return np.ravel(matrix[rows, columns]) if len(rows) else np.zeros(0)
 
 
+def padded(rows: Sparse) -> tuple[Array, Array]:
+    """Each row's columns and values, filled out with zeros to the longest."""
+    lengths = np.diff(rows.indptr)
+    filled = np.arange(lengths.max(initial=0)) < lengths[:, None]
+    index, value = np.zeros(filled.shape, dtype=np.intp), np.zeros(filled.shape)
+    index[filled], value[filled] = rows.indices, rows.data
+    return index, value
+
+
 def quadratic_forms(rows: Sparse, matrix: Array | Sparse) -> Array:
     """r'Mr for each row r, at a cost that follows the rows' entries and not their length."""
     lengths, size = np.diff(rows.indptr), matrix.shape[0]
@@ -108,9 +117,7 @@ def quadratic_forms(rows: Sparse, matrix: Array | Sparse) -> Array:
         step = max(1, 4_000_000 // size)
         batches = (rows[start : start + step] for start in range(0, len(lengths), step))
         return np.concatenate([batch.multiply(batch @ matrix).sum(axis=1) for batch in batches])
-    filled = np.arange(width) < lengths[:, None]
-    index, value = np.zeros(filled.shape, dtype=np.intp), np.zeros(filled.shape)
-    index[filled], value[filled] = rows.indices, rows.data
+    index, value = padded(rows)
     total, diagonal = np.zeros(len(lengths)), matrix.diagonal()
     for k, (own, factor) in enumerate(zip(index.T, value.T, strict=True)):
         across = (entries_at(matrix, own, index[:, j]) * value[:, j] for j in range(k))

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from loglin.engine.arrays import Array, Sparse, ratio, unit_rows
+from loglin.engine.arrays import Array, Sparse, padded, ratio, unit_rows
 from loglin.engine.problem import Problem
 from loglin.engine.strata import BlockStrata
 
@@ -70,10 +70,12 @@ class Batch:
         units = sparse.csr_array(units * ratio(np.ones(1), np.sqrt(sizes.clip(0))))
         rows, both = sparse.vstack(designs, "csr") @ units, np.hstack(pairs)
         gaps, size = rows[both[0]] - rows[both[1]], len(sizes)
-        if (np.diff(gaps.indptr) ** 2).sum() > 100 * MOST_CELLS:
+        index, value = padded(gaps)
+        if index.size * index.shape[1] > 100 * MOST_CELLS:
             return None
-        left, right = np.divmod(np.arange(size**2), size)
-        outer = sparse.csr_array(gaps[:, left].multiply(gaps[:, right]).T)
+        pair, k, j = np.nonzero(products := value[:, None] * value[..., None])
+        entries = products[pair, k, j], (index[pair, k] * size + index[pair, j], pair)
+        outer = sparse.csr_array(entries, (size**2, len(index)))
         codes = np.concatenate(strata[1:])
         return cls(start, units, np.concatenate(etas), rows, codes, both, gaps, outer)
 

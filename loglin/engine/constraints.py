@@ -76,7 +76,7 @@ class Constrained:
 
     def at(self, coefficients: Array) -> tuple[Array, Design]:
         value, design = self.predictor.at(self.constraints.impose(coefficients))
-        return value, MappedDesign(design, self.constraints.jacobian)
+        return value, ConstrainedDesign(design, self.constraints.jacobian, self.constraints)
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,3 +110,22 @@ class MappedDesign:
 
     def rows(self, cells: Array | None = None) -> Sparse:
         return self.design.rows(cells) @ self.matrix
+
+
+@dataclass(frozen=True, eq=False)
+class ConstrainedDesign(MappedDesign):
+    constraints: Constraints
+
+    def _add(self, information: Information, own: Information) -> None:
+        """A long constraint would fill a large matrix in, so what it changes stays a product."""
+        rows = self.constraints.rows
+        if own.is_dense or rows.shape[0] > 10 or rows.nnz < 100 * rows.shape[0]:
+            return super()._add(information, own)
+        information.take_over(own)
+        information.magnitude += self.matrix.power(2).T @ own.magnitude - own.magnitude
+        across = (own @ self.constraints.selector.toarray()).T
+        across = sparse.csr_array(across - across[:, self.constraints.pivots] @ rows / 2)
+        weights = np.multiply.outer(np.eye(2) - 1, np.ones(rows.shape[0]))
+        return information.add_product(
+            [across, rows], weights, -2 * across.multiply(rows).sum(axis=0)
+        )

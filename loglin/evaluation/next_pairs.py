@@ -16,7 +16,7 @@ from loglin.contests.rankings import Places
 from loglin.contests.settings import settings
 from loglin.contests.stages import units_of
 from loglin.data.table import Table, as_frame
-from loglin.engine.arrays import Array, Sparse
+from loglin.engine.arrays import Array, Sparse, padded
 from loglin.engine.threads import one_thread
 from loglin.errors import LimitError, ModelError
 from loglin.evaluation.judging import are_random, comparable_fit
@@ -144,14 +144,13 @@ def _informations(units: Units) -> tuple[Array, Array]:
     """For each unit: the few parameters that it involves, and its information about them."""
     used, size, entries = units.squares, units.rows.shape[1], units.rows.tocoo()
     widths = np.diff(used.indptr)
-    width, owners = max(widths.max(), 1), np.arange(len(widths)).repeat(widths)
+    width, owners = widths.max(), np.arange(len(widths)).repeat(widths)
     if units.rows.shape[0] * int(width) ** 2 > MOST_ENTRIES:
         raise LimitError(
             f"These candidates' information is past the limit of {MOST_ENTRIES:,} numbers. List "
             "fewer in among=."
         )
-    index, local = np.zeros((len(widths), width), int), np.zeros((units.rows.shape[0], width))
-    index[owners, np.arange(used.nnz) - used.indptr[owners]] = used.indices
+    index, local = padded(used)[0], np.zeros((units.rows.shape[0], width))
     is_felt = entries.data**2 > 0
     row, owner = entries.row[is_felt], units.owner[entries.row[is_felt]]
     places = np.searchsorted(owners * size + used.indices, owner * size + entries.col[is_felt])

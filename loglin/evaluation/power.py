@@ -80,6 +80,16 @@ class Study:
         return Cells.of(planned.played(self.values, self.rng))
 
     def estimates(self, multiple: float) -> Estimates:
+        """With no penalty, only the scale of the information changes."""
+        if multiple == 1 or not self._as_planned.solution.problem.penalties:
+            return replace(self._as_planned, dispersion=self._as_planned.dispersion / multiple)
+        return self._of_size(multiple)
+
+    @cached_property
+    def _as_planned(self) -> Estimates:
+        return self._of_size(1.0)
+
+    def _of_size(self, multiple: float) -> Estimates:
         matches = self._cells.matches
         copies = multiple * matches.per_row(matches.copies)
         result = self.planned.as_if(

@@ -8,7 +8,7 @@ import pytest
 from support import close
 
 import loglin as ll
-from loglin.engine import threads
+from loglin.engine import information, threads
 from loglin.inference import estimates
 from loglin.league import projection
 
@@ -84,3 +84,15 @@ def test_a_refit_finds_an_alias_that_the_fit_lacked():
     copies = np.r_[0, np.ones(2 * len(rows))]
     assert fit.refit(replace(fit.matches, copies=copies)).result.solution.nullity == 2
     assert fit.refit(replace(fit.matches, copies=copies + 1)).result.solution.nullity == 1
+
+
+def test_a_long_constraint_gives_the_dense_answer():
+    fit = ll.models.league().fit(season(520, 9000, sport="football", spread=0.2))
+    tie = " + ".join(fit.params.index[:150]) + " = 2 * draw + 5"
+    model = fit.model.replace(constrain=[tie])
+    rows, again = fit._fitted.matches.table.frame, fit.profile("draw", [fit.params["draw"] + 0.1])
+    with pytest.MonkeyPatch.context() as patch:
+        quick = model.fit(rows).tidy()
+        patch.setattr(information, "DENSE_SIZE", 600)
+        close(quick, model.fit(rows).tidy(), 1e-7, 1e-6)
+        close(again, fit.update().profile("draw", again["value"]), 1e-6)
