@@ -73,8 +73,8 @@ class SparseDesign:
     def _products(self, weight: Array, strata: Strata | None) -> tuple[Sparse, Sparse]:
         """X'WX, and the weighted sum of each stratum's rows."""
         matrix, (rows, size) = self.matrix, self.matrix.shape
-        is_worth = strata in self._refills and rows > FEWEST_REFILLED
-        # The first use may be the only one, and wide rows have too many pairs to keep.
+        # Wide rows have too many pairs to keep.
+        is_worth = rows > FEWEST_REFILLED
         refills = self._refills.setdefault(strata, [])
         if is_worth and not refills and 1 < (counts := np.diff(matrix.indptr)).max() <= 4:
             owner = np.arange(rows, dtype=np.int32).repeat(counts)

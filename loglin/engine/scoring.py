@@ -21,7 +21,7 @@ from loglin.engine.threads import one_thread
 from loglin.engine.walls import BARRIERS, has_room, touches_wall, walled_cells
 from loglin.errors import ConvergenceError, ModelError
 
-REFIT_STEPS = 12
+REFIT_STEPS, FEWEST_COASTING = 12, 200_000
 
 
 @dataclass(frozen=True)
@@ -185,7 +185,7 @@ class Ascent:
             step = stepper.full_step(state, accuracy=np.sqrt(goal) / 30)
             progress.record(stepper.decrement, state.deviance)
             converged = progress.has_reached(goal, floor)
-            is_swift = stepper.is_newton(state) or (state.is_stale and progress.is_swift())
+            is_swift = progress.is_swift() if state.is_stale else stepper.is_newton(state)
             if is_swift and goal < stepper.decrement < min(100 * goal, 1e-16):
                 # So short a step lands on the estimate, and changes nothing else that shows.
                 self._state = replace(state, coefficients=state.coefficients + step)
@@ -215,8 +215,11 @@ class Ascent:
         raise ConvergenceError(message, state, moving, iteration + self._further_steps)
 
     def _may_coast(self) -> bool:
-        """Scoring converges at a steady rate, which new information no longer improves."""
-        state, stepper = self._state, self._stepper
+        """New information no longer improves the steps by as much as it costs."""
+        state, stepper, cells = self._state, self._stepper, self._problem.cells
+        if stepper.is_newton(state) and cells > FEWEST_COASTING and not self._is_graded:
+            is_near = stepper.decrement < 1e-6 * cells * dispersion_of(self._problem, state)
+            return is_near and self._progress.is_swift() and not state.has_cells_below(1e-5)
         if state.information.is_dense or not self._chase or self._is_graded:
             return False
         is_near = stepper.decrement < dispersion_of(self._problem, state)

@@ -59,7 +59,8 @@ class Solution:
 
     def reusing(self, last: Solver | None) -> "Solution":
         """A linear problem's last step was solved with the information that inference needs."""
-        if isinstance(last, DenseSolver) and not (self.problem.may_saturate or self.is_graded):
+        is_rough = self.problem.may_saturate or self.is_graded or self.state.is_stale
+        if isinstance(last, DenseSolver) and not is_rough:
             self.__dict__["solver"] = last
         return self
 

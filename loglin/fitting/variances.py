@@ -58,7 +58,7 @@ def search(
             ):
                 return here
             # The restricted equations are not quite a gradient, so steps can circle their root.
-            if (distance := here.gradient @ _scaled(laplace, here, [], holds)) < least:
+            if (distance := float(here.gradient @ _scaled(laplace, here, [], holds))) < least:
                 least, nearest, idle = distance, here, 0
             if nearest and (idle := idle + 1) > MEMORY:
                 return nearest

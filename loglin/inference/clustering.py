@@ -86,7 +86,7 @@ class Clustering:
         problem, width = solution.problem, units.rows.shape[1]
         by_priors = problem.of_parts(priors)
         whole, estimated = np.ones(width), np.ones(width)
-        whole[: problem.size] = solution.state.information.diagonal
+        whole[: problem.size] = problem.evaluate(solution.coefficients).information.diagonal
         estimated[: problem.size] = problem.free & ~solution.runaways.held
         own = whole.copy()
         own[: problem.size] -= by_priors.evaluate(solution.coefficients).information.diagonal

@@ -360,9 +360,9 @@ class Estimates:
         solver, columns = self._solver_for(gradients.shape[0]), self.pull(gradients)
         return columns, solver.solve(columns)
 
-    def pulls(self, gradients: Sparse, scores: Sparse) -> Array:
-        """Quantities by rows of scores: how far each score would move each."""
-        moves = self._solver_for(gradients.shape[0]).solve(scores.T.toarray())
+    def pulls(self, gradients: Sparse, scores: Array) -> Array:
+        """Quantities by columns of scores: how far each score would move each."""
+        moves = self._solver_for(gradients.shape[0]).solve(scores)
         if self.chart:
             moves -= self.chart.moves @ (self.chart.gauges @ moves)
         return gradients @ moves

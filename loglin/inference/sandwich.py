@@ -135,16 +135,24 @@ class Sandwich:
 
     def covariances(self, estimates: Estimates, gradients: Sparse, check: bool) -> list[Array]:
         """One for each clustering and, if there are several, one for them crossed."""
-        plain = estimates.by_model
-        if max(len(own.signs) for own in self._fillings) < gradients.shape[0] / 2:
+        plain, count = estimates.by_model, gradients.shape[0]
+        if max(len(own.signs) for own in self._fillings) < count / 2:
             # With few clusters, it is quicker to solve for their scores than for the quantities.
             by_model = plain.generalised(gradients).diagonal().copy()
-            pulls = [(plain.pulls(gradients, own.scores), own.signs) for own in self._fillings]
+            pulls = [
+                (plain.pulls(gradients, own.scores.T.toarray()), own.signs)
+                for own in self._fillings
+            ]
             found = [(own * signs) @ own.T for own, signs in pulls]
         else:
-            columns, solved = plain.solved(gradients)
-            by_model = np.einsum("ij,ij->j", columns, solved)
-            found = [solved.T @ (filling @ solved) for filling in self._fillings]
+            by_model, found = np.empty(count), [np.empty((count, count)) for _ in self._fillings]
+            for batch, columns, solved in plain.solved_in_batches(gradients):
+                by_model[batch] = np.einsum("ij,ij->j", columns, solved)
+                for own, filling in zip(found, self._fillings, strict=True):
+                    pulled, is_whole = filling @ solved, len(columns.T) == count
+                    own[:, batch] = (
+                        solved.T @ pulled if is_whole else plain.pulls(gradients, pulled)
+                    )
         if check:
             own = np.array([each.diagonal() for each in found])
             unmeasured = self._unmeasured(estimates, gradients, None, own.max(axis=0), by_model)

@@ -88,7 +88,7 @@ def test_a_refit_finds_an_alias_that_the_fit_lacked():
 
 def test_a_long_constraint_gives_the_dense_answer():
     fit = ll.models.league().fit(season(520, 9000, sport="football", spread=0.2))
-    tie = " + ".join(fit.params.index[:150]) + " = 2 * draw + 5"
+    tie = " + ".join(fit.params.index[:101]) + " = 2 * draw + 5"
     model = fit.model.replace(constrain=[tie])
     rows, again = fit._fitted.matches.table.frame, fit.profile("draw", [fit.params["draw"] + 0.1])
     with pytest.MonkeyPatch.context() as patch:
