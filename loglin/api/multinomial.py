@@ -27,7 +27,8 @@ from loglin.inference.sandwich import Sandwich
 from loglin.inference.units import regression_units
 
 CASE, COUNT = "(case)", "(count)"
-MOST_CELLS = 20_000_000
+# A cell costs as much memory as this many covariates do.
+MOST_CELLS, OVERHEAD = 20_000_000, 5
 
 
 def expand_categorical(
@@ -59,13 +60,16 @@ def expand_categorical(
     return long.assign(**{case: numbers, count: observed.ravel()})
 
 
-def _crossed(frame: pd.DataFrame, response: str, levels: pd.Index) -> pd.DataFrame:
-    if len(frame) * len(levels) > MOST_CELLS:
+def _check_size(cases: int, response: str, levels: int, most: int) -> None:
+    if cases * levels > most:
         raise LimitError(
-            f"{len(frame):,} cases by {len(levels):,} categories of {response!r} are past the "
-            f"limit of {MOST_CELLS:,} cells. Merge rare categories, or pool like cases and give "
-            "weights=."
+            f"{cases:,} cases by {levels:,} categories of {response!r} are past the limit of "
+            f"{most:,} cells. Merge rare categories, or pool like cases and give weights=."
         )
+
+
+def _crossed(frame: pd.DataFrame, response: str, levels: pd.Index) -> pd.DataFrame:
+    _check_size(len(frame), response, len(levels), MOST_CELLS)
     own = pd.Categorical.from_codes(np.tile(np.arange(len(levels)), len(frame)), list(levels))
     return frame.iloc[np.arange(len(frame)).repeat(len(levels))].assign(**{response: own})
 
@@ -102,13 +106,16 @@ def multinomial(
     if not any(response.text in atom.columns({response.text}) for atom in used):
         terms = [":".join(atom.code for atom in (response, *term)) for term in expression.terms]
         right = " + ".join(terms)
+    table = Table.of(data)
+    most = MOST_CELLS * OVERHEAD // (OVERHEAD + len({atom.text for atom in used}))
+    _check_size(len(table), response.text, table[response.text].nunique(), most)
     long = Table(expand_categorical(data, response.text, weights=weights, case=CASE, count=COUNT))
     regression = compile_regression(
         f"`{COUNT}` ~ {right}", long, POISSON, [CASE], None, None, context, varying=response
     )
     how = Options.of(**search)
     options = {"weights": weights, "constrain": constrain, "context": context, **search}
-    call = (multinomial, Table.of(data).frame, options)
+    call = (multinomial, table.frame, options)
     return MultinomialFit.of(formula, regression, constrain, how, call)
 
 

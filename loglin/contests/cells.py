@@ -28,7 +28,7 @@ from loglin.formula.compiler import Compiled
 from loglin.formula.factors import Inputs
 from loglin.formula.tree import Sum
 
-MOST_CELLS = 500_000_000
+MOST_CELLS = 300_000_000
 # A batch of this many cells stays in the processor's cache.
 BATCH_CELLS = 130_000
 

@@ -30,7 +30,7 @@ FORMATS = {
     **dict.fromkeys([".jsonl", ".ndjson", ".json"], "jsonl"),
 }
 UNPACKERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
-MOST = {"cells": 10**8, "columns": 20_000, "bytes when unpacked": 500 * 10**6}
+MOST = {"cells": 5 * 10**7, "columns": 20_000, "bytes when unpacked": 500 * 10**6}
 NOT_BINARY = "If it is text, pass format='csv'."
 EXCEL_HINT = re.compile(r'"?sep=(.)"?(?=\n)', re.IGNORECASE)
 PROBED_ROWS = 10_000

@@ -16,7 +16,7 @@ SCHEDULES, SPORTS = get_args(Schedule), get_args(Sport)
 MOST_SCHOOLS = 2000
 MOST_TEAMS = 10_000_000
 WIDEST_LEAD = 80
-MOST_MATCHES = 100_000_000
+MOST_MATCHES = 25_000_000
 
 
 def simulate_season(

@@ -16,7 +16,7 @@ from loglin.formula.variables import Variable
 
 REPEATS, MASS = "(repeats)", "(mass)"
 FAN_IN = 8
-MOST_ROWS = 20_000_000
+MOST_ROWS = 7_000_000
 
 
 @dataclass(frozen=True, eq=False)

@@ -21,7 +21,7 @@ from loglin.errors import DataError, FormulaError, LimitError
 OFF_DIAGONAL = "(off the diagonal)"
 MOST_BASIS_COLUMNS = 2000
 MOST_LISTED_LEVELS = 2_000_000
-MOST_DENSE_VALUES = 500_000_000
+MOST_DENSE_VALUES = 200_000_000
 
 
 @dataclass(frozen=True)
