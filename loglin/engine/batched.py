@@ -120,6 +120,8 @@ class Batch:
                 )
             if not len(going):
                 break
+        # Of a direction that is all but flat, only an ordinary fit can say whether it is an alias.
+        flat[:, np.abs((flat * (probe[:, None] - flat)).sum(axis=0)) > 1e-4] = np.nan
         keys = [self._key(own, cells) for own, cells in zip(flat.T, vanishing.T, strict=True)]
         return Found(self.start[:, None] + self.units @ moves, vanishing, keys)
 

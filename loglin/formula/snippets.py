@@ -45,7 +45,9 @@ def parse_python(code: str) -> tuple[ast.Expression, dict[str, str]]:
         return name
 
     if len(code) > LONGEST:
-        raise FormulaError(f"An expression is over {LONGEST} characters long. Make it a column.")
+        raise FormulaError(
+            f"An expression is over {LONGEST} characters long. Shorten it, or make it a column."
+        )
     if conversion := re.search(r"(?<![\w.])as\.\w+(?=\()", re.sub(QUOTED, "_", code)):
         raise FormulaError(
             f"{conversion.group()} is R's. Write C(x) for a factor; for numbers, convert the "

@@ -1,8 +1,9 @@
 """The variances of many quantities, in a model too large for a dense factorisation.
 
 Where the schedule mixes well, an estimate's error is mostly that of its own score, which is known.
-Only the rest is simulated (Sidén, Lindgren, Bolin and Villani 2018). Where it doesn't, a sparse
-factor is thin, and its selected inverse is exact.
+Only the rest is simulated (Sidén, Lindgren, Bolin and Villani 2018), and the few quantities that
+this serves worst are solved for. Where it doesn't, a sparse factor is thin, and its selected
+inverse is exact.
 """
 
 import numpy as np
@@ -17,7 +18,7 @@ from loglin.errors import LimitError
 
 # The Monte Carlo error that a standard error may have, as a share of it.
 MOST_ERROR = 0.01
-ROUND, MOST_DRAWS, MOST_OPERATIONS, MOST_FACTORISED = 16, 512, 1e12, 200_000
+ROUND, MOST_DRAWS, MOST_SOLVED, MOST_OPERATIONS, MOST_FACTORISED = 16, 512, 16, 1e12, 200_000
 
 
 def many_variances(solution: Solution, rows: Sparse, along: Sparse, gauges: Sparse) -> Array:
@@ -35,13 +36,20 @@ def many_variances(solution: Solution, rows: Sparse, along: Sparse, gauges: Spar
             errors = solution.solver.solve(scores)
             squares += ((rows @ errors - along @ (gauges @ errors) - own @ scores) ** 2).sum(axis=1)
             found = known + squares / draws
-            share = np.abs(ratio(squares / draws, found)).max(initial=0)
-            if (needed := (share / MOST_ERROR) ** 2 / 2) <= draws:
+            needed = (ratio(squares / draws, found) / MOST_ERROR) ** 2 / 2
+            if len(left := np.flatnonzero(needed > draws)) <= MOST_SOLVED:
+                for k, column in zip(
+                    left, (rows[left] - along[left] @ gauges).toarray(), strict=True
+                ):
+                    found[k] = column @ solution.solver.solve(column)
                 return found
-            if needed > MOST_DRAWS / 2 and not is_tried and problem.size <= MOST_FACTORISED:
+            is_slow = (needed > MOST_DRAWS / 2).sum() > MOST_SOLVED
+            # A plain factor would lose the light cells of a graded problem.
+            if is_slow and not (is_tried or solution.is_graded) and problem.size <= MOST_FACTORISED:
                 if (exact := _selected(solution, matrix, rows, along, gauges)) is not None:
                     return exact
                 is_tried = True
+    solution.require_near_origins("So many standard errors")
     raise LimitError(
         f"The errors of {rows.shape[0]:,} quantities among {problem.size:,} parameters can't be "
         f"found to {MOST_ERROR:.0%} in {MOST_DRAWS} draws, nor by a factorisation within the limit "
@@ -52,11 +60,14 @@ def many_variances(solution: Solution, rows: Sparse, along: Sparse, gauges: Spar
 def _selected(
     solution: Solution, matrix: Sparse, rows: Sparse, along: Sparse, gauges: Sparse
 ) -> Array | None:
+    solution.require_near_origins("So many standard errors")
     free = identified(solution.problem.free & ~solution.runaways.held, solution.directions.basis)
     elimination = Elimination(abs(matrix) + abs(rows).T @ abs(rows), free)
     if elimination.cost > MOST_OPERATIONS:
         return None
     factor = Cholesky(elimination, matrix)
+    if not gauges.shape[0]:
+        return quadratic_forms(rows, factor.inverse)
     solved, weights = factor.solve(gauges.T.toarray()), along.toarray()
     cross = (weights * (2 * (rows @ solved) - weights @ (gauges @ solved))).sum(axis=1)
     return quadratic_forms(rows, factor.inverse) - cross

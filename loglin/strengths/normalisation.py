@@ -197,7 +197,7 @@ def _limits_against_anchor(estimates: Estimates, rows: Sparse, owner: Array) -> 
     for shift in np.flatnonzero(np.bincount(owner[first]) > 1):
         members, own = np.flatnonzero(owner == shift), owner[first] == shift
         largest = sizes[own].max()
-        rivals = first[own & (sizes == largest)]
+        rivals = np.sort(first[own & (sizes == largest)])
         options = [
             estimates.limits(clean_difference(rows[members], rows[np.full(len(members), anchor)]))
             for anchor in rivals[:MOST_RIVAL_ANCHORS]

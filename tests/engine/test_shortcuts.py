@@ -18,6 +18,12 @@ SMALL = {
     "sparse": (BT, season(7, 22, sport="win_loss", seed=2), None),
     "draws": (ll.models.davidson(advantage=True), season(4, 24, sport="football"), "parametric"),
     "prior": (ll.models.rugby(prior=1, constrain={"draw": -2}), season(5, 30), "clusters"),
+    "halves": (BT, season(4, 12, sport="win_loss", seed=1), None),
+    "collinear": (
+        BT.replace(formula=f"{BT.formula} + advantage(x) + advantage(I(x + 30 * week))"),
+        season(4, 60, sport="win_loss"),
+        None,
+    ),
     "units": (
         BT.replace(formula=f"{BT.formula} + advantage(x)"),
         season(4, 30, sport="win_loss"),
@@ -96,3 +102,20 @@ def test_a_long_constraint_gives_the_dense_answer():
         patch.setattr(information, "DENSE_SIZE", 600)
         close(quick, model.fit(rows).tidy(), 1e-7, 1e-6)
         close(again, fit.update().profile("draw", again["value"]), 1e-6)
+
+
+@pytest.mark.parametrize("schedule", ["random", "ladder"])
+def test_many_errors_with_a_fixed_level_and_a_timestamp(schedule, monkeypatch):
+    rows = season(700, 14_000, sport="win_loss", schedule=schedule, spread=0.3)
+    rows["x"] = np.cos(rows.index)
+    formula = f"{BT.formula} + advantage() + advantage():x"
+    model = BT.replace(formula=formula, constrain={f"strength[{rows.home[0]}]": 1})
+    exact = model.fit(rows).bse.drop("advantage")
+    monkeypatch.setattr(estimates, "MOST_DENSE_PARAMETERS", 600)
+    close(model.fit(rows).bse.drop("advantage"), exact.to_numpy(), 0, 0.03)
+    far = model.replace(constrain=None).fit(rows.assign(x=rows.x + 1.7e9))
+    if schedule == "random":
+        close(far.bse["advantage:x"], exact["advantage:x"], 0, 1e-3)
+    else:
+        with pytest.raises(ll.ModelError, match="as a timestamp does"):
+            far.tidy()
