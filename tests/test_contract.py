@@ -90,18 +90,29 @@ NONLINEAR = {name for name, (model, _) in MODELS.items() if model.system}
 POPULATED = {"random", "dynamic"}
 RANDOM = {"judge_discrimination", *POPULATED}
 BY_RULE, NUMERIC, ALL = {"pugh", "markov"}, {"least_squares", "margin"}, set(MODELS)
-NEED_ERRORS = "contrast intervals checks goodness_of_fit bootstrap plot_errors"
-NEED_ERRORS += " judging planning chance_of_winning"
+NEED_ERRORS = "intervals checks goodness_of_fit bootstrap plot_errors"
+NEED_ERRORS += " judging planning"
 
 # How, which models, which tools, and the reason that the error gives.
 REFUSALS = [
     ("track", ALL, "what_if key_results rank_by_prior", "a path through the matches"),
     ("track", ALL, NEED_ERRORS, "maximise no likelihood"),
-    ("track", ALL - RANDOM, "drawn_parameters", "maximise no likelihood"),
+    (
+        "track",
+        ALL - RANDOM,
+        "drawn_parameters contrast chance_of_winning",
+        "maximise no likelihood",
+    ),
     ("track", {"judge_discrimination"}, "groups winless", "needs values for 'strength"),
+    ("track", {"judge_discrimination"}, "contrast chance_of_winning", "holds the strengths"),
     ("track", {"dynamic"}, "predict schedules", "before the filter's last match"),
     ("fit", {"dynamic"}, "rank_by_prior", "no strength.* parameters to act on"),
-    ("fit", BY_RULE, f"{NEED_ERRORS} drawn_parameters plot_outcomes", "maximise no likelihood"),
+    (
+        "fit",
+        BY_RULE,
+        f"{NEED_ERRORS} contrast chance_of_winning drawn_parameters plot_outcomes",
+        "maximise no likelihood",
+    ),
     ("fit", BY_RULE, "pooled_structure", "maximises none"),
     ("fit", BY_RULE, "groups", "connected"),
     ("fit", NUMERIC, "plot_outcomes", "no outcomes to count"),
@@ -236,8 +247,9 @@ def simulate(case):
 def contrast(case):
     found, values = case.result.contrast(B, A), case.result.strengths()["estimate"]
     close(found.estimate, values[B] - values[A])
-    listed = case.result.contrasts("strength").loc[B]
-    close(listed[["estimate", "se"]], [found.estimate, found.se])
+    if case.how == "fit":
+        listed = case.result.contrasts("strength").loc[B]
+        close(listed[["estimate", "se"]], [found.estimate, found.se])
 
 
 @tool

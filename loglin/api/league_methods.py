@@ -15,7 +15,7 @@ from loglin.contests.measured import (
     find_likelihood,
     measure_forecast,
 )
-from loglin.data.table import Table, as_frame
+from loglin.data.table import Table, as_frame, listing
 from loglin.engine.arrays import Array
 from loglin.errors import ModelError
 from loglin.formula.factors import Inputs
@@ -69,7 +69,8 @@ class LeagueMethods(Generic[Estimator]):
 
         Args:
             record: Whether to add the official `position`, `won`, `drawn`, `lost` and any `bonus`
-                points. The next two arguments imply it.
+                points; and, if some matches have a blank block, how many are `incomplete` and so
+                earned nothing from it. The next two arguments imply it.
             tiebreak: What parts those level on points, in turn, the highest first: "wins";
                 "head_to_head", the points in matches among them; "score" or "score_difference",
                 from `home_score` and `away_score`, and likewise "tries" or any such columns; any
@@ -403,9 +404,10 @@ class LeagueMethods(Generic[Estimator]):
         """
         fitted, notes = self._paired, []
         if fitted.is_limit:
+            names = np.array(fitted.matches.compiled.names)[~np.isfinite(fitted.parameters)]
             notes.append(
-                "Some estimates are infinite, and what they make impossible is never drawn. "
-                "A prior keeps strengths finite."
+                f"Some estimates are infinite ({listing(names, 4)}), and what they make impossible "
+                'is never drawn. A prior keeps strengths finite, and method="firth" all of them.'
             )
         standings = Standings.of(fitted.matches, at, tiebreak, deductions)
         season = Season.of(fitted, standings, per_match, fixtures, assume)

@@ -24,19 +24,18 @@ from loglin.contests.by_match import Measured
 from loglin.contests.compiler import OWN_STRENGTH
 from loglin.contests.layout import likely_slips
 from loglin.data.table import listing
-from loglin.engine.arrays import Array, Sparse, clean_difference
+from loglin.engine.arrays import Array, Sparse
 from loglin.errors import ModelError
 from loglin.inference.diagnostics import contributions
 from loglin.inference.result import Result
 from loglin.inference.units import read_clusters
-from loglin.inference.wald import Estimate, explained
+from loglin.inference.wald import Estimate
 from loglin.reports.summary import Summary
 from loglin.strengths.cell_table import cell_table
 from loglin.strengths.errors import (
-    chance_of_beating,
     comparison_intervals,
+    contrast,
     errors_about_mean,
-    find_levels,
     level_table,
     strength_history,
     strength_table,
@@ -235,26 +234,7 @@ class PairedFit(LeagueMethods[Likelihood], CheckingMethods, StudyMethods, Fit):
             >>> fit.contrast("Denver", "Yale", scale="probability")
             P(Denver beats Yale) = 0.7515 (SE 0.1046; 95% interval 0.5023 to 0.9006)
         """
-        if scale not in ("log", "probability") or (name and scale != "log"):
-            raise ModelError("scale is 'log' or 'probability', and a chance can't go with name=.")
-        matches, label = self._fitted.matches, f"{first} - {second}"
-        if isinstance(first, list) or isinstance(second, list):
-            raise ModelError(
-                "contrast compares two items. For sides, use predict, or add up their members in "
-                "estimate('`strength[Ana]` + `strength[Bea]` - ...')."
-            )
-        if by_level := rows_by_level(matches, name):
-            rows, pair = by_level[0], find_levels(by_level[1], [first, second])
-        else:
-            rows, pair = strength_rows(matches, at, name), matches.items.find([first, second])
-            if np.ptp(self._fitted.groups[pair]):
-                note = "they are in different groups: no chain of matches links them"
-                return Estimate(label, np.nan, np.nan, note=note)
-            if scale == "probability":
-                return chance_of_beating(self._fitted, pair, at)
-        gradient = clean_difference(rows[pair[:1]], rows[pair[1:]])
-        value, error = self._estimates.evaluate(gradient)
-        return explained(label, value[0], error[0], self._estimates.degrees_of_freedom(gradient))
+        return contrast(self._fitted, first, second, at, name, scale)
 
     def summary(self) -> Summary:
         """What was fitted and how well, the parameters, the strongest items, and any caveats."""

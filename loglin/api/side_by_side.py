@@ -9,7 +9,8 @@ import pandas as pd
 from loglin.api.fit import Fit
 from loglin.api.fit_report import fixed_parameters
 from loglin.api.paired_fit import PairedFit
-from loglin.data.table import suggest
+from loglin.api.types import At
+from loglin.data.table import listing, suggest
 from loglin.errors import FormulaError, ModelError
 from loglin.reports.cells import WithError
 from loglin.reports.summary import Summary
@@ -20,6 +21,7 @@ def side_by_side(
     parameters: Sequence[str] | None = None,
     *,
     items: Sequence[Any] = (),
+    at: At = None,
 ) -> Summary:
     """A column for each fit: its estimates with their standard errors, its size and its likelihood.
 
@@ -30,6 +32,7 @@ def side_by_side(
         parameters: Names or expressions, as for `estimate`. By default all but the strengths and
             the random effects, which have their SDs.
         items: Those whose strengths to show.
+        at: The covariates at which to read those, in each fit that has them.
 
     Examples:
         >>> fit = ll.models.davidson(advantage="at_home").fit(ll.datasets.ice_hockey())
@@ -42,8 +45,10 @@ def side_by_side(
     if not (isinstance(fits, Mapping) and fits and all(isinstance(f, Fit) for f in fits.values())):
         raise ModelError("side_by_side takes fits by likelihood: {'plain': one, 'full': other}.")
     parameters = [parameters] if isinstance(parameters, str) else parameters
+    for name in set(at or ()).difference(*map(_covariates, fits.values())):
+        raise ModelError(f"at= gives {name!r}, which is a covariate of none of the fits.")
     columns = [_parameters(fit, parameters) for fit in fits.values()]
-    strengths = [_strengths(fit, list(items)) for fit in fits.values()]
+    strengths = [_strengths(fit, list(items), at) for fit in fits.values()]
     for names, found in ((parameters or (), columns), (items, strengths)):
         for name in (name for name in names if not any(str(name) in own for own in found)):
             known = [own for fit in fits.values() for own in fit.params.index]
@@ -55,9 +60,10 @@ def side_by_side(
         cells[row, column] = rows[row][1][column].get(rows[row][0])
     names = pd.Index([*map(str, fits)], name="fit")
     table = pd.DataFrame(cells, [name for name, _ in rows], names, dtype=object)
-    return Summary(
-        "Fits side by side", {}, {"Estimates": table}, ["Standard errors are in brackets."]
-    )
+    notes = ["Standard errors are in brackets."]
+    if shrunk := [k for k, fit in fits.items() if isinstance(fit, PairedFit) and fit.model.priors]:
+        notes.append(f"With a prior, which the likelihood leaves out: {listing(shrunk)}.")
+    return Summary("Fits side by side", {}, {"Estimates": table}, notes)
 
 
 def _parameters(fit: Fit, names: Sequence[str] | None) -> dict[str, Any]:
@@ -82,12 +88,20 @@ def _parameters(fit: Fit, names: Sequence[str] | None) -> dict[str, Any]:
     return found
 
 
-def _strengths(fit: Fit, items: list[Any]) -> dict[str, Any]:
+def _strengths(fit: Fit, items: list[Any], at: At) -> dict[str, Any]:
     if not (items and isinstance(fit, PairedFit)):
         return {}
     known = [name for name in items if fit._fitted.matches.items.positions([name])[0] >= 0]
-    table = fit.strengths(items=known) if known else pd.DataFrame(columns=["estimate", "se"])
+    at = {k: v for k, v in (at or {}).items() if k in _covariates(fit)}
+    table = fit.strengths(items=known, at=at) if known else pd.DataFrame(columns=["estimate", "se"])
     return dict(zip(map(str, known), map(WithError, table["estimate"], table["se"]), strict=True))
+
+
+def _covariates(fit: Fit) -> set[str]:
+    if not isinstance(fit, PairedFit):
+        return set()
+    matches = fit._fitted.matches
+    return {*matches.compiled.columns, *map(matches.source.source, matches.compiled.columns)}
 
 
 def _facts(fit: Fit) -> dict[str, Any]:

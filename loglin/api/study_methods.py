@@ -82,6 +82,7 @@ class StudyMethods:
         n: int = 10,
         *,
         top: int | None = None,
+        most: int | None = None,
         among: Any = None,
         at: At = None,
         seed: int = 0,
@@ -94,6 +95,7 @@ class StudyMethods:
 
         Args:
             top: Count only the contrasts among this many of the strongest items.
+            most: Ask about no item more than this many times.
             among: Fixtures or contests to choose from, each at most once. By default they are all
                 pairs, or 50,000 at random, and one may recur.
             at: The covariates of those pairs, such as the judge who will be asked.
@@ -105,7 +107,7 @@ class StudyMethods:
             0     Denver  Miami
             1  Wisconsin  Miami
         """
-        return next_pairs(self._fitted, n, top, among, at, seed)
+        return next_pairs(self._fitted, n, top, most, among, at, seed)
 
     def power(
         self,
@@ -137,8 +139,8 @@ class StudyMethods:
 
         Examples:
             >>> fit = ll.models.davidson(advantage="at_home").fit(ll.datasets.ice_hockey())
-            >>> fit.power("advantage[at_home]", effect=0.2).round(2).to_dict()
-            {'matches': 1083.0, 'effect': 0.2, 'se': 0.08, 'power': 0.76, 'needed': 1199.0}
+            >>> fit.power("advantage[at_home]", effect=0.2).round(2)[2:].to_dict()
+            {'se': 0.08, 'power': 0.76, 'target': 0.8, 'needed': 1199.0}
         """
         how = effect, matches, target, alpha, draws, seed, at, executor
         return power(self._fitted, quantity, fixtures, *how)

@@ -1,7 +1,7 @@
 """Ratings that were updated match by match."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Unpack, cast
+from typing import Any, Literal, Unpack, cast
 
 import numpy as np
 import pandas as pd
@@ -12,15 +12,16 @@ from loglin.api.league_methods import Forecasts
 from loglin.api.rated import Rated, best_first
 from loglin.api.types import At, Scale, TrackOptions
 from loglin.contests.responses import OutcomeTable
-from loglin.contests.settings import one_row
 from loglin.contests.steps import Constant
 from loglin.contests.terms import strength_terms
 from loglin.data.table import listing
 from loglin.engine.arrays import Array
+from loglin.inference.wald import Estimate
 from loglin.ratings.filtered import Filtered, FilterRun
 from loglin.ratings.tracked import Tracked
 from loglin.ratings.tracking import Run
 from loglin.reports.summary import Summary
+from loglin.strengths.errors import contrast
 from loglin.strengths.overall import strength_rows
 from loglin.strengths.scales import ELO_PER_LOGIT, rescaled, to_scale
 
@@ -169,10 +170,31 @@ class FilterTrack(Track):
         self, name: str | None = None, *, scale: Scale = "log", at: At = None
     ) -> pd.DataFrame:
         """By item: `estimate`, `se` and `group`, at the latest time unless `at` gives another."""
-        self._fitted.refuse_past(one_row(at))
+        self._fitted.refuse_past(at)
         table, rows = super().strengths(name, at=at), strength_rows(self._fitted.matches, at, name)
         table.insert(1, "se", np.sqrt(self._fitted.variances(rows)))
         return rescaled(table, scale)
+
+    def contrast(
+        self,
+        first: Any,
+        second: Any,
+        *,
+        at: At = None,
+        name: str | None = None,
+        scale: Literal["log", "probability"] = "log",
+    ) -> Estimate:
+        """As `PairedFit.contrast`, with the uncertainty that `predict` allows for.
+
+        Examples:
+            >>> games = ll.datasets.ice_hockey().assign(t=range(1083))
+            >>> model = ll.models.dynamic("t", draws=True, sd=0.01, start=0.5)
+            >>> track = model.track(games, params={"draw": -1})
+            >>> round(track.contrast("Denver", "Yale", scale="probability").estimate, 1)
+            0.6
+        """
+        self._fitted.refuse_past(at)
+        return contrast(self._fitted, first, second, at, name, scale)
 
     def _history_of(self, run: FilterRun, done: int) -> pd.DataFrame:
         matches, rows, times = run.matches, run.filter.order, run.timeline.times

@@ -18,6 +18,7 @@ from loglin.engine.arrays import Array, Sparse, ratio, unit_rows
 from loglin.errors import ConvergenceError, DataError, LimitError, ModelError
 from loglin.evaluation.checks import Leads
 from loglin.inference.bootstrap import replicate
+from loglin.reports.summary import STATISTIC
 from loglin.strengths.fitted import Maximised, overall_strengths
 from loglin.strengths.overall import strength_rows
 
@@ -73,7 +74,7 @@ def reliability(
     index, one = pd.Index(["split_half"]), partial(_correlation, fitted, units, at)
     halves = replicate(one, index, splits, seed, executor, "Halves")["split_half"]
     found["split_half"] = halves.median() if halves.count() > splits / 2 else np.nan
-    return pd.Series(found, name=f"halves by {by or 'match'}")
+    return pd.Series(found, name=f"halves by {by or 'match'}").rename_axis(STATISTIC)
 
 
 def scale_moments(fitted: Maximised, at: Mapping[str, Any] | None) -> tuple[float, float]:

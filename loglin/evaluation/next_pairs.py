@@ -12,6 +12,7 @@ from scipy.linalg import blas
 
 from loglin.contests.cells import Cells
 from loglin.contests.lineups import Lineups
+from loglin.contests.matches import Matches
 from loglin.contests.rankings import Places
 from loglin.contests.settings import settings
 from loglin.contests.stages import units_of
@@ -32,13 +33,15 @@ SHORTLIST = 256
 
 
 def next_pairs(
-    fitted: Maximised, count: int, top: int | None, among: Any, at: Any, seed: int
+    fitted: Maximised, count: int, top: int | None, most: int | None, among: Any, at: Any, seed: int
 ) -> pd.DataFrame:
     matches, rng = fitted.matches, np.random.default_rng(seed)
     if not isinstance(count, Integral) or count < 1:
         raise ModelError(f"n is {count!r}, but must be a whole number from 1 up.")
     if top is not None and not (isinstance(top, Integral) and 2 <= top <= len(matches.items)):
         raise ModelError(f"top is {top!r}, but must be a number of items, from 2 up.")
+    if most is not None and not (isinstance(most, Integral) and most >= 1):
+        raise ModelError(f"most is {most!r}, but must be a whole number from 1 up.")
     if count > MOST_CHOSEN:
         raise LimitError(f"n is {count:,}; the limit is {MOST_CHOSEN:,}. Ask in rounds, and refit.")
     _check_size(len(matches.items))
@@ -73,7 +76,7 @@ def next_pairs(
             index,
             information,
         )
-        chosen = [choice.next(among is None) for _ in range(count)]
+        chosen = _in_turn(choice, count, among is None, planned.matches, contest, most)
     rows = np.argsort(contest, kind="stable")
     members = np.split(rows, np.flatnonzero(np.diff(contest[rows])) + 1)
     found = frame.iloc[np.concatenate([members[k] for k in chosen])]
@@ -82,6 +85,31 @@ def next_pairs(
     if isinstance(matches.observed, Places):
         found = found.assign(**{matches.model.outcomes.contest: np.arange(count).repeat(2)})
     return found.reset_index(drop=True)
+
+
+def _in_turn(
+    choice: "_Choice",
+    count: int,
+    may_repeat: bool,
+    matches: Matches,
+    contest: Array,
+    most: int | None,
+) -> list[int]:
+    if most is None:
+        return [choice.next(may_repeat) for _ in range(count)]
+    seats = matches.lineups.everyone()
+    entries = np.ones(seats.size), (contest.repeat(seats.shape[1]), seats.ravel())
+    members = sparse.csr_array(entries, (contest.max() + 1, len(matches.items)))
+    chosen, seen, by_item = [], np.zeros(len(matches.items), int), members.T.tocsr()
+    for done in range(count):
+        if choice.gains.max() == -np.inf:
+            raise ModelError(
+                f"With most={most}, the choices run out at {done}. Raise it, or lower n."
+            )
+        chosen.append(choice.next(may_repeat))
+        seen[items := members[chosen[-1:]].indices] += 1
+        choice.gains[by_item[items[seen[items] >= most]].indices] = -np.inf
+    return chosen
 
 
 def _check_size(parameters: int) -> None:
@@ -172,7 +200,7 @@ class _Choice:
         self._targets, self._index, self._information = targets, index, information
         centred = self._centred(covariance)
         self._v, self._m = np.asfortranarray(covariance), np.asfortranarray(centred.T @ centred)
-        self._gains = self._gain(np.arange(len(index)))
+        self.gains = self._gain(np.arange(len(index)))
 
     def _centred(self, columns: Array) -> Array:
         found = self._targets @ columns
@@ -185,7 +213,7 @@ class _Choice:
         return np.einsum("cii->c", np.linalg.solve(damping, own @ self._m[block]))
 
     def next(self, may_repeat: bool) -> int:
-        gains = self._gains
+        gains = self.gains
         is_fresh = np.isinf(gains)
         while not is_fresh[best := int(gains.argmax())]:
             stale = np.flatnonzero(~is_fresh)

@@ -29,6 +29,7 @@ from loglin.formula.quantities import parse_quantity
 from loglin.inference.bootstrap import replicate
 from loglin.inference.estimates import Estimates
 from loglin.inference.wald import critical_value
+from loglin.reports.summary import STATISTIC
 from loglin.strengths.fitted import Maximised
 from loglin.strengths.overall import strength_rows
 
@@ -161,7 +162,8 @@ def power(
         tests = replicate(one, pd.Index(["power"]), draws, seed, executor, "Studies")
         result["power"] = tests["power"].fillna(0).mean()
     needed = _multiple_for(lambda own: found(own)[reached] - target)
-    return pd.Series(result | {"needed": np.ceil(count * needed)}, dtype=float)
+    result |= {"target": target, "needed": np.ceil(count * needed)}
+    return pd.Series(result, dtype=float, name="plan").rename_axis(STATISTIC)
 
 
 def _check(quantity: Any, effect: Any, size: Any, target: Any, alpha: float, draws: Any) -> None:

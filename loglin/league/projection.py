@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from loglin.contests.lineups import Lineups
-from loglin.contests.settings import Settings, one_row, settings
+from loglin.contests.settings import Settings, settings
 from loglin.engine.arrays import Array, Sparse, unit_rows
 from loglin.errors import LimitError
 from loglin.strengths.fitted import Fitted
@@ -39,7 +39,7 @@ class Projection(NamedTuple):
 
 def project(fitted: Fitted, at: Mapping[str, Any] | None, members: Array) -> Projection:
     """For the items `members`, against those of them that have a place in the same group."""
-    fitted.refuse_past(one_row(at))
+    fitted.refuse_past(at)
     chosen, found = settings(fitted.matches, at), np.full((2, len(members)), np.nan)
     has_place = placed(fitted, chosen, members)
     found[:, has_place] = _project(fitted, chosen, members[has_place])

@@ -271,8 +271,8 @@ class Outlook(Report):
         first, last = chances(simulation, 1, 1).values()
         table = start[["points", "remaining"]].assign(
             final=points.mean(),
-            lower=lower,
-            upper=upper,
+            lower=whole_if_possible(lower),
+            upper=whole_if_possible(upper),
             position=shares.to_numpy() @ shares.columns.to_numpy(),
             first=first,
             last=last,

@@ -127,6 +127,8 @@ class Standings:
             least = [first[fates == k].min() if (fates == k).any() else 0 for k in (1, 0, -1)]
             if (layout.points[len(first) :] != 0).any() or len(np.unique(first)) > len({*least}):
                 found["bonus"] = points - np.dot(least, [*found.values()])
+        if (is_blank := np.any([own.incomplete for own in matches.tallies[1:]], axis=0)).any():
+            found["incomplete"] = matches.lineups.totals(sizes * is_blank, len(nobody)).sum(axis=0)
         return {name: values.round(9) + 0.0 for name, values in found.items()}
 
     def levels(self, scores: Array, groups: Array, rest: Games | None = None) -> Array:
@@ -226,10 +228,10 @@ def _tiebreak(matches: Matches, given: Any) -> Tiebreak | Array:
 def _deducted(items: Items, deductions: Any) -> Array:
     if deductions is None or (isinstance(deductions, Mapping) and not deductions):
         return np.zeros(len(items))
+    named = items.find(list(deductions.keys()) if hasattr(deductions, "keys") else [])
     values = by_item(items, deductions, "deductions")
-    given = values[items.find(list(deductions.keys()))]
-    if not ((given >= 0) & np.isfinite(given)).all():
-        raise ModelError("deductions are the points to take away, from 0 up: {'Saracens': 35}.")
+    if not ((values[named] >= 0) & np.isfinite(values[named])).all():
+        raise ModelError("deductions are the points to take away, from 0 up: 5, and not -5.")
     return np.nan_to_num(values)
 
 

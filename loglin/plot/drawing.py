@@ -145,7 +145,7 @@ def caption(table: pd.DataFrame, kind: str, alpha: float) -> str:
 
 def shortfall(low: float, high: float) -> str:
     """How far out comparison intervals are, if by enough to mention."""
-    note = f"Standard errors of differences are out by {low:+.0%} to {high:+.0%}"
+    note = f"Approximate: SEs of differences read from these err by {low:+.0%} to {high:+.0%}"
     return note if max(-low, high) >= 0.01 else ""
 
 

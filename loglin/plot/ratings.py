@@ -21,7 +21,7 @@ from loglin.plot.drawing import legend_above
 from loglin.plot.end_labels import label_ends, room_for_labels
 from loglin.ratings.tracking import Plan
 
-MOST_LABELLED = 20
+MOST_LABELLED, MOST_GREY = 20, 60
 LABELLED_AT_EACH_END = 5
 MARKERS = "osD^v<>P"
 
@@ -32,8 +32,8 @@ def rating_paths(
     """Each item's rating over time, labelled at its end. A fit or a filter has 95% bands.
 
     Args:
-        items: The items to colour and label; the rest are grey. By default all of them, or the best
-            and worst five where there are too many.
+        items: The items to colour and label; up to 60 others are grey. By default all of them, or
+            the best and worst five where there are too many.
     """
     ax = ax or plt.subplots(figsize=(8, 5), layout="constrained")[1]
     history = track.history
@@ -50,6 +50,8 @@ def rating_paths(
     else:
         chosen = ends.index
 
+    if items is not None and len(ends) - len(chosen) > MOST_GREY:
+        history = history[history[key].isin(chosen)]
     palette = plt.colormaps["tab10"](np.arange(10))
     lines = {}
     for name, path in history.groupby(key):

@@ -10,11 +10,12 @@ import numpy as np
 from loglin.contests.cells import Cells
 from loglin.contests.lineups import Lineups
 from loglin.contests.matches import Matches
+from loglin.contests.settings import one_row
 from loglin.data.table import Table, listing
 from loglin.engine.arrays import Array, Sparse, quadratic_forms
 from loglin.engine.effects import RandomEffects
 from loglin.engine.part import LOG_OF_NOTHING
-from loglin.errors import ModelError
+from loglin.errors import DataError, ModelError
 from loglin.fitting.parameters import given_values, read_constraints
 from loglin.formula.random_calls import check_values
 from loglin.formula.random_terms import Times
@@ -128,15 +129,16 @@ class Filtered(Tracked):
 
     predict = Fitted.predict
 
-    def refuse_past(self, fixtures: Table) -> None:
-        fixtures = replace(fixtures, aliases=self.last.matches.source.aliases)
+    def refuse_past(self, asked: Table | Mapping[str, Any] | None) -> None:
+        table = asked if isinstance(asked, Table) else one_row(asked)
+        table = replace(table, aliases=self.last.matches.source.aliases)
+        cure = "forecasts and history have what it knew then, and model.fit rates any time."
         for clock in _clocks(self.last.matches):
-            fixtures.forbid(
-                clock.read(fixtures) < clock.latest,
-                f"{clock.name} is before the filter's last match",
-                "forecasts and history have what it knew then, and model.fit rates any time. Give "
-                "a postponed fixture its new date.",
-            )
+            is_past = clock.read(table) < clock.latest
+            problem = f"{clock.name} is before the filter's last match"
+            if is_past.any() and not isinstance(asked, Table):
+                raise DataError(f"In at=, {problem}. {cure}")
+            table.forbid(is_past, problem, f"{cure} Give a postponed fixture its new date.")
 
     def random_variances(self, rows: Sparse) -> Array:
         return quadratic_forms(rows, self.runs[-1].known.covariance).clip(0)

@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from html import escape
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import pandas as pd
 
@@ -13,6 +13,7 @@ from loglin.reports.cells import Figure, text_rows
 from loglin.reports.latex import TEXT_WIDTH, facts_piece, note_piece, paged, table_pieces
 
 WIDTH = 96
+STATISTIC = "statistic"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -92,8 +93,15 @@ class Report:
         return self.summary()._repr_html_()
 
 
+@runtime_checkable
+class HasTable(Protocol):
+    """A fit, or one estimate."""
+
+    def tidy(self) -> pd.DataFrame: ...
+
+
 def to_latex(
-    table: pd.DataFrame | pd.Series,
+    table: pd.DataFrame | pd.Series | HasTable,
     digits: int = 3,
     *,
     caption: str | None = None,
@@ -104,13 +112,13 @@ def to_latex(
     """Any of loglin's tables as LaTeX that needs only the booktabs package, with names escaped.
 
     It fits the page: a wide table gets smaller type and then panels, and a long one is continued.
-    A `group` that is 1 for all is left out. Letters stay as they are, so a name such as Śląsk needs
-    `fontenc` or LuaLaTeX, as it would in your text.
+    Rows' numbers from 0, and a `group` that is 1 for all, are left out. Letters stay as they are,
+    so a name such as Śląsk needs `fontenc` or LuaLaTeX, as it would in your text.
 
     Args:
         caption: As LaTeX. With it the result is a `table` float, and without it a bare `tabular`.
         label: For `\\ref`; it needs a caption.
-        headers: Your own headers for some columns, as LaTeX.
+        headers: Your own headers for some columns or the index, as LaTeX: `{"item": "Team"}`.
         width: That of your text, in points. The default is the article class's.
 
     Examples:
@@ -119,10 +127,18 @@ def to_latex(
         >>> print(latex.splitlines()[2])
         \\caption{Strengths}\\label{tab:strengths}
     """
+    if isinstance(table, HasTable) and not isinstance(table, pd.DataFrame | pd.Series):
+        table = table.tidy()
     if not isinstance(table, pd.DataFrame | pd.Series):
         raise ModelError(
             "to_latex takes a table such as fit.table(); see also summary().to_latex()."
         )
+    if isinstance(table, pd.Series) and table.index.name == STATISTIC:
+        # Its values are of several kinds, and some are counts.
+        row = {
+            k: int(v) if k in ("matches", "needed") and v % 1 == 0 else v for k, v in table.items()
+        }
+        table = pd.DataFrame([row])
     return paged(table_pieces(pd.DataFrame(table), digits, headers or {}, width), caption, label)
 
 

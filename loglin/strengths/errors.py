@@ -6,21 +6,23 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from scipy.special import softmax
 
 from loglin.contests.lineups import Lineups
+from loglin.contests.matches import Matches
 from loglin.contests.rankings import Places, tie_sizes
 from loglin.contests.settings import settings
 from loglin.data.table import suggest
-from loglin.engine.arrays import Array, Sparse, clean_product
+from loglin.engine.arrays import Array, Sparse, clean_difference, clean_product
 from loglin.engine.long_form import SparseDesign
 from loglin.errors import DataError, ModelError
 from loglin.inference.contrasts import about_means, comparable, comparison_df
 from loglin.inference.estimates import Estimates
 from loglin.inference.prediction import block_probabilities
 from loglin.inference.quasi import quasi_errors, quasi_variances, simple_errors
-from loglin.inference.wald import Chance, Estimate, intervals
-from loglin.strengths.fitted import Maximised
-from loglin.strengths.overall import overall_terms, strength_rows
+from loglin.inference.wald import Chance, Estimate, explained, intervals
+from loglin.strengths.fitted import Fitted, Maximised
+from loglin.strengths.overall import overall_terms, rows_by_level, strength_rows
 
 
 def strength_table(fitted: Maximised, rows: Sparse, chosen: Array, se: bool) -> pd.DataFrame:
@@ -86,9 +88,56 @@ def comparison_intervals(
     return table
 
 
-def chance_of_beating(fitted: Maximised, pair: Array, at: Any) -> Estimate:
-    matches, estimates = fitted.matches, fitted.estimates
-    label = "P({} beats {})".format(*matches.items.names[pair])
+def _pair_rows(
+    matches: Matches, first: Any, second: Any, at: Any, name: Any, scale: str
+) -> tuple[Sparse, Array, bool]:
+    """For a contrast: some rows, the two positions among them, and whether those are items."""
+    if scale not in ("log", "probability") or (name and scale != "log"):
+        raise ModelError("scale is 'log' or 'probability', and a chance can't go with name=.")
+    if isinstance(first, list) or isinstance(second, list):
+        raise ModelError(
+            "contrast compares two items. For sides, use predict, or add up their members in "
+            "estimate('`strength[Ana]` + `strength[Bea]` - ...')."
+        )
+    if by_level := rows_by_level(matches, name):
+        return by_level[0], find_levels(by_level[1], [first, second]), False
+    return strength_rows(matches, at, name), matches.items.find([first, second]), True
+
+
+def contrast(fitted: Fitted, first: Any, second: Any, at: Any, name: Any, scale: str) -> Estimate:
+    """A filter's errors are those of its random effects."""
+    rows, pair, are_items = _pair_rows(fitted.matches, first, second, at, name, scale)
+    label = f"{first} - {second}"
+    if not (isinstance(fitted, Maximised) or fitted.matches.compiled.is_random[rows.indices].any()):
+        raise ModelError(
+            "This filter holds the strengths at given values. Ask a fit to compare them."
+        )
+    if are_items and np.ptp(fitted.groups[pair]):
+        note = "they are in different groups: no chain of matches links them"
+        return Estimate(label, np.nan, np.nan, note=note)
+    if scale == "log":
+        gradient = clean_difference(rows[pair[:1]], rows[pair[1:]])
+        return explained(label, fitted.evaluate(gradient)[0], *_error_of(fitted, gradient))
+    label = "P({} beats {})".format(*fitted.matches.items.names[pair])
+    chance, gradient = _chance_of_beating(fitted, pair, at)
+    if not (1e-12 < chance < 1 - 1e-12 and np.isfinite(fitted.evaluate(gradient)[0])):
+        note = "not estimable" if np.isnan(chance) else "it rests on an infinite estimate"
+        return Chance(label, chance, np.nan, note=note)
+    se, df = _error_of(fitted, gradient)
+    return Chance(label, chance, se, float(np.ravel(df)[0]))
+
+
+def _error_of(fitted: Fitted, gradient: Sparse) -> tuple[float, Array | float]:
+    """With its degrees of freedom."""
+    if not isinstance(fitted, Maximised):
+        return float(fitted.random_variances(gradient)[0] ** 0.5), np.inf
+    estimates = fitted.estimates
+    return float(estimates.evaluate(gradient)[1][0]), estimates.degrees_of_freedom(gradient)
+
+
+def _chance_of_beating(fitted: Fitted, pair: Array, at: Any) -> tuple[float, Sparse]:
+    """With its gradient."""
+    matches = fitted.matches
     if isinstance(matches.observed, Places) and not matches.model.system:
         rows = strength_rows(matches, at)
         rows = sparse.csr_array([[1, 0], [0, 1], [0.5, 0.5]]) @ rows[pair]
@@ -100,11 +149,13 @@ def chance_of_beating(fitted: Maximised, pair: Array, at: Any) -> Estimate:
             SparseDesign(rows, (rows.shape[0], 1)),
             np.array([1, 0, 0.5])[: rows.shape[0]],
         )
-        found = block_probabilities(
-            estimates, design.apply(fitted.values), design, [slice(0, len(worth))]
-        )
-        chance = np.sum(worth * found.values[:, 0], where=worth > 0)
-        gradient = clean_product(sparse.csr_array([(worth - chance) * found.possible[:, 0]]), rows)
+        eta = design.apply(fitted.values)
+        values = possible = softmax(eta, axis=0)
+        if isinstance(fitted, Maximised):
+            found = block_probabilities(fitted.estimates, eta, design, [slice(0, len(worth))])
+            values, possible = found.values, found.possible
+        chance = np.sum(worth * values[:, 0], where=worth > 0)
+        gradient = clean_product(sparse.csr_array([(worth - chance) * possible[:, 0]]), rows)
     else:
         if not (matches.layout.blocks and matches.lineups.is_single):
             raise ModelError(
@@ -113,7 +164,7 @@ def chance_of_beating(fitted: Maximised, pair: Array, at: Any) -> Estimate:
             )
         worth = np.zeros((matches.layout.size, 2))
         worth[: len(matches.layout.winners)] = (1 + np.outer(matches.layout.winners, [1, -1])) / 4
-        chance, gradient = 0.0, sparse.csr_array((1, estimates.size))
+        chance, gradient = 0.0, sparse.csr_array((1, len(fitted.values)))
         for covariates, share in settings(matches, at).each(2):
             inputs = Lineups(pair, pair[::-1]).seated(matches.inputs, covariates)
             outlook = fitted.outlook(inputs)
@@ -122,12 +173,7 @@ def chance_of_beating(fitted: Maximised, pair: Array, at: Any) -> Estimate:
                 rows = matches.predictor(inputs).at(fitted.values)[1].rows()
             slopes = matches.response.gradients(rows, outlook.possible)
             gradient += clean_product(sparse.csr_array(share * worth.reshape(1, -1)), slopes)
-    is_inside = 1e-12 < chance < 1 - 1e-12 and estimates.limits(gradient)[0] == 0
-    if not is_inside:
-        note = "not estimable" if np.isnan(chance) else "it rests on an infinite estimate"
-        return Chance(label, float(chance), np.nan, note=note)
-    df = np.ravel(estimates.degrees_of_freedom(gradient))[0]
-    return Chance(label, float(chance), float(estimates.evaluate(gradient)[1][0]), float(df))
+    return float(chance), gradient
 
 
 def errors_about_mean(fitted: Maximised, rows: Sparse, chosen: Array) -> Array:

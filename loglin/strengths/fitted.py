@@ -1,7 +1,7 @@
 """What an estimator gives, and all that the tools of a league work from."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self, cast
@@ -100,7 +100,7 @@ class Fitted(ABC):
         """The forecast for a table of fixtures; `items` has the traits of any new ones."""
         return self.averaged(self.matches.read(fixtures, items))
 
-    def refuse_past(self, fixtures: Table) -> None:  # noqa: B027
+    def refuse_past(self, asked: Table | Mapping[str, Any] | None) -> None:  # noqa: B027
         """Only a filter can't look back."""
 
     def averaged(self, inputs: Inputs) -> Array:

@@ -57,9 +57,11 @@ def strength_rows(
     for key, codes in chosen.inputs.by_row.items():
         variable = matches.compiled.variables[key]
         if isinstance(variable, RandomFactor) and (codes == UNSEEN).any():
+            assert variable.levels is not None
             raise ModelError(
-                f"at= gives a {variable.name} that the fit never saw. Leave it out, for a typical "
-                "one, or use predict(se=True)."
+                f"at= gives a {variable.name} that the fit never saw. It saw "
+                f"{listing(variable.levels, 6)}. Leave it out, for a typical one, or use "
+                "predict(se=True)."
             )
     items, times = when or (np.arange(len(matches.items)), {})
     count = len(items)

@@ -103,7 +103,7 @@ def test_a_products_scores_are_scaled():
     expected = [0.437796579, 0.441250865, 0.156615506, 0.005601648, -0.367406888, -0.673857709]
     close(value * np.sign(value[0]), expected, 1e-6)
     close(reach, Z * ASSOCIATION.quasi_variances(term, "mean", "unit").table["quasi_se"])
-    assert "out by" in ax.get_title("right")
+    assert "err by" in ax.get_title("right")
     weights = HEALTH.groupby("SES", observed=True)["count"].sum()
     value = drawn_intervals(ll.plot.scores(ASSOCIATION, term, weights=weights))[0]
     close(np.average([value, value**2], 1, weights), [0, 1])

@@ -223,3 +223,12 @@ def test_a_block_that_was_tuned_to_inform_is_not_forecast():
     assert list(track.simulate()) == ["result"]
     with pytest.raises(ll.ModelError, match="margin only informs"):
         track.predict(block="margin")
+
+
+def test_a_contrast_grows_less_sure_as_the_walks_do():
+    games = ll.datasets.simulate_season(4, 40, sport="win_loss").assign(t=np.arange(40) // 10)
+    track = ll.models.dynamic("t", sd=0.3, start=0.5).track(games)
+    now, later = (track.contrast("Team 1", "Team 2", at=at) for at in (None, {"t": 8}))
+    close([later.estimate, later.se**2], [now.estimate, now.se**2 + 2 * 5 * 0.3**2])
+    chance = track.contrast("Team 1", "Team 2", scale="probability")
+    close(chance.conf_int(), 1 / (1 + np.exp(-np.array(now.conf_int()))))

@@ -65,7 +65,11 @@ def test_power_of_two_items_is_that_of_a_proportion():
     se = (100 * expit(0.5) * expit(-0.5)) ** -0.5
     power = stats.norm.sf(1.959964 + np.array([-0.5, 0.5]) / se).sum()
     needed = np.ceil(100 * (se * (1.959964 + 0.841621) / 0.5) ** 2)
-    close(found, {"matches": 100, "effect": 0.5, "se": se, "power": power, "needed": needed}, 1e-6)
+    close(
+        found.drop("target"),
+        {"matches": 100, "effect": 0.5, "se": se, "power": power, "needed": needed},
+        1e-6,
+    )
 
 
 @pytest.mark.parametrize("prior", [0, 15])
@@ -123,3 +127,18 @@ def test_the_unit_of_influence_changes_no_choice():
     rows = ll.datasets.simulate_season(8, 120, sport="win_loss")
     one, other = (BT.replace(influence="w").fit(rows.assign(w=w)).next_pairs(8) for w in (1, 100))
     assert one.equals(other)
+
+
+def test_no_item_is_asked_about_more_than_the_most():
+    fit = BT.fit(games("A-B 1-1", "B-C 30-30", "C-D 30-30", "D-E 30-30", "E-F 30-30"))
+    assert (fit.next_pairs(4) == "A").to_numpy().sum() == 4
+    assert fit.next_pairs(4, most=2).stack().value_counts().max() == 2
+    with pytest.raises(ll.ModelError, match="run out at 3"):
+        fit.next_pairs(4, most=1)
+
+
+def test_a_plan_is_one_row_of_a_paper():
+    plan = BT.fit(games("A-B 6-4")).power(("A", "B"), effect=0.5, matches=100)
+    lines = ll.to_latex(plan, 1).splitlines()
+    assert lines[2].startswith("Matches & Effect & SE")
+    assert lines[4].startswith("$100$ & $0.5$")
