@@ -328,7 +328,9 @@ class LeagueMethods(Generic[Estimator]):
         """The table after each outcome of a coming match, indexed by outcome and item.
 
         With `top` or `bottom` it also plays out the season from each refit, for the chances of
-        those places. They and the arguments after them are those of `simulate_table`.
+        those places. They and the arguments after them are those of `simulate_table`. `rank` and
+        `places_gained` are the model's. `top`, `bottom`, `tiebreak` or `deductions` adds the
+        official `position`, in which the match's own scores have no part.
 
         Args:
             first: The home side.
@@ -342,14 +344,15 @@ class LeagueMethods(Generic[Estimator]):
             >>> fit.what_if("Yale", "Denver").xs("Yale", level="item")["rank"].to_dict()
             {'H': 8, 'D': 9, 'A': 15}
         """
-        fitted, prospects = self._paired, None
-        if top is not None or bottom is not None:
+        fitted, standings, prospects = self._paired, None, None
+        if any(own is not None for own in (top, bottom, tiebreak, deductions)):
             standings = Standings.of(fitted.matches, at, tiebreak, deductions)
+        if standings and (top is not None or bottom is not None):
             season = Season.of(fitted, standings, per_match, fixtures, assume)
             prospects = what_if.Prospects(season, top, bottom, draws, seed)
-        elif per_match or any(own is not None for own in (fixtures, tiebreak, deductions, assume)):
+        elif per_match or fixtures is not None or assume is not None:
             raise ModelError("The season is played out only for top= or bottom=. Give one.")
-        return what_if.what_if(fitted, (first, second), at, responses, prospects)
+        return what_if.what_if(fitted, (first, second), at, responses, standings, prospects)
 
     def key_results(self, item: Any, *, others: bool = False, at: At = None) -> pd.DataFrame:
         """What an item's rank and projection owe to each result, the weightiest first.

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -71,6 +71,11 @@ class Standings:
         return cls(
             matches, at, at_levels(matches, at), tiebreaks, _deducted(matches.items, deductions)
         )
+
+    @cached_property
+    def tabled(self) -> "Standings":
+        """With the matches that a table at `at` counts."""
+        return replace(self, counts=matching_rows(self.matches, self.at))
 
     @cached_property
     def _chosen(self) -> Array:

@@ -1,7 +1,6 @@
 """The league table: what each item earned, and what it would earn on a balanced schedule."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from loglin.engine.arrays import Array
 from loglin.formula.factors import Inputs
 from loglin.league.coming import to_come_at
 from loglin.league.projection import project
-from loglin.league.standings import Standings, positions
+from loglin.league.standings import Games, Standings, positions
 from loglin.strengths.fitted import Fitted
 
 # Projections closer than this are the same but for the accuracy of the fit.
@@ -49,24 +48,32 @@ def league_table(fitted: Fitted, at: Mapping[str, Any] | None) -> pd.DataFrame:
     return table.iloc[order]
 
 
-def with_record(table: pd.DataFrame, standings: Standings) -> pd.DataFrame:
-    """A league table with the official `position`, and the results that make up the points."""
+def official_places(
+    table: pd.DataFrame, standings: Standings, rest: Games | None = None
+) -> tuple[Array, Array]:
+    """For a league table's rows: the points less deductions, and the positions by the rules."""
     items = standings.matches.items
-    standings = replace(standings, counts=matching_rows(standings.matches, standings.at))
     members, (scores, groups) = items.positions(table.index), np.zeros((2, len(items)))
     groups[:] = np.inf
     scores[members], groups[members] = table["points"] - standings.deducted[members], table["group"]
-    places = positions(standings.levels(scores[:, None], groups), groups)[members, 0]
-    record = standings.record() | (
+    places = positions(standings.tabled.levels(scores[:, None], groups, rest), groups)[members, 0]
+    return whole_if_possible(scores[members]), places.astype(np.int64)
+
+
+def with_record(table: pd.DataFrame, standings: Standings) -> pd.DataFrame:
+    """A league table with the official `position`, and the results that make up the points."""
+    points, places = official_places(table, standings)
+    members = standings.matches.items.positions(table.index)
+    record = standings.tabled.record() | (
         {"deducted": standings.deducted} if standings.deducted.any() else {}
     )
     columns = {
         "rank": table["rank"],
-        "position": places.astype(np.int64),
+        "position": places,
         "played": table["played"],
     }
     columns |= {name: whole_if_possible(values[members]) for name, values in record.items()}
-    rest = table.drop(columns=["rank", "played"]).assign(points=whole_if_possible(scores[members]))
+    rest = table.drop(columns=["rank", "played"]).assign(points=points)
     return pd.concat([pd.DataFrame(columns, table.index), rest], axis=1)
 
 

@@ -19,8 +19,8 @@ from loglin.league.endings import Endings
 from loglin.league.season import Season, allowed_in
 from loglin.league.simulation import chances as finishing_chances
 from loglin.league.simulation import simulate_rest
-from loglin.league.standings import earned_points
-from loglin.league.table import league_table, whole_if_possible
+from loglin.league.standings import Games, Standings, earned_points
+from loglin.league.table import league_table, official_places
 from loglin.progress import progress
 from loglin.ratings.estimation import limit_refits
 from loglin.strengths.fitted import Fitted, Maximised
@@ -53,6 +53,7 @@ def what_if(
     pair: tuple[Any, Any],
     at: Mapping[str, Any] | None,
     responses: Sequence[float] | None,
+    standings: Standings | None,
     prospects: Prospects | None,
 ) -> pd.DataFrame:
     matches = fitted.matches
@@ -90,10 +91,11 @@ def what_if(
     for future in progress(futures, "Outcomes"):
         again = fitted.refit(replace(longer, observed=matches.observed.appended(future)))
         own = league_table(again, at)[["rank", "points", "projected", "group"]]
+        if standings:
+            own["points"], own["position"] = official_places(
+                own, standings, _last(again.matches, standings)
+            )
         if prospects:
-            own["points"] -= whole_if_possible(prospects.season.standings.deducted)[
-                matches.items.positions(own.index)
-            ]
             own = own.join(prospects.after(again, pair, future))
         tables.append(own)
     table = pd.concat(tables, keys=labels, names=["outcome", "item"])
@@ -108,6 +110,14 @@ def what_if(
         probability=np.repeat(chances, [len(each) for each in tables]),
         **{name: table[name].array for name in [*table.columns[4:], "group"]},
     )
+
+
+def _last(matches: Matches, standings: Standings) -> Games:
+    """The match that was added. Its scores are unknown, and count for nothing."""
+    totals = {"points": earned_points(matches), "wins": matches.observed.wins()}
+    last = {name: own[:, -1:, None] * 1.0 for name, own in totals.items()}
+    last |= dict.fromkeys(standings.counted, np.zeros((2, 1, 1)))
+    return Games(matches.lineups.stacked()[:, -1:], last)
 
 
 def _with_fixture(

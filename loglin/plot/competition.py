@@ -11,8 +11,10 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from loglin.api.paired_fit import PairedFit
 from loglin.api.rated import Rated
+from loglin.api.track import FilterTrack
 from loglin.data.table import suggest
 from loglin.errors import ModelError
+from loglin.inference.wald import intervals
 from loglin.league.rules import Assessment
 from loglin.league.simulation import Outlook
 from loglin.plot import drawing
@@ -22,10 +24,13 @@ MOST_NAMED, LEADERS = 20, 3
 MOST_NUMBERED = 24
 
 
-def strengths(fit: PairedFit, ax: Axes | None = None, *, alpha: float = 0.05, **which: Any) -> Axes:
+def strengths(
+    fit: PairedFit | FilterTrack, ax: Axes | None = None, *, alpha: float = 0.05, **which: Any
+) -> Axes:
     """Log strengths, best first, with comparison intervals from their quasi standard errors.
 
-    An infinite strength is an arrow at the edge, and a line separates groups.
+    An infinite strength is an arrow at the edge, and a line separates groups. A filter has
+    ordinary intervals, from its `se`.
 
     Args:
         alpha: 0.05 gives 95% intervals.
@@ -35,15 +40,21 @@ def strengths(fit: PairedFit, ax: Axes | None = None, *, alpha: float = 0.05, **
         >>> fit = ll.models.davidson(advantage="at_home").fit(ll.datasets.ice_hockey())
         >>> ll.plot.strengths(fit).figure.savefig("strengths.pdf")
     """
-    _require_errors(fit)
-    table = fit.comparison_intervals(alpha=alpha, **which)
+    if isinstance(fit, FilterTrack):
+        items, kind = which.pop("items", None), "intervals"
+        table = fit.strengths(**which)
+        table = table if items is None else table.iloc[fit._fitted.matches.items.find(list(items))]
+        table = table.assign(**intervals(table["estimate"], table["se"], np.inf, alpha))
+    else:
+        _require_errors(fit)
+        table, kind = fit.comparison_intervals(alpha=alpha, **which), "comparison intervals"
     table = table.sort_values(["group", "estimate"], ascending=[True, False])
     ax = axes(ax, len(table))
     drawing.draw_intervals(ax, table)
     drawing.label_rows(ax, table.index, table["group"])
     name = literal(which.get("name") or "strength")
-    ax.set_xlabel(f"Log {name}, {drawing.caption(table, 'comparison intervals', alpha)}")
-    drawing.add_note(ax, drawing.shortfall(*table.attrs["simple_errors"]))
+    ax.set_xlabel(f"Log {name}, {drawing.caption(table, kind, alpha)}")
+    drawing.add_note(ax, drawing.shortfall(*table.attrs.get("simple_errors", (0, 0))))
     return ax
 
 

@@ -134,3 +134,13 @@ def test_a_season_that_has_not_begun_starts_from_nothing():
     fit, at = LEAGUE.replace(formula=formula).fit(rows), {"season": "2"}
     assert not fit.simulate_table(draws=9, at=at, tiebreak="score").table["points"].any()
     assert not fit.schedules(at=at)["points"].any()
+
+
+def test_what_if_has_the_official_positions_of_the_table_after_the_match():
+    rows = ll.datasets.simulate_season(8, 14, sport="football", seed=2)
+    rules = {"tiebreak": ["wins", "head_to_head"], "deductions": {"Team 2": 2}}
+    found = LEAGUE.fit(rows).what_if("Team 1", "Team 2", **rules)
+    for label, scores in {"H": (1, 0), "D": (0, 0), "A": (0, 1)}.items():
+        rows.loc[14] = dict(zip(rows, ("Team 1", "Team 2", *scores), strict=True))
+        after = LEAGUE.fit(rows).table(**rules)[["points", "position"]]
+        close(found.loc[label].loc[after.index, after.columns], after.to_numpy())

@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 from scipy import optimize
 from scipy.special import expit, ndtr
 from support import averaged, close, data
@@ -232,3 +233,10 @@ def test_a_contrast_grows_less_sure_as_the_walks_do():
     close([later.estimate, later.se**2], [now.estimate, now.se**2 + 2 * 5 * 0.3**2])
     chance = track.contrast("Team 1", "Team 2", scale="probability")
     close(chance.conf_int(), 1 / (1 + np.exp(-np.array(now.conf_int()))))
+    ax = ll.plot.strengths(track, Figure().subplots(), items=["Team 2"], at={"t": 8})
+    own = track.strengths(at={"t": 8}).loc["Team 2"]
+    close(
+        ax.collections[0].get_segments()[0][:, 0],
+        own.estimate + own.se * np.array([-1.96, 1.96]),
+        1e-4,
+    )
