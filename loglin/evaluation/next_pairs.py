@@ -104,7 +104,7 @@ def _in_turn(
     for done in range(count):
         if choice.gains.max() == -np.inf:
             raise ModelError(
-                f"With most={most}, the choices run out at {done}. Raise it, or lower n."
+                f"With most={most}, choosing in turn runs out at {done}. Raise it, or lower n."
             )
         chosen.append(choice.next(may_repeat))
         seen[items := members[chosen[-1:]].indices] += 1

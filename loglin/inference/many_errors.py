@@ -11,6 +11,7 @@ from scipy import sparse
 
 from loglin.engine.arrays import Array, Sparse, quadratic_forms, ratio
 from loglin.engine.cholesky import Cholesky, Elimination
+from loglin.engine.graded_solver import GradedSolver
 from loglin.engine.solution import Solution
 from loglin.engine.solvers import identified
 from loglin.engine.threads import one_thread
@@ -23,6 +24,13 @@ ROUND, MOST_DRAWS, MOST_SOLVED, MOST_OPERATIONS, MOST_FACTORISED = 16, 512, 16, 
 
 def many_variances(solution: Solution, rows: Sparse, along: Sparse, gauges: Sparse) -> Array:
     """At a dispersion of 1, of the estimable quantities `rows - along @ gauges`."""
+    if isinstance(solution.solver, GradedSolver) and solution.solver.layers.depth.max() > 0:
+        # Draws and a plain factor would both lose the light cells.
+        raise LimitError(
+            f"The errors of {rows.shape[0]:,} quantities are past the limit where weights span so "
+            "many decades, or a prior is so light. Ask for fewer, as with strengths(items=[...]), "
+            "or give a heavier prior."
+        )
     problem = solution.problem.holding(solution.runaways.held)
     information = problem.evaluate(solution.coefficients).information
     matrix, rng = information.sparse(), np.random.default_rng(0)
@@ -44,8 +52,7 @@ def many_variances(solution: Solution, rows: Sparse, along: Sparse, gauges: Spar
                     found[k] = column @ solution.solver.solve(column)
                 return found
             is_slow = (needed > MOST_DRAWS / 2).sum() > MOST_SOLVED
-            # A plain factor would lose the light cells of a graded problem.
-            if is_slow and not (is_tried or solution.is_graded) and problem.size <= MOST_FACTORISED:
+            if is_slow and not is_tried and problem.size <= MOST_FACTORISED:
                 if (exact := _selected(solution, matrix, rows, along, gauges)) is not None:
                     return exact
                 is_tried = True

@@ -139,7 +139,8 @@ def table_pieces(
     if [*table.columns].count("group") == 1 and (table["group"] == 1).all():
         table = table.drop(columns="group")
     widest, labels = 0.45 * width / table.index.nlevels**0.5, []
-    is_numbered = table.index.name is None and table.index.equals(pd.RangeIndex(len(table)))
+    index = table.index
+    is_numbered = isinstance(index, pd.RangeIndex) and index.identical(pd.RangeIndex(len(index)))
     for k, name in enumerate([] if is_numbered and table.shape[1] else table.index.names):
         texts = [*map(_label, table.index.get_level_values(k))]
         labels.append(_column([name], [True], texts, headers, widest))

@@ -119,3 +119,10 @@ def test_many_errors_with_a_fixed_level_and_a_timestamp(schedule, monkeypatch):
     else:
         with pytest.raises(ll.ModelError, match="as a timestamp does"):
             far.tidy()
+
+
+def test_many_errors_are_refused_under_a_prior_that_draws_would_lose(monkeypatch):
+    monkeypatch.setattr(estimates, "MOST_DENSE_PARAMETERS", 600)
+    fit = BT.replace(prior=1e-10).fit(season(700, 14_000, sport="win_loss", spread=0.3))
+    with pytest.raises(ll.LimitError, match="a prior is so light"):
+        fit.tidy()

@@ -133,7 +133,7 @@ def test_no_item_is_asked_about_more_than_the_most():
     fit = BT.fit(games("A-B 1-1", "B-C 30-30", "C-D 30-30", "D-E 30-30", "E-F 30-30"))
     assert (fit.next_pairs(4) == "A").to_numpy().sum() == 4
     assert fit.next_pairs(4, most=2).stack().value_counts().max() == 2
-    with pytest.raises(ll.ModelError, match="run out at 3"):
+    with pytest.raises(ll.ModelError, match="runs out at 3"):
         fit.next_pairs(4, most=1)
 
 
