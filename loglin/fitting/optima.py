@@ -137,9 +137,13 @@ class Explorer:
         first, near = problem.evaluate(base), NEAR * dispersion_of(problem, best.state)
         hold = Hold.of(self._quick, first, "auto")
         strides = filter(np.any, (_stride(hold, held, sign) for held in loose for sign in (1, -1)))
-        starts = [
-            at for s in strides for at in _dips(self._quick, first, s, best.state.deviance + near)
-        ]
+        paths = [_profile(self._quick, first, s, best.state.deviance + near) for s in strides]
+        starts = [at for path in paths for at in _dips(path)]
+        # Where the data leave the shape open, other effects may suit a shape that is further out.
+        ceiling = best.state.deviance + 2 * near
+        plausible = [s.coefficients for p in paths for s in p[2:] if s.deviance < ceiling]
+        for k in range(MOST_STARTS // self._cost * bool(plausible)):
+            starts.append(self._starter.shuffled(plausible[k % len(plausible)], self._rng))
         if starts and best.runaways:
             # Chasing a limit is dear, so few whole starts were tried. These need only beat it.
             starts += [
@@ -265,14 +269,18 @@ def _loose(best: Solution, is_doubtful: bool) -> Array:
     return masks[is_loose][:MOST_PROBES]
 
 
-def _dips(problem: Problem, first: State, stride: Array, ceiling: float) -> list[Array]:
-    """The low points of a rough profile."""
+def _profile(problem: Problem, first: State, stride: Array, ceiling: float) -> list[State]:
+    """A rough one."""
     path, held = [first], problem.holding(stride != 0)
     for _ in range(MOST_STOPS):
         path.append(improve(held, path[-1].coefficients + stride, "auto", 8, 0.1)[0])
         last, before = path[-1].deviance, path[-2].deviance
         if np.isclose(last, before, 1e-4, 0) or not last < max(ceiling, before):
             break
+    return path
+
+
+def _dips(path: list[State]) -> list[Array]:
     falls = np.diff([*(state.deviance for state in path), np.inf]) < 0
     return [path[k + 1].coefficients for k in np.flatnonzero(falls[:-1] & ~falls[1:])]
 
