@@ -330,7 +330,7 @@ class LeagueMethods(Generic[Estimator]):
         With `top` or `bottom` it also plays out the season from each refit, for the chances of
         those places. They and the arguments after them are those of `simulate_table`. `rank` and
         `places_gained` are the model's. `top`, `bottom`, `tiebreak` or `deductions` adds the
-        official `position`, in which the match's own scores have no part.
+        official `position`, for which the match has the scores of a played one that ended alike.
 
         Args:
             first: The home side.

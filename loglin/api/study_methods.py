@@ -46,7 +46,8 @@ class StudyMethods:
 
         With r a match's lead in points less its expectation, and v its variance, infit is the sum
         of r² over that of v, and outfit the mean of r² / v. A ranking counts as the `comparisons`
-        of all the pairs that it orders.
+        of all the pairs that it orders. An infit over two SDs above the mean is `flagged`; both
+        are weighted by the comparisons.
 
         Args:
             by: A column, such as the judges'; or "item".
@@ -54,10 +55,10 @@ class StudyMethods:
         Examples:
             >>> fit = ll.models.davidson(advantage="at_home").fit(ll.datasets.ice_hockey())
             >>> fit.misfit("item").head(2).round(2)
-                             infit  outfit  comparisons
+                             infit  outfit  comparisons  flagged
             item
-            Air Force         0.82    0.73           37
-            Alab-Huntsville   0.92    0.88           32
+            Air Force         0.82    0.73           37    False
+            Alab-Huntsville   0.92    0.88           32    False
         """
         return judging.misfit(self._fitted, by)
 

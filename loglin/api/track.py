@@ -184,7 +184,7 @@ class FilterTrack(Track):
         name: str | None = None,
         scale: Literal["log", "probability"] = "log",
     ) -> Estimate:
-        """As `PairedFit.contrast`, with the uncertainty that `predict` allows for.
+        """As `PairedFit.contrast`. A chance is at the ratings, where `predict` is an average.
 
         Examples:
             >>> games = ll.datasets.ice_hockey().assign(t=range(1083))

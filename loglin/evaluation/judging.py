@@ -198,7 +198,12 @@ def misfit(fitted: Maximised, by: Any) -> pd.DataFrame:
         columns = {"infit": totals[0] / totals[1], "outfit": totals[2] / totals[3]}
     counts = totals[4].round(9)
     columns["comparisons"] = counts if (counts % 1).any() else counts.astype(np.int64)
-    return pd.DataFrame(columns, levels)
+    # By weight, or the noise of those with few comparisons would hide everyone else.
+    infit, shares = np.nan_to_num(columns["infit"]), ratio(totals[3], totals[3].sum())
+    excess = infit - shares @ infit
+    return pd.DataFrame(
+        columns | {"flagged": excess > 2 * np.sqrt(shares @ excess**2) + 1e-9}, levels
+    )
 
 
 def scores(fitted: Maximised, by: Any) -> pd.DataFrame:

@@ -158,12 +158,8 @@ class Standings:
         if not self.counted:
             return {}
         matches, chosen = self.matches, self._chosen
-        seen = matches.observed.values(chosen)
-        own = [np.sign(np.subtract(*matches.observed.wins()))[chosen]]
-        for rows in matches.layout.slices.values():
-            own.append(np.where(seen[rows].any(axis=0), rows.start + seen[rows].argmax(axis=0), -1))
         # Failing the same ending, the same result will do, or the same winner; from either side.
-        keys = np.tile(own, 2)
+        keys = np.tile(endings_of(matches, chosen), 2)
         keys[0, len(chosen) :], keys[1:, len(chosen) :] = -keys[0, : len(chosen)], -2
         donor, lot, size = np.full(len(winners), -1), rng.random(len(winners)), matches.layout.size
         key, wanted = np.zeros(keys.shape[1], np.int64), np.zeros(len(winners), np.int64)
@@ -177,6 +173,15 @@ class Standings:
             name: np.where(donor < 0, _bare(values, winners), np.c_[values, values[::-1]][:, donor])
             for name, values in self._columns.items()
         }
+
+
+def endings_of(matches: Matches, chosen: Array) -> list[Array]:
+    """For some matches: the winner, as 1, 0 or -1; and then each block's outcome, or -1."""
+    seen = matches.observed.values(chosen)
+    found = [np.sign(np.subtract(*matches.observed.wins()))[chosen]]
+    for rows in matches.layout.slices.values():
+        found.append(np.where(seen[rows].any(axis=0), rows.start + seen[rows].argmax(axis=0), -1))
+    return found
 
 
 def _bare(values: Array, winners: Array) -> Array:

@@ -19,7 +19,7 @@ from loglin.league.endings import Endings
 from loglin.league.season import Season, allowed_in
 from loglin.league.simulation import chances as finishing_chances
 from loglin.league.simulation import simulate_rest
-from loglin.league.standings import Games, Standings, earned_points
+from loglin.league.standings import Games, Standings, earned_points, endings_of
 from loglin.league.table import league_table, official_places
 from loglin.progress import progress
 from loglin.ratings.estimation import limit_refits
@@ -113,11 +113,12 @@ def what_if(
 
 
 def _last(matches: Matches, standings: Standings) -> Games:
-    """The match that was added. Its scores are unknown, and count for nothing."""
+    """The match that was added, with the scores of a played one that ended in the same way."""
     totals = {"points": earned_points(matches), "wins": matches.observed.wins()}
-    last = {name: own[:, -1:, None] * 1.0 for name, own in totals.items()}
-    last |= dict.fromkeys(standings.counted, np.zeros((2, 1, 1)))
-    return Games(matches.lineups.stacked()[:, -1:], last)
+    last = {name: own[:, -1:] * 1.0 for name, own in totals.items()}
+    winner, *outcomes = endings_of(matches, np.array([matches.inputs.rows - 1]))
+    last |= standings.borrowed(np.array(outcomes), winner, np.random.default_rng(0))
+    return Games(matches.lineups.stacked()[:, -1:], {k: v[..., None] for k, v in last.items()})
 
 
 def _with_fixture(

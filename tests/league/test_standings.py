@@ -144,3 +144,10 @@ def test_what_if_has_the_official_positions_of_the_table_after_the_match():
         rows.loc[14] = dict(zip(rows, ("Team 1", "Team 2", *scores), strict=True))
         after = LEAGUE.fit(rows).table(**rules)[["points", "position"]]
         close(found.loc[label].loc[after.index, after.columns], after.to_numpy())
+
+
+def test_a_match_to_come_moves_the_score_difference_too():
+    sides = {"home": [*"ABCAB"], "away": [*"DDDBA"]}
+    rows = pd.DataFrame(sides).assign(home_score=[2, 2, 2, 0, 0], away_score=0)
+    found = LEAGUE.fit(rows).what_if("C", "A", tiebreak="score_difference").loc["H"]
+    assert found["position"].to_dict() == {"C": 1, "B": 2, "A": 3, "D": 4}

@@ -18,6 +18,8 @@ def test_the_proofs_study():
     fit = BT.fit(proofs, method="firth")
     close(fit.reliability(splits=2)["separation"], 0.8155, 5e-5)
     close(fit.misfit().loc["J28", "infit"], 1.8238, 5e-5)
+    assert "J28" in fit.misfit().query("flagged").index
+    assert not fit.misfit().query("infit < 1.2")["flagged"].any()
     with pytest.raises(ll.ModelError, match="method='firth'"):
         BT.fit(proofs).reliability()
 
@@ -70,7 +72,7 @@ def test_rankings_of_two_are_judged_as_pairs_are():
         lambda fit: fit.power(("Team 1", "Team 2"), effect=0.5),
         lambda fit: fit.contrast("Team 1", "Team 2", scale="probability").tidy(),
     ):
-        close(tool(ranked), tool(paired).to_numpy(), 1e-6)
+        close(tool(ranked) * 1.0, (tool(paired) * 1.0).to_numpy(), 1e-6)
     assert {*ranked.next_pairs(1)["item"]} == {*paired.next_pairs(1).iloc[0]}
 
 
@@ -103,7 +105,7 @@ def test_pooled_rows_are_judged_and_tabled_as_their_matches(form):
         lambda f: f.misfit("item"),
         lambda f: f.table(record=True)[["won", "drawn", "lost"]],
     ):
-        close(tool(pooled), tool(BT.fit(WINS)).to_numpy(), 1e-6)
+        close(tool(pooled) * 1.0, (tool(BT.fit(WINS)) * 1.0).to_numpy(), 1e-6)
 
 
 def test_a_tie_in_a_ranking_is_half_a_win():
