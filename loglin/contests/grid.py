@@ -14,7 +14,16 @@ from loglin.engine.part import LOG_OF_NOTHING
 from loglin.errors import ModelError
 from loglin.formula.calculus import Differenced, derivative, opaque
 from loglin.formula.curves import slope_at
-from loglin.formula.expressions import ZERO, Expr, Known, evaluate, symbol
+from loglin.formula.expressions import (
+    TRUTHS,
+    ZERO,
+    Expr,
+    Known,
+    evaluate,
+    nodes_of,
+    substitute,
+    symbol,
+)
 from loglin.formula.nonlinear import placeholders
 
 # A tile's neighbour is visited if their border has this log chance, beside the likeliest cell.
@@ -38,6 +47,16 @@ class Tile(NamedTuple):
     logs: Array
     chances: Array
     known: Known
+    log: Expr
+
+
+class Box(NamedTuple):
+    """Each count along its own axis, their combinations, the outcome of each, and `log` there."""
+
+    axes: list[Array]
+    counts: Array
+    members: Array
+    log: Expr
 
 
 class Sums(NamedTuple):
@@ -66,7 +85,7 @@ class Grid:
     log: Expr
     moving: int
     is_exact: bool
-    _boxes: dict[Place, tuple[list[Array], Array, Array]] = field(default_factory=dict)
+    _boxes: dict[Place, Box] = field(default_factory=dict)
 
     def _edge(self, step: int) -> int:
         if step < 0:
@@ -74,14 +93,31 @@ class Grid:
         width = WIDTHS[len(self.counts.counts)]
         return width * (step if step < 8 else (4 + step % 4) << (step // 4 - 1))
 
-    def _box(self, place: Place) -> tuple[list[Array], Array, Array]:
-        """Each count along its own axis, their combinations, and the outcome of each."""
+    def _box(self, place: Place) -> Box:
         if place not in self._boxes:
             axes = np.ix_(*(np.arange(self._edge(at), self._edge(at + 1), 1.0) for at in place))
             flat = np.array([axis.ravel() for axis in np.broadcast_arrays(*axes)])
             members = categories(self.counts, list(flat))
-            self._boxes[place] = [axis[..., None] for axis in axes], flat, members
+            self._boxes[place] = Box(
+                [axis[..., None] for axis in axes], flat, members, self._among(flat)
+            )
         return self._boxes[place]
+
+    def _among(self, counts: Array) -> Expr:
+        """Without what can't apply to these counts, such as a change to the lowest scores."""
+        known: Known = dict(zip(map(symbol, self.counts.counts), counts, strict=True))
+        tests = [
+            node
+            for node in nodes_of(self.log)
+            if node.op in TRUTHS and all(symbol(key) in known for key in node.leaves)
+        ]
+        with np.errstate(all="ignore"):
+            never = [
+                own
+                for own, holds in zip(tests, evaluate(tests, known), strict=True)
+                if not np.any(holds)
+            ]
+        return substitute(self.log, dict.fromkeys(never, ZERO)) if never else self.log
 
     @property
     def _gap_reach(self) -> float:
@@ -110,13 +146,13 @@ class Grid:
 
     def sums(self, *args: Array, squared: bool = False) -> Sums:
         rows, size = np.broadcast(0, *args).size, len(self.counts.result.outcomes)
-        slopes = [derivative(self.log, own) for own in placeholders(self.moving)]
         mass, scores = np.zeros((size, rows)), np.zeros((self.moving, size, rows))
         squares = np.zeros((self.moving, self.moving, rows))
         for tile in self.tiles(*args):
             chances, values = tile.chances, dict(tile.known)
             shape = np.broadcast(*self._axes(tile.known), tile.rows).shape
             mass[:, tile.rows] += tile.members @ chances
+            slopes = [derivative(tile.log, own) for own in placeholders(self.moving)]
             found = [slope_at(slope, tile.known, values) for slope in slopes]
             weighted = [chances.reshape(shape) * own for own in found]
             for t, own in enumerate(weighted):
@@ -167,7 +203,7 @@ class _Search:
             if max(self._grid._edge(max(at, -at - 1)) for at in place) > self._reach:
                 self.is_endless[rows] = True
                 continue
-            length = max(TILE_CELLS // self._grid._box(place)[1].shape[1], 1)
+            length = max(TILE_CELLS // self._grid._box(place).counts.shape[1], 1)
             for start in range(0, len(rows), length):
                 tile, logs = self.tile(place, rows[start : start + length])
                 yield tile
@@ -179,10 +215,10 @@ class _Search:
 
     def tile(self, place: Place, rows: Array) -> tuple[Tile, Array]:
         grid = self._grid
-        axes, counts, members = grid._box(place)
+        axes, counts, members, log = grid._box(place)
         known = {key: arg if arg.size == 1 else arg[:, rows] for key, arg in self._args.items()}
         known |= dict(zip(map(symbol, grid.counts.counts), axes, strict=True))
-        logs = np.broadcast_to(evaluate([grid.log], known)[0], np.broadcast(*axes, rows).shape)
+        logs = np.broadcast_to(evaluate([log], known)[0], np.broadcast(*axes, rows).shape)
         flat = logs.reshape(-1, len(rows))
         if (wrong := members.sum(axis=0) != 1).any() and (seen := flat[wrong] > -700).any():
             values = counts[:, wrong][:, seen.any(axis=1).argmax()]
@@ -194,7 +230,7 @@ class _Search:
         self._cells[rows] += len(flat)
         chances = np.exp(flat)
         self.mass[rows] += chances.sum(axis=0)
-        return Tile(rows, counts, members, flat, chances, known), logs
+        return Tile(rows, counts, members, flat, chances, known, log), logs
 
     def _neighbours(self, place: Place, rows: Array, logs: Array) -> Iterator[tuple[Place, Array]]:
         top = self.top[rows]
