@@ -14,7 +14,7 @@ from benchmarks.speed import growth
 from benchmarks.speed.workloads import WORKLOADS, Workload
 
 ROUNDS, TOO_SLOW_TO_REPEAT = 3, 15
-IN_R = {"gnm", "glmmTMB"}
+IN_R, OTHER_MODELS = {"gnm", "glmmTMB"}, {"davidson", "given"}
 
 
 class Run(NamedTuple):
@@ -60,7 +60,7 @@ def row(name: str, runs: dict[str, Run]) -> str:
         f"{who} {other.seconds:.3g} s, {other.megabytes:,.0f} MB: "
         f"**{three_figures(other.seconds / own.seconds)}x**"
         + f" ({np.abs(other.values - own.values).max():.0e})"
-        * bool(own.values.any())
+        * bool(own.values.any() and who not in OTHER_MODELS)
         for who, other in runs.items()
         if who != "loglin"
     ]
