@@ -47,7 +47,7 @@ class StudyMethods:
         With r a match's lead in points less its expectation, and v its variance, infit is the sum
         of r² over that of v, and outfit the mean of r² / v. A ranking counts as the `comparisons`
         of all the pairs that it orders. An infit over two SDs above the mean is `flagged`; both
-        are weighted by the comparisons.
+        are weighted by the comparisons, and any influence.
 
         Args:
             by: A column, such as the judges'; or "item".

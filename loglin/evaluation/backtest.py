@@ -77,12 +77,17 @@ def leads(fitted: Fitted, fixtures: Table) -> Array:
         return np.where(group[0] == group[1], strength[0] - strength[1], np.nan)
 
 
+def winless_side(matches: Matches) -> str | None:
+    """The side that never wins, if there is one, as in a list of winners and losers."""
+    never_won = ~np.any(matches.observed.wins() > 0, axis=1)
+    return str(matches.model.sides[int(never_won.argmax())]) if never_won.sum() == 1 else None
+
+
 def refuse_hindsight(matches: Matches, name: object, values: Array | None = None) -> None:
     """In a list of winners and losers, a model that tells the sides apart is told the result."""
-    never_won = ~np.any(matches.observed.wins() > 0, axis=1)
-    if never_won.sum() == 1 and not _is_even_handed(matches, values):
+    if (side := winless_side(matches)) and not _is_even_handed(matches, values):
         raise DataError(
-            f"The {matches.model.sides[int(never_won.argmax())]!r} side never wins, so the order "
+            f"The {side!r} side never wins, so the order "
             f"of the sides gives the result away, and {name!r} depends on that order. Drop its "
             "advantage or other one-sided terms, or list the sides as they were before the match."
         )

@@ -11,6 +11,7 @@ from loglin.contests.by_match import fitted_shares
 from loglin.contests.matches import Matches
 from loglin.engine.arrays import Array, ratio
 from loglin.errors import ModelError
+from loglin.evaluation.backtest import winless_side
 from loglin.inference.bootstrap import replicate
 from loglin.strengths.fitted import Maximised
 
@@ -106,6 +107,10 @@ def simulation_test(fitted: Maximised, draws: int, seed: int, executor: Any) -> 
         )
     found, one = _discrepancies(fitted), partial(_simulated, fitted)
     simulated = replicate(one, found.index, draws, seed, executor, "Simulating")
+    if winless_side(fitted.matches):
+        # Simulated matches don't list the winner first, so only what ignores the order compares.
+        kept = found.index.isin(["pairs", "blocks"])
+        found, simulated = found[kept], simulated.loc[:, kept]
     p_value = (1 + (~(simulated < found - 1e-6)).sum()) / (1 + draws)
     return pd.DataFrame({"observed": found, "simulated": simulated.mean(), "p_value": p_value})
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -73,11 +73,6 @@ class Standings:
         )
 
     @cached_property
-    def tabled(self) -> "Standings":
-        """With the matches that a table at `at` counts."""
-        return replace(self, counts=matching_rows(self.matches, self.at))
-
-    @cached_property
     def _chosen(self) -> Array:
         require_rows(self.matches, "A team's record")
         return np.flatnonzero(matching_rows(self.matches, self.at))
@@ -146,6 +141,15 @@ class Standings:
             else:
                 level = _refined(level, np.broadcast_to(own[:, None], level.shape))
         return level
+
+    def with_margin(self, counted: dict[str, Array], margin: float) -> dict[str, Array]:
+        """One match's counts, with that lead in those of which the response is the difference."""
+        seen, lead = self.matches.observed.values(self._chosen)[0], np.array([[margin], [-margin]])
+        return counted | {
+            name: counted[name].min() + lead.clip(0)
+            for name, values in self._columns.items()
+            if np.array_equal(values[0] - values[1], seen)
+        }
 
     def borrowed(
         self, outcomes: Array, winners: Array, rng: np.random.Generator

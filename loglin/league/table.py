@@ -1,6 +1,7 @@
 """The league table: what each item earned, and what it would earn on a balanced schedule."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -56,15 +57,16 @@ def official_places(
     members, (scores, groups) = items.positions(table.index), np.zeros((2, len(items)))
     groups[:] = np.inf
     scores[members], groups[members] = table["points"] - standings.deducted[members], table["group"]
-    places = positions(standings.tabled.levels(scores[:, None], groups, rest), groups)[members, 0]
+    places = positions(standings.levels(scores[:, None], groups, rest), groups)[members, 0]
     return whole_if_possible(scores[members]), places.astype(np.int64)
 
 
 def with_record(table: pd.DataFrame, standings: Standings) -> pd.DataFrame:
     """A league table with the official `position`, and the results that make up the points."""
+    standings = replace(standings, counts=matching_rows(standings.matches, standings.at))
     points, places = official_places(table, standings)
     members = standings.matches.items.positions(table.index)
-    record = standings.tabled.record() | (
+    record = standings.record() | (
         {"deducted": standings.deducted} if standings.deducted.any() else {}
     )
     columns = {

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from loglin.contests.matches import Matches, compile_matches
+from loglin.contests.settings import matching_rows
 from loglin.data.table import Table
 from loglin.engine.arrays import Array
 from loglin.engine.part import LOG_OF_NOTHING
@@ -88,6 +89,8 @@ def what_if(
         chances = np.full(len(labels), np.nan)
     limit_refits(len(labels), matches.inputs.rows, "Use a model with fewer outcomes.")
     tables = []
+    if standings:
+        standings = replace(standings, counts=matching_rows(longer, at)[:-1])
     for future in progress(futures, "Outcomes"):
         again = fitted.refit(replace(longer, observed=matches.observed.appended(future)))
         own = league_table(again, at)[["rank", "points", "projected", "group"]]
@@ -118,6 +121,8 @@ def _last(matches: Matches, standings: Standings) -> Games:
     last = {name: own[:, -1:] * 1.0 for name, own in totals.items()}
     winner, *outcomes = endings_of(matches, np.array([matches.inputs.rows - 1]))
     last |= standings.borrowed(np.array(outcomes), winner, np.random.default_rng(0))
+    if not matches.layout.blocks:
+        last = standings.with_margin(last, matches.observed.values()[0, -1])
     return Games(matches.lineups.stacked()[:, -1:], {k: v[..., None] for k, v in last.items()})
 
 

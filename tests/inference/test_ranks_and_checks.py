@@ -131,3 +131,14 @@ def test_residuals_do_not_depend_on_the_scale_of_influence():
     tripled = BT.replace(weights="w").fit(rows.assign(w=3))
     close(tripled.outcome_counts()["z"], [np.sqrt(6), -np.sqrt(6)])
     close(tripled.item_residuals()["z_home"], [np.sqrt(3)] * 2)
+
+
+def test_listing_winners_first_is_no_lack_of_fit():
+    rows = ll.datasets.simulate_season(6, 150, sport="win_loss")
+    won = rows.home_score > rows.away_score
+    listed = ll.from_winners(rows.home.where(won, rows.away), rows.away.where(won, rows.home))
+    found, plain = (
+        ll.models.bradley_terry().fit(own).goodness_of_fit(39) for own in (listed, rows)
+    )
+    close(found["observed"], plain["observed"][["pairs"]])
+    assert (found["p_value"] > 0.05).all()

@@ -151,3 +151,20 @@ def test_a_match_to_come_moves_the_score_difference_too():
     rows = pd.DataFrame(sides).assign(home_score=[2, 2, 2, 0, 0], away_score=0)
     found = LEAGUE.fit(rows).what_if("C", "A", tiebreak="score_difference").loc["H"]
     assert found["position"].to_dict() == {"C": 1, "B": 2, "A": 3, "D": 4}
+
+
+def test_what_if_counts_a_known_margin_and_no_earlier_season():
+    rows = pd.DataFrame(
+        {"home": [*"ABC"], "away": [*"CCB"], "home_score": [1, 12, 1], "away_score": 0}
+    )
+    found = (
+        ll.models.least_squares()
+        .fit(rows)
+        .what_if("A", "C", responses=[10], tiebreak="score_difference")
+    )
+    assert found.loc[10, "position"].to_dict() == {"A": 1, "B": 1, "C": 3}
+    model = LEAGUE.replace(formula=f"{LEAGUE.formula} + Random(draw:season, sd=1)")
+    found = model.fit(rows.assign(season="old")).what_if(
+        "A", "B", at={"season": "new"}, tiebreak="score"
+    )
+    assert found.loc["D", "position"].tolist() == [1, 1]
