@@ -33,7 +33,7 @@ def own_term(function):
         (lambda: ll.models.rugby(SEASON), r"rugby\(\).fit"),
         (lambda: ll.models.rugby().fit("season.xlsx"), "read_matches"),
         (lambda: ll.models.rugby().fit(SEASON, prior=2), r"replace\(prior="),
-        (lambda: ll.to_latex(FIT), r"fit.table\(\)"),
+        (lambda: ll.to_latex(FIT.summary()), r"fit.table\(\)"),
         (lambda: FIT.strengths(items=3), "lists names"),
         (lambda: FIT.table(at="wet"), "maps covariates"),
         (lambda: FIT.conf_int(0.95), "0.05 gives 95%"),

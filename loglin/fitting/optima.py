@@ -1,6 +1,7 @@
 """The best of several optima, for a likelihood that is not known to have only one."""
 
 from collections.abc import Iterator
+from itertools import cycle, islice
 
 import numpy as np
 import pandas as pd
@@ -142,8 +143,9 @@ class Explorer:
         # Where the data leave the shape open, other effects may suit a shape that is further out.
         ceiling = best.state.deviance + 2 * near
         plausible = [s.coefficients for p in paths for s in p[2:] if s.deviance < ceiling]
-        for k in range(MOST_STARTS // self._cost * bool(plausible)):
-            starts.append(self._starter.shuffled(plausible[k % len(plausible)], self._rng))
+        for at in islice(cycle(plausible), MOST_STARTS // self._cost):
+            if not np.array_equal(other := self._starter.shuffled(at, self._rng), at):
+                starts.append(other)
         if starts and best.runaways:
             # Chasing a limit is dear, so few whole starts were tried. These need only beat it.
             starts += [
