@@ -26,6 +26,7 @@ from loglin.contests.layout import likely_slips
 from loglin.data.table import listing
 from loglin.engine.arrays import Array, Sparse
 from loglin.errors import ModelError
+from loglin.evaluation.backtest import winless_side
 from loglin.inference.diagnostics import contributions
 from loglin.inference.result import Result
 from loglin.inference.units import read_clusters
@@ -262,6 +263,8 @@ class PairedFit(LeagueMethods[Likelihood], CheckingMethods, StudyMethods, Fit):
             notes.append(
                 f"Items with a blank trait have strengths of their own: {listing(own, 6)}."
             )
+        if matches.layout.blocks and matches.repeats is None and winless_side(matches):
+            notes.append("With the winner always on one side, the deviance is no measure of fit.")
         notes += likely_slips(matches.layout, self.formula)
         tables = parameter_table(self, np.flatnonzero(structural)) | self._strongest()
         notes += unmeasured_notes(self, tables)

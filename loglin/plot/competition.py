@@ -198,7 +198,7 @@ def positions(outlook: Outlook, ax: Axes | None = None) -> Axes:
     size, step = drawing.row_font(ax, rows)
     width = drawing.size_in_points(ax)[0] / places
     if places <= MOST_NUMBERED and step == 1 and width >= 18:
-        for row, place in zip(*np.nonzero(chances >= 0.005), strict=True):
+        for row, place in zip(*np.nonzero(chances > 0.005), strict=True):
             chance = chances[row, place]
             ink = "white" if norm(chance) > 0.6 else "black"
             text = ">99" if 0.995 <= chance < 1 else f"{100 * chance:.0f}"

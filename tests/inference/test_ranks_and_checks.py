@@ -142,3 +142,5 @@ def test_listing_winners_first_is_no_lack_of_fit():
     )
     close(found["observed"], plain["observed"][["pairs"]])
     assert (found["p_value"] > 0.05).all()
+    assert "no measure of fit" in BT.fit(listed).summary()
+    assert "no measure of fit" not in BT.fit(rows).summary()
