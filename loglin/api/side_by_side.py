@@ -10,6 +10,7 @@ from loglin.api.fit import Fit
 from loglin.api.fit_report import fixed_parameters
 from loglin.api.paired_fit import PairedFit
 from loglin.api.types import At
+from loglin.contests.settings import covariate_names
 from loglin.data.table import listing, suggest
 from loglin.errors import FormulaError, ModelError
 from loglin.reports.cells import WithError
@@ -98,10 +99,7 @@ def _strengths(fit: Fit, items: list[Any], at: At) -> dict[str, Any]:
 
 
 def _covariates(fit: Fit) -> set[str]:
-    if not isinstance(fit, PairedFit):
-        return set()
-    matches = fit._fitted.matches
-    return {*matches.compiled.columns, *map(matches.source.source, matches.compiled.columns)}
+    return {*covariate_names(fit._fitted.matches)} if isinstance(fit, PairedFit) else set()
 
 
 def _facts(fit: Fit) -> dict[str, Any]:

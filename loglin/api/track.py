@@ -193,7 +193,6 @@ class FilterTrack(Track):
             >>> round(track.contrast("Denver", "Yale", scale="probability").estimate, 1)
             0.6
         """
-        self._fitted.refuse_past(at)
         return contrast(self._fitted, first, second, at, name, scale)
 
     def _history_of(self, run: FilterRun, done: int) -> pd.DataFrame:

@@ -69,11 +69,16 @@ def one_row(at: Mapping[str, Any] | None) -> Table:
     return Table(pd.DataFrame([at if isinstance(at, Mapping) else {}]))
 
 
+def covariate_names(matches: Matches) -> dict[str, str]:
+    """The model's name for each one that `at=` may use: the data's header, or its own."""
+    columns = matches.compiled.columns
+    return {matches.source.source(name): name for name in columns} | {n: n for n in columns}
+
+
 def _by_model_name(matches: Matches, at: Mapping[str, Any] | None) -> dict[str, Any]:
     if not isinstance(at, Mapping | None):
         raise ModelError(f"at= maps covariates to their values, as in at={{'season': {at!r}}}.")
-    columns = matches.compiled.columns
-    known = {matches.source.source(name): name for name in columns} | {n: n for n in columns}
+    columns, known = matches.compiled.columns, covariate_names(matches)
     for name, value in (at or {}).items():
         if name not in known or np.ndim(value):
             raise ModelError(

@@ -14,13 +14,13 @@ from loglin.contests.matches import Matches, compile_matches
 from loglin.contests.rankings import Places, by_contest, by_size
 from loglin.contests.stages import units_of
 from loglin.data.table import distinct_values, listing
-from loglin.engine.arrays import Array, Sparse, ratio, unit_rows
+from loglin.engine.arrays import Array, ratio, unit_rows
 from loglin.errors import ConvergenceError, DataError, LimitError, ModelError
 from loglin.evaluation.checks import Leads
 from loglin.inference.bootstrap import replicate
 from loglin.reports.summary import STATISTIC
 from loglin.strengths.fitted import Maximised, overall_strengths
-from loglin.strengths.overall import strength_rows
+from loglin.strengths.overall import are_random, strength_rows
 
 MOST_SCORES = 50_000_000
 # As a prior's weight. It leaves a log strength an SD of about 3.
@@ -97,10 +97,6 @@ def scale_moments(fitted: Maximised, at: Mapping[str, Any] | None) -> tuple[floa
     error = float(covariance.diagonal().mean()) if is_centred else mean_error(covariance, groups)
     # Random effects are shrunk, and so vary less than the truth, where fixed ones vary more.
     return (seen + error if are_random(matches, rows) else seen - error), error
-
-
-def are_random(matches: Matches, rows: Sparse) -> bool:
-    return bool(matches.compiled.is_random[rows.indices].any())
 
 
 def mean_error(covariance: Array, groups: Array) -> float:

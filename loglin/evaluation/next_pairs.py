@@ -20,12 +20,12 @@ from loglin.data.table import Table, as_frame
 from loglin.engine.arrays import Array, Sparse, padded
 from loglin.engine.threads import one_thread
 from loglin.errors import LimitError, ModelError
-from loglin.evaluation.judging import are_random, comparable_fit
+from loglin.evaluation.judging import comparable_fit
 from loglin.evaluation.planned import Planned, contests_in
 from loglin.inference.estimates import Estimates
 from loglin.inference.units import Units
 from loglin.strengths.fitted import Maximised
-from loglin.strengths.overall import strength_rows
+from loglin.strengths.overall import are_random, strength_rows
 
 MOST_CANDIDATES, MOST_PARAMETERS, MOST_CHOSEN, MOST_ENTRIES = 50_000, 5000, 100_000, 100_000_000
 # Gains all but only fall, so only this many of the best are worked out again at a time.

@@ -18,7 +18,6 @@ from loglin.engine.arrays import Array, Sparse, clean_difference
 from loglin.engine.effects import RandomEffects
 from loglin.errors import ModelError
 from loglin.evaluation.judging import (
-    are_random,
     comparable_fit,
     mean_error,
     reliability_of,
@@ -31,7 +30,7 @@ from loglin.inference.estimates import Estimates
 from loglin.inference.wald import critical_value
 from loglin.reports.summary import STATISTIC
 from loglin.strengths.fitted import Maximised
-from loglin.strengths.overall import strength_rows
+from loglin.strengths.overall import are_random, strength_rows
 
 # Where the information depends on the results, it is averaged over this many rows.
 ENOUGH_ROWS = 5000

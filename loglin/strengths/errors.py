@@ -22,7 +22,7 @@ from loglin.inference.prediction import block_probabilities
 from loglin.inference.quasi import quasi_errors, quasi_variances, simple_errors
 from loglin.inference.wald import Chance, Estimate, explained, intervals
 from loglin.strengths.fitted import Fitted, Maximised
-from loglin.strengths.overall import overall_terms, rows_by_level, strength_rows
+from loglin.strengths.overall import are_random, overall_terms, rows_by_level, strength_rows
 
 
 def strength_table(fitted: Maximised, rows: Sparse, chosen: Array, se: bool) -> pd.DataFrame:
@@ -106,9 +106,10 @@ def _pair_rows(
 
 def contrast(fitted: Fitted, first: Any, second: Any, at: Any, name: Any, scale: str) -> Estimate:
     """A filter's errors are those of its random effects."""
+    fitted.refuse_past(at)
     rows, pair, are_items = _pair_rows(fitted.matches, first, second, at, name, scale)
     label = f"{first} - {second}"
-    if not (isinstance(fitted, Maximised) or fitted.matches.compiled.is_random[rows.indices].any()):
+    if not (isinstance(fitted, Maximised) or are_random(fitted.matches, rows)):
         raise ModelError(
             "This filter holds the strengths at given values. Ask a fit to compare them."
         )

@@ -158,3 +158,7 @@ def finite_classes(rates: Sparse, groups: Array) -> Array:
     classes = np.empty(len(place), dtype=int)
     classes[order] = np.r_[0, np.cumsum(apart | (np.diff(groups[order]) != 0))]
     return classes
+
+
+def are_random(matches: Matches, rows: Sparse) -> bool:
+    return bool(matches.compiled.is_random[rows.indices].any())
