@@ -88,10 +88,17 @@ class RandomEffects(Penalty):
     def _natural(self, point: Array) -> Array:
         return self._sds(np.sinh(point))
 
+    @property
+    def _unit_sd(self) -> Any:
+        return np.minimum(self.unit * np.sqrt(self.dispersion), self.at_most / 2)
+
     def _sds(self, sizes: Array) -> Array:
-        unit = np.minimum(self.unit * np.sqrt(self.dispersion), self.at_most / 2)
-        sds = unit * np.hypot(sizes, SMALLEST_SD)
+        sds = self._unit_sd * np.hypot(sizes, SMALLEST_SD)
         return sds if np.isinf(self.at_most) else self.at_most * np.abs(np.sin(sds / self.at_most))
+
+    def turning_point(self, point: Array) -> Array:
+        """The nearest place at which each SD turns back."""
+        return 0 * point
 
     def scaled_to(self, information: Array) -> Self:
         """With the unit that suits data with this diagonal of information."""
@@ -170,6 +177,12 @@ class Independent(RandomEffects):
     @cached_property
     def root(self) -> Sparse:
         return sparse.eye_array(len(self.members), format="csr") / self.values[0]
+
+    def turning_point(self, point: Array) -> Array:
+        if np.isinf(self.at_most):
+            return 0 * point
+        quarter = np.pi / 2 * self.at_most / self._unit_sd
+        return np.arcsinh(quarter * np.round(np.sinh(point) / quarter))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

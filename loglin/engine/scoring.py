@@ -69,11 +69,15 @@ def improve(
     with np.errstate(all="ignore"):
         state = problem.evaluate(start)
         stepper = (DampedStepper if problem.may_saturate else Stepper)(problem, method)
+        progress = Progress()
         for taken in range(steps if state.is_valid else 0):
             # In typical cells, so that no search depends on the scale of the weights.
-            goal = tolerance**2 * dispersion_of(problem, state) + _thresholds(problem, state, 0)[0]
+            typical = dispersion_of(problem, state)
+            goal = tolerance**2 * typical + _thresholds(problem, state, 0)[0]
             step = stepper.full_step(state, np.sqrt(goal) / 30)
-            if stepper.decrement <= goal or not (better := stepper.advance(state, step, False)):
+            progress.record(stepper.decrement, state.deviance)
+            is_slow = tolerance < 1e-6 and progress.is_creeping(1e-2 * typical)
+            if stepper.decrement <= goal or not (better := stepper.advance(state, step, is_slow)):
                 return state, taken
             state = better
     return state, steps

@@ -126,8 +126,12 @@ class Laplace:
             [*(e.start for e in self.effects), np.zeros(int(self.seeks_dispersion))]
         )
 
+    def split(self, point: Array) -> list[Array]:
+        """Each distribution's coordinates, and then any of the dispersion."""
+        return np.split(point, np.cumsum([len(each.start) for each in self.effects]))
+
     def at(self, point: Array) -> tuple[Effects, float]:
-        *own, rest = np.split(point, np.cumsum([len(each.start) for each in self.effects]))
+        *own, rest = self.split(point)
         dispersion = self.dispersion * float(np.exp(rest.sum()))
         pairs = zip(self.effects, own, strict=True)
         return tuple(each.at(x, dispersion) for each, x in pairs), dispersion

@@ -117,8 +117,11 @@ def _scaled(
     right[outer] = vector[:count]
     vector[:count] = here.solver.solve(right)[outer] * here.dispersion / 2 if count else 0
     slopes = here.gradient[count:]
-    # Near an SD of 0 the criterion is a parabola about it, which the average information misses.
-    extra = np.maximum(slopes * here.point / (here.point**2 + 1e-12), 0) * (np.abs(here.point) < 1)
+    # Where an SD turns back the criterion is a parabola, which the average information misses.
+    *own, rest = laplace.split(here.point)
+    turns = (each.turning_point(x) for each, x in zip(here.effects, own, strict=True))
+    gaps = here.point - np.concatenate([*turns, 0 * rest])
+    extra = np.maximum(slopes * gaps / (gaps**2 + 1e-12), 0) * (np.abs(gaps) < 1)
     curvature = here.curvature + np.diag(extra + np.abs(slopes) / (2 * LONGEST_STEP) + 1e-3)
     vector[count:] = 0 if holds else np.linalg.solve(curvature, vector[count:])
     for (step, change), share in zip(past, reversed(shares), strict=True):

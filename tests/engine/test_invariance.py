@@ -192,8 +192,10 @@ def test_what_settles_along_a_curve_is_finite(seed):
     )
 
 
-@pytest.mark.parametrize("seed", [113, 171])
-def test_judges_whose_likelihood_has_two_maxima_or_whose_steps_circle(seed):
+@pytest.mark.parametrize(
+    "seed", [113, 171, 1050, 13596817], ids=["two maxima", "circling", "swinging mode", "bound"]
+)
+def test_judges_whose_likelihood_is_awkward(seed):
     test_no_restriction_of_a_catalogue_model_fits_better.hypothesis.inner_test(
         "judge_discrimination", seed
     )
