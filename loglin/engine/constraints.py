@@ -12,6 +12,7 @@ from loglin.engine.information import Information
 from loglin.engine.part import Predictor
 from loglin.engine.problem import Problem
 from loglin.engine.strata import Strata
+from loglin.engine.swarm import at_each
 from loglin.errors import ModelError
 
 
@@ -77,6 +78,12 @@ class Constrained:
     def at(self, coefficients: Array) -> tuple[Array, Design]:
         value, design = self.predictor.at(self.constraints.impose(coefficients))
         return value, ConstrainedDesign(design, self.constraints.jacobian, self.constraints)
+
+    def at_each(self, points: Array) -> tuple[Array, Array]:
+        jacobian = self.constraints.jacobian.toarray().T
+        imposed = points @ jacobian + self.constraints.impose(0 * points[0])
+        values, columns = at_each(self.predictor, imposed)
+        return values, jacobian @ columns
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,6 @@
 """The best of several optima, for a likelihood that is not known to have only one."""
 
 from collections.abc import Iterator
-from itertools import cycle, islice
 
 import numpy as np
 import pandas as pd
@@ -9,12 +8,12 @@ import pandas as pd
 from loglin.data.table import listing
 from loglin.engine.arrays import Array
 from loglin.engine.observed import quick
-from loglin.engine.problem import Problem, State
-from loglin.engine.runaways import FADED, LEFT_OVER, Hold
+from loglin.engine.runaways import FADED, LEFT_OVER
 from loglin.engine.scoring import Control, improve, maximise
 from loglin.engine.solution import Solution
 from loglin.engine.steps import dispersion_of, rounding
 from loglin.errors import ConvergenceError
+from loglin.fitting.shapes import Shapes, loose_parameters
 from loglin.fitting.starts import Starter
 
 # Unasked starts go on until there are this many for each optimum seen, or one of the caps is met.
@@ -24,9 +23,6 @@ CHEAP, MOST_WORK = 4000, 2_500_000
 SLOW_ITERATIONS, MOST_RETURNS = 40, 2
 # An iteration that sums over all scores costs about this many that don't.
 COST_OF_SUMS = 15
-# A probe's stride changes its parameter's information by a factor, and it goes on while the
-# deviance falls or is near the best, in typical cells.
-MOST_PROBES, MOST_STOPS, RESHAPED, NEAR = 4, 7, 5, 4
 
 
 class Explorer:
@@ -127,47 +123,16 @@ class Explorer:
             self._attempt(self._failure.state.coefficients, counted=False)
 
     def _probe(self) -> None:
-        """Hold each loose parameter further and further out, and let it go where that promises.
-
-        A rival maximum at which a term has another shape draws in few random starts.
-        """
-        problem, best = self._problem, self._best
-        if best is None or not len(loose := _loose(best, self._is_doubtful())):
+        """Go on from whatever other shapes of the nonlinear terms beat the best."""
+        best, problem = self._best, self._problem
+        if best is None or not len(loose := loose_parameters(best, self._is_doubtful())):
             return
-        base = self._starter.start(np.random.default_rng(0)) if best.is_limit else best.coefficients
-        first, near = problem.evaluate(base), NEAR * dispersion_of(problem, best.state)
-        hold = Hold.of(self._quick, first, "auto")
-        strides = filter(np.any, (_stride(hold, held, sign) for held in loose for sign in (1, -1)))
-        paths = [_profile(self._quick, first, s, best.state.deviance + near) for s in strides]
-        starts = [at for path in paths for at in _dips(path)]
-        # Where the data leave the shape open, other effects may suit a shape that is further out.
-        ceiling = best.state.deviance + 2 * near
-        plausible = [s.coefficients for p in paths for s in p[2:] if s.deviance < ceiling]
-        for at in islice(cycle(plausible), MOST_STARTS // self._cost):
-            if not np.array_equal(other := self._starter.shuffled(at, self._rng), at):
-                starts.append(other)
-        if starts and best.runaways:
-            # Chasing a limit is dear, so few whole starts were tried. These need only beat it.
-            starts += [
-                self._starter.elsewhere(self._rng) for _ in range(max(MOST_STARTS // self._cost, 2))
-            ]
-        self._screen(starts)
-        # Once a term has a sharp shape, each order of the items can have a maximum of its own.
-        earlier = best if self._count_optima() == 1 else None
-        for _ in range(MOST_PROBES):
-            if self._best is earlier or self._best is None:
-                break
-            earlier, at = self._best, self._best.before_limit
-            self._screen(
-                [self._starter.shuffled(at, self._rng) for _ in range(MOST_STARTS // self._cost)]
-            )
-
-    def _screen(self, starts: list[Array]) -> None:
-        """Take a few steps from each, and go on from those that beat the best."""
-        found = [improve(self._quick, start, "auto", 30, 0.01)[0] for start in starts]
-        for state in sorted(found, key=lambda state: state.deviance)[:MOST_PROBES]:
-            if self._best and self._is_better(state.deviance, self._best, 1):
-                self._attempt(state.coefficients, counted=False)
+        shapes = Shapes(
+            self._starter, self._quick, loose, dispersion_of(problem, best.state), self._rng
+        )
+        for at in shapes.rivals(best.before_limit, self._cost):
+            if self._best and self._is_better(problem.deviance(at), self._best, 1):
+                self._attempt(at, counted=False)
                 self._resume()
 
     @property
@@ -252,53 +217,6 @@ class Explorer:
         state, problem = than.state, self._problem
         slack = margin * LEFT_OVER * dispersion_of(problem, state) + rounding(problem, state)
         return deviance < state.deviance - slack
-
-
-def _loose(best: Solution, is_doubtful: bool) -> Array:
-    """Masks for the few parameters that act on most rows, in a way that the data leave open."""
-    problem, at = best.problem, best.before_limit
-    design, each = problem.parts[0].predictor.at(at)[1], np.eye(problem.size)[problem.free]
-    shares = np.array([design.apply(one).any(axis=0).mean() for one in each])
-    masks = each[shares > 3 / 4] > 0
-    if is_doubtful or not len(masks):
-        return masks[:MOST_PROBES]
-    hold, variances = (
-        Hold.of(problem, best.state, "auto"),
-        masks * best.solver.solve(masks.T * 1.0).T,
-    )
-    moves = np.sqrt(NEAR * dispersion_of(problem, best.state) * np.abs(variances))
-    is_loose = [_is_reshaped(hold, move) or _is_reshaped(hold, -move) for move in moves]
-    return masks[is_loose][:MOST_PROBES]
-
-
-def _profile(problem: Problem, first: State, stride: Array, ceiling: float) -> list[State]:
-    """A rough one."""
-    path, held = [first], problem.holding(stride != 0)
-    for _ in range(MOST_STOPS):
-        path.append(improve(held, path[-1].coefficients + stride, "auto", 8, 0.1)[0])
-        last, before = path[-1].deviance, path[-2].deviance
-        if np.isclose(last, before, 1e-4, 0) or not last < max(ceiling, before):
-            break
-    return path
-
-
-def _dips(path: list[State]) -> list[Array]:
-    falls = np.diff([*(state.deviance for state in path), np.inf]) < 0
-    return [path[k + 1].coefficients for k in np.flatnonzero(falls[:-1] & ~falls[1:])]
-
-
-def _stride(hold: Hold, held: Array, sign: int) -> Array:
-    """The least move after which a parameter acts otherwise; none if it is linear."""
-    for size in 2.0 ** np.arange(-8, 6, 0.5):
-        move = held * sign * size * hold.units
-        if _is_reshaped(hold, move):
-            return move
-    return 0 * move
-
-
-def _is_reshaped(hold: Hold, move: Array) -> bool:
-    before, after = hold.own[move != 0], hold.at(hold.state.coefficients + move).own[move != 0]
-    return not ((before <= after * RESHAPED) & (after <= before * RESHAPED)).all()
 
 
 def _deviance(failure: ConvergenceError) -> float:

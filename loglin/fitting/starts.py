@@ -89,14 +89,10 @@ class Starter:
             other._open, other._given = self.problem.free, self._given * ~movable
         return other.start(rng, at_random=True)
 
-    def shuffled(self, coefficients: Array, rng: np.random.Generator) -> Array:
-        """With each factor's effects drawn afresh, about their mean and with a like spread."""
-        found = coefficients.copy()
-        for span in dict.fromkeys(term.span for term in self._tree.every_linear):
-            own = coefficients[span]
-            spread = own.std() * rng.lognormal(0, 0.5) if len(own) > 1 else 0
-            found[span] += (own.mean() - own + spread * rng.normal(size=len(own))) if spread else 0
-        return np.where(self.problem.free, found, coefficients)
+    @property
+    def factors(self) -> list[range]:
+        """Each run of several coefficients that one term has."""
+        return list(dict.fromkeys(term.span for term in self._tree.every_linear if term.span[1:]))
 
     @cached_property
     def blocks(self) -> tuple[Array, Array]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from loglin.engine.arrays import Array, Sparse
 from loglin.engine.chained import add_products, by_loading
-from loglin.engine.designs import Design, build_design
+from loglin.engine.designs import DenseDesign, Design, build_design
 from loglin.engine.information import Information
 from loglin.engine.part import LinearPredictor, Predictor
 from loglin.engine.slots import EVERY_OUTCOME, Shape, Slot
@@ -160,7 +160,7 @@ class Point:
         """As a new array of outcomes by rows."""
         return np.array(np.broadcast_to(self._known[self._curve.root], self._curve.shape), float)
 
-    def _slope(self, slope: Expr) -> Array:
+    def slope(self, slope: Expr) -> Array:
         with np.errstate(all="ignore"):
             return np.atleast_2d(slope_at(slope, self._known, self._values))
 
@@ -169,7 +169,7 @@ class Point:
         """The Jacobian."""
         curve, found = self._curve, list[Slot]()
         for own, line in curve.lines.items():
-            slope = self._slope(derivative(curve.root, own))
+            slope = self.slope(derivative(curve.root, own))
             found += [slot.times(slope, curve.shape[1]) for slot in line.slots]
         return found
 
@@ -179,7 +179,7 @@ class Point:
         groups = [(own, *g) for own, line in curve.lines.items() for g in by_loading(line.slots)]
         for (t, one, left), (u, other, right) in combinations_with_replacement(groups, 2):
             if (second := derivative(derivative(curve.root, t), u)) is not ZERO:
-                slope = self._slope(second)
+                slope = self.slope(second)
                 slope = slope if one is other is EVERY_OUTCOME else slope * one * other
                 moment = np.einsum("kr,kr->r", np.broadcast_to(slope, score.shape), score)
                 add_products(information, left, right, -moment)
@@ -211,6 +211,40 @@ class CurvedPredictor:
     def at(self, coefficients: Array) -> tuple[Array, Design]:
         point = self.curve.at(coefficients)
         return point.value(), CurvedDesign(point, self)
+
+    def at_each(self, points: Array) -> tuple[Array, Array]:
+        """For `swarm.at_each`. The rows are repeated for each point, so the curve is run once."""
+        curve, count, (outcomes, rows) = self.curve, len(points), self.curve.shape
+        known = {
+            own: np.tile(value, count) if np.shape(value)[-1:] > (1,) else value
+            for own, value in curve.constants.items()
+        }
+        for own, (offset, used, columns) in self._dense_lines.items():
+            values = (points[:, used] @ columns.swapaxes(0, 1)) + offset[:, None]
+            known[own] = values.reshape(len(values), -1)
+        point = Point(replace(curve, shape=(outcomes, count * rows)), known)
+
+        def by_point(cells: Array) -> Array:
+            cells = np.broadcast_to(cells, (outcomes, count * rows))
+            return cells.reshape(outcomes, count, rows).swapaxes(0, 1)
+
+        jacobian = np.zeros((count, self.size, outcomes, rows))
+        for own, (_, used, columns) in self._dense_lines.items():
+            jacobian[:, used] += (
+                by_point(point.slope(derivative(curve.root, own)))[:, None] * columns
+            )
+        return by_point(point.value()).reshape(count, -1), jacobian.reshape(count, self.size, -1)
+
+    @cached_property
+    def _dense_lines(self) -> dict[Expr, tuple[Array, Array, Array]]:
+        """Each line's offset, its coefficients, and their columns as outcomes by rows."""
+        found, origin = {}, np.zeros(self.size)
+        for own, line in self.curve.lines.items():
+            shape = len(offset := line.at(origin)), self.curve.shape[1]
+            columns = DenseDesign.of(line.slots, shape, self.size).columns
+            used = np.flatnonzero(columns.any(axis=1))
+            found[own] = offset, used, columns[used].reshape(len(used), *shape)
+        return found
 
 
 @dataclass(frozen=True, eq=False)

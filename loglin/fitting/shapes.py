@@ -1,0 +1,114 @@
+"""Rival maxima at which a nonlinear term has another shape, and which few random starts reach."""
+
+from bisect import bisect_left
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from loglin.engine.arrays import Array
+from loglin.engine.problem import Problem
+from loglin.engine.runaways import LEFT_OVER, Hold
+from loglin.engine.solution import Solution
+from loglin.engine.steps import dispersion_of
+from loglin.engine.swarm import Swarm, climbed
+from loglin.fitting.starts import Starter
+
+# A stride changes its parameter's information by a factor.
+MOST_LOOSE, MOST_STRIDES, RESHAPED = 4, 10, 5
+# In typical cells: deviances that are near each other, and those of one maximum.
+NEAR, SAME = 4, 0.01
+# The entries in the Jacobians of the first generation, and the starts in it.
+MOST_ENTRIES, FEWEST_STARTS, MOST_STARTS = 1_000_000, 24, 600
+MOST_GENERATIONS, MOST_PARENTS, MOST_RIVALS = 5, 12, 4
+
+
+def loose_parameters(best: Solution, is_doubtful: bool) -> Array:
+    """Masks for the few parameters that act on most rows, in a way that the data leave open."""
+    problem, at = best.problem, best.before_limit
+    design, each = problem.parts[0].predictor.at(at)[1], np.eye(problem.size)[problem.free]
+    shares = np.array([design.apply(one).any(axis=0).mean() for one in each])
+    masks = each[shares > 3 / 4] > 0
+    if is_doubtful or not len(masks):
+        return masks[:MOST_LOOSE]
+    hold = Hold.of(problem, best.state, "auto")
+    variances = masks * best.solver.solve(masks.T * 1.0).T
+    moves = np.sqrt(NEAR * dispersion_of(problem, best.state) * np.abs(variances))
+    is_loose = [_is_reshaped(hold, move) or _is_reshaped(hold, -move) for move in moves]
+    return masks[is_loose][:MOST_LOOSE]
+
+
+@dataclass(frozen=True, eq=False)
+class Shapes:
+    """Generations of starts: the first far about the plain start, the others about the best so far.
+
+    Attributes:
+        typical: The deviance of a typical cell.
+    """
+
+    starter: Starter
+    problem: Problem
+    loose: Array
+    typical: float
+    rng: np.random.Generator
+
+    @cached_property
+    def _plain(self) -> Array:
+        return self.starter.start(np.random.default_rng(0))
+
+    def rivals(self, best: Array, cost: int) -> Array:
+        """A few points near the best maxima found. `cost` is that of a cell, against most."""
+        problem, typical = self.problem, self.typical
+        count = np.clip(MOST_ENTRIES // (problem.cells * problem.size), FEWEST_STARTS, MOST_STARTS)
+        count, kept, least = max(count // cost, 4), Swarm.at(problem, best[None]), np.inf
+        parents, wideness = self._plain[None], 1.0
+        for _ in range(MOST_GENERATIONS):
+            hold = Hold.of(problem, problem.evaluate(parents[0]), "auto")
+            strides = np.array([[_stride(hold, own, way) for way in (1, -1)] for own in self.loose])
+            if not strides.any() and wideness == 1:
+                return parents[:0]
+            starts = self._reshaped(self.rng.choice(parents, count), strides * wideness)
+            starts = self._shuffled(starts, np.exp(self.rng.uniform(-4, 1, count) * wideness))
+            # Half first suit the other parameters to their shapes, which they would else undo.
+            shaped = problem.holding(strides.any(axis=(0, 1)))
+            starts[::2] = climbed(shaped, starts[::2], 10, SAME * typical).points
+            kept = climbed(problem, np.r_[kept.points, starts], 30, SAME / 10 * typical)
+            kept = kept.leaders(MOST_PARENTS, SAME * typical, NEAR * typical)
+            if len(kept.losses) < 2 or kept.losses[0] > least - 10 * SAME * typical:
+                break
+            count //= 2 if wideness == 1 else 1
+            parents, least, wideness = kept.points, kept.losses[0], 0.3
+        # What is on its way to a limit is still gaining.
+        kept = climbed(problem, kept.points, 150, LEFT_OVER * typical)
+        return kept.leaders(MOST_RIVALS, SAME * typical, np.inf).points
+
+    def _reshaped(self, points: Array, strides: Array) -> Array:
+        """Each loose parameter stays, goes some strides one way, or crosses its plain value."""
+        rng, count = self.rng, len(points)
+        for both_ways in strides:
+            crosses = (rng.random((count, 1)) < 0.25) & both_ways.any(axis=0)
+            lengths = rng.uniform(-MOST_STRIDES / 2, MOST_STRIDES, (count, 1)).clip(0)
+            moved = points + lengths * rng.choice(both_ways, count)
+            points = np.where(crosses, 2 * self._plain - points, moved)
+        return points
+
+    def _shuffled(self, points: Array, scales: Array) -> Array:
+        """Each factor's effects are drawn afresh, or shaken in their order or in its reverse."""
+        rng, found = self.rng, points.copy()
+        for span in self.starter.factors:
+            own, order = points[:, span], rng.choice([-1, 0, 0, 1], (len(points), 1))
+            mean, sd = own.mean(axis=1, keepdims=True), own.std(axis=1, keepdims=True)
+            noise = sd * rng.standard_t(2, own.shape) * np.where(order, 0.3, 1)
+            found[:, span] = mean + (order * (own - mean) + noise) * scales[:, None]
+        return np.where(self.problem.free, found, points)
+
+
+def _stride(hold: Hold, mask: Array, way: int) -> Array:
+    """A short move after which a parameter acts otherwise; none if it is linear."""
+    moves = np.multiply.outer([*2.0 ** np.arange(-8, 20, 0.5), 0], mask * way * hold.units)
+    return moves[bisect_left(moves[:-1], True, key=lambda move: _is_reshaped(hold, move))]
+
+
+def _is_reshaped(hold: Hold, move: Array) -> bool:
+    before, after = hold.own[move != 0], hold.at(hold.state.coefficients + move).own[move != 0]
+    return not ((before <= after * RESHAPED) & (after <= before * RESHAPED)).all()
