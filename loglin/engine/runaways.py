@@ -17,14 +17,18 @@ from loglin.engine.directions import STILL, Runaways, live_rows
 from loglin.engine.problem import Problem, State
 from loglin.engine.recession import suspects
 from loglin.engine.solvers import Solver, factorise_for_inference
+from loglin.engine.starting import regress
 from loglin.engine.steps import dispersion_of, rounding
 
 # The share of its information that a suspect has left: alone, and with the others free.
 FADED, LOOSE = 1e-6, 1e-2
 # Gains in deviance, in typical cells: one too small to chase, and the most that may be left.
 NEGLIGIBLE, CLOSE, LEFT_OVER, MOST_LEFT = 1e-11, 2e-7, 1e-5, 1e-3
-SHORTEST_STRIDE, FURTHEST, MOST_FAILURES, DEEPER = 0.01, 3e4, 8, 30
+SHORTEST_STRIDE, FURTHEST, MOST_FAILURES, DEEPER, MOST_CORRECTIONS = 0.01, 3e4, 8, 30, 6
 MOST_PUSHES, MOST_STRIDES, MOST_SUSPECTS, MOST_GAUGES, LONGEST_TRAIL = 40, 60, 20, 300, 40
+CREEPING = 50
+# Beyond this, squares and their products overflow.
+LARGEST = 1e60
 
 Refit = Callable[[Problem, Array], State]
 
@@ -94,7 +98,7 @@ class Chase:
         self._problem, self._method, self._refit = problem, method, refit
         self._trail: list[tuple[float, Array]] = []
         self._origin: Array | None = None
-        self._pushes, self._is_deepened = 0, False
+        self._iterations, self._pushes, self._is_deepened = 0, 0, False
         # For each coefficient: its most information; and if it is held, how far it has come, and
         # where it stood before it was pushed.
         self._peak, self._strides, self._doorsteps = np.zeros((3, problem.size))
@@ -110,6 +114,7 @@ class Chase:
         return self._trail[0][1] if self._origin is None else self._origin
 
     def record(self, state: State) -> None:
+        self._iterations += 1
         self._peak = np.maximum(self._peak, state.information.magnitude)
         near = state.deviance + dispersion_of(self._problem, state)
         self._trail.append((state.deviance, state.coefficients))
@@ -232,7 +237,8 @@ class Chase:
         if not len(chosen):
             return None
         earlier, later = before.variances(chosen, held), now.variances(chosen, held)
-        loose = earlier < LOOSE * later
+        # A push does no harm, so iterations that are creeping need less of a sign.
+        loose = earlier < (LOOSE if self._iterations < CREEPING else 1 / 2) * later
         chosen, lead = chosen[loose], np.abs(travel[chosen[loose]]) / np.sqrt(earlier[loose])
         earlier = earlier[loose]
         for at in np.lexsort((-lead, has_entries(aliases)[chosen]))[:2]:
@@ -266,7 +272,7 @@ class Chase:
         # In ways: the stride, how far the coefficients have come, and each stride's middle.
         length, reach, middles, slopes, left = 1.0, 1.0, list[float](), list[float](), np.inf
         while failures < MOST_FAILURES and len(slopes) < MOST_STRIDES:
-            trial = self._refit(problem, state.coefficients + stride)
+            trial = self._refit(problem, _back_in_valley(problem, state, stride))
             noise = min(rounding(problem, state), LEFT_OVER * scale)
             if not (trial.deviance <= state.deviance + noise and _is_smooth(problem, trial)):
                 stride, length, last, growth = stride / 4, length / 4, None, 1
@@ -346,9 +352,27 @@ def vetted(runaways: Runaways, rest: Problem, coefficients: Array) -> Runaways:
     return replace(runaways, is_true=is_true)
 
 
+def _back_in_valley(problem: Problem, state: State, stride: Array) -> Array:
+    """A stride along a curved valley lands far up its side, where scoring sees no way down.
+
+    Least squares does not saturate, so it can restore the predictors that the valley had.
+    """
+    best = at = state.coefficients + stride
+    least, near = problem.deviance(at), state.deviance + dispersion_of(problem, state)
+    if least < near or any(part.is_scored for part in problem.parts):
+        return at
+    means = [part.at(state.coefficients).mean for part in problem.parts]
+    for _ in range(MOST_CORRECTIONS):
+        if (deviance := problem.deviance(at := regress(problem, at, means))) < least:
+            best, least = at, deviance
+        if least < near:
+            break
+    return best
+
+
 def _is_smooth(problem: Problem, state: State) -> bool:
     """Far enough out, a term magnifies its own rounding error until that seems to fit the data."""
-    if not state.is_valid:
+    if not state.is_valid or np.abs(state.coefficients).max() > LARGEST:
         return False
     nudge = 1e-13 * state.coefficients * problem.free * np.cos(np.arange(problem.size))
     change = problem.evaluate(state.coefficients + nudge).deviance - state.deviance

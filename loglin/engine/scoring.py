@@ -13,7 +13,7 @@ from loglin.engine.graded_solver import rests_on_light_cells
 from loglin.engine.information import DENSE_SIZE
 from loglin.engine.problem import Problem, State
 from loglin.engine.recession import FAINT, drop_vanishing_cells, suspects
-from loglin.engine.runaways import CLOSE, NEGLIGIBLE, Chase, vetted
+from loglin.engine.runaways import CLOSE, LEFT_OVER, NEGLIGIBLE, Chase, vetted
 from loglin.engine.solution import Solution
 from loglin.engine.solvers import METHODS, Solver
 from loglin.engine.steps import DampedStepper, GradedStepper, Stepper, dispersion_of, rounding
@@ -200,6 +200,9 @@ class Ascent:
                 better = stepper.advance(state, step, progress.is_creeping(floor * 1e9))
                 has_stalled = self._is_exhausted() and progress.has_stalled()
                 if self._chase and (better is None or has_stalled or self._revives_cells(better)):
+                    # Far along a curve, rounding allows no more accuracy than the limit itself has.
+                    if self._chase.held.any():
+                        floor += LEFT_OVER * dispersion_of(self._problem, state)
                     better, converged = None, min(progress.decrements[-4:]) <= floor
             if self._chase:
                 self._chase.record(state)

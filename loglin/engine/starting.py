@@ -65,5 +65,5 @@ def regress(
 
 def _linked(part: Part, mean: Array) -> tuple[Array, Array]:
     link = part.family.link
-    eta = link.link(mean)
+    eta = link.link(mean := np.where(mean == 0, 1e-300, mean))
     return eta, part.prior_weights() * link.slope(eta) ** 2 / part.family.variance(mean)

@@ -123,7 +123,7 @@ class Starter:
 
     def matching(self, means: Array, chosen: Array, coefficients: Array) -> Array:
         """The chosen coefficients, which enter linearly, refitted to give some means."""
-        problem, means = self.problem.holding(~chosen), np.where(means == 0, 1e-300, means)
+        problem = self.problem.holding(~chosen)
         for _ in range(2):
             coefficients = regress(problem, coefficients, self._by_part(means))
         return coefficients
