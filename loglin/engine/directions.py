@@ -172,7 +172,7 @@ class Directions:
         centring: Centring | None,
         runaways: Runaways | None = None,
     ) -> "Directions":
-        even = (problem.holding(runaways.held) if runaways else problem).pattern()
+        even = (problem.holding(runaways.held).steep() if runaways else problem).pattern()
         if centring:
             even = row_problem(centring.rows(live_rows(even, coefficients)), even.free)
         solver = factorise_for_inference(even, even.evaluate(coefficients), method)

@@ -88,7 +88,7 @@ class Part:
         penalty: Whose pseudo-observations these are, if they are not data.
         trials: Of successes and failures, whose weight is this times the row's own.
         barrier: The weight of a log barrier that keeps each predictor off the family's walls.
-        is_at_edge: Whether some chance may be near the end of its range, where its log is steep.
+        is_steep: Whether some rows of the design may dwarf the others.
     """
 
     predictor: Predictor
@@ -100,7 +100,7 @@ class Part:
     penalty: "Penalty | None" = None
     barrier: float = 0.0
     trials: Array | None = None
-    is_at_edge: bool = False
+    is_steep: bool = False
     is_scored: ClassVar[bool] = False
 
     def without(self, cells: Array) -> "Part":
@@ -115,7 +115,7 @@ class Part:
             self.y,
             self.weights,
             self.strata,
-            is_at_edge=self.is_at_edge,
+            is_steep=self.is_steep,
         )
 
     def with_barrier(self, weight: float) -> "Part":
@@ -379,8 +379,8 @@ class Part:
         return clean_difference(rows, anchors, noise), anchor >= 0
 
     def steepness(self, design: Design) -> Array | float:
-        """From 1 up: by how much a cell's row is longer, squared, for being near an edge."""
-        if not self.is_at_edge:
+        """From 1 up: by how much a cell's row is longer, squared, than a usual one may be."""
+        if not self.is_steep:
             return 1.0
         lengths = design.rows().power(2).sum(axis=1).reshape(self.y.shape)
         usual = np.median(lengths[lengths > 0]) if lengths.any() else 1.0

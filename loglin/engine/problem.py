@@ -187,6 +187,10 @@ class Problem:
             for part in self.parts
         )
 
+    def steep(self) -> "Problem":
+        """The same, for use near an edge or far along a curve."""
+        return self.of_parts(replace(part, is_steep=True) for part in self.parts)
+
     def without(self, cells: Sequence[Array]) -> "Problem":
         pairs = zip(self.parts, cells, strict=True)
         return replace(self, parts=tuple(part.without(own) for part, own in pairs))

@@ -196,10 +196,10 @@ class Chase:
         self._strides[which], self._must_diverge[which] = strides[which], must_diverge
         self._doorsteps[which] = state.coefficients[which]
 
-    def _faded(self, state: State, before: Hold, now: Hold) -> Array:
+    def _faded(self, state: State, before: Hold, now: Hold, slight: float = 0.1) -> Array:
         """Coefficients that have lost their effect even alone, as that of `Exp` does at -inf."""
         size = np.abs(state.coefficients - self.origin) + before.units
-        is_slight = now.own * size**2 < 0.1 * now.typical
+        is_slight = now.own * size**2 < slight * now.typical
         return self._problem.free & (before.units > 0) & (now.own < FADED * before.own) & is_slight
 
     def _follow_faded(self, state: State, before: Hold, now: Hold) -> State | None:
@@ -220,7 +220,7 @@ class Chase:
             pushed, left = self._push(state, travel * group, faded, group, 0)
             is_limit = left <= LEFT_OVER * dispersion_of(self._problem, state)
             if is_limit:
-                self._hold(group, travel, state, True)
+                self._hold(group, pushed.coefficients - self.origin, state, True)
             if is_limit or self._has_gained(state, pushed):
                 return pushed
         return None
@@ -228,8 +228,9 @@ class Chase:
     def _follow_loose(self, state: State, before: Hold, now: Hold) -> State | None:
         """A coefficient that others can ever more nearly make up for, as in a product."""
         here, units = state.coefficients, before.units
-        travel, aliases = here - self.origin, before.solver(self.held).null_space()
-        distance = ratio(np.abs(travel), units)
+        # An alias such as the strengths' level is still one when a strength has run off.
+        aliases = before.solver(self.held & ~self._must_diverge).null_space()
+        distance = ratio(np.abs(travel := here - self.origin), units)
         gauges = _gauges(aliases, distance, units)
         held = self.held | gauges
         distance *= self._problem.free & ~held & (np.abs(here) > np.abs(self.origin))
@@ -301,7 +302,7 @@ class Chase:
         if not held.any():
             return Runaways.none(len(held))
         before, now = self._holds(state)
-        faded = self._faded(state, before, now)
+        faded = self._faded(state, before, now, FADED)
         alone, joint = np.flatnonzero(held & faded), np.flatnonzero(held & ~faded)
         tangents = [unit_rows(alone, len(held)).T, sparse.csr_array(now.tangents(joint, held))]
         order = np.r_[alone, joint]

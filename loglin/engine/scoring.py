@@ -113,7 +113,7 @@ def _between_walls(problem: Problem, start: Array, control: Control) -> Solution
 def _within_edges(problem: Problem, start: Array, control: Control, steps: int) -> Solution:
     """Approach a maximum at which some probability that the user wrote is 0, from inside."""
     assert problem.edges
-    parts = tuple(replace(part, is_at_edge=True) for part in problem.parts)
+    parts = problem.steep().parts
     barriers = problem.edges.barriers(start)
     typical = dispersion_of(problem, problem.evaluate(start))
     way = [start]

@@ -8,6 +8,7 @@ import pandas as pd
 from loglin.data.table import listing
 from loglin.engine.arrays import Array
 from loglin.engine.observed import quick
+from loglin.engine.problem import State
 from loglin.engine.runaways import FADED, LEFT_OVER
 from loglin.engine.scoring import Control, improve, maximise
 from loglin.engine.solution import Solution
@@ -20,7 +21,7 @@ from loglin.fitting.starts import Starter
 STARTS_PER_OPTIMUM, MOST_STARTS = 4, 24
 # The work of an iteration, counted in cells, that is cheap; and of all the unasked starts.
 CHEAP, MOST_WORK = 4000, 2_500_000
-SLOW_ITERATIONS, MOST_RETURNS = 40, 2
+SLOW_ITERATIONS, MOST_RETURNS, MOST_RETREATS = 40, 2, 20
 # An iteration that sums over all scores costs about this many that don't.
 COST_OF_SUMS = 15
 
@@ -38,6 +39,7 @@ class Explorer:
     def __init__(self, starter: Starter, control: Control, seed: int, blocks: int = 1) -> None:
         self._problem, self._starter, self._control = starter.problem, starter, control
         self._seed, self._rng, self._blocks = seed, np.random.default_rng(seed), blocks
+        self._first: State | None = None
         self._best: Solution | None = None
         self._failure: ConvergenceError | None = None
         self._iterations, self._quick = 0, quick(starter.problem)
@@ -184,7 +186,27 @@ class Explorer:
                 start = np.where(held, values, origin)
                 yield improve(self._quick.holding(held), start, "auto", 10, 0.1)[0].coefficients
 
+    def _off_plateau(self, solution: Solution) -> Array | None:
+        """A start from which to see a coefficient run off, if one had lost its effect unseen."""
+        first, at = self._first, solution.coefficients
+        usual = first.information.magnitude if first else 0
+        lost = solution.state.information.magnitude < FADED**2 * usual
+        lost &= solution.problem.free & ~solution.runaways.held
+        if not (first and first.is_valid and lost.any()):
+            return None
+        back, waiting = at, lost.copy()
+        for _ in range(MOST_RETREATS):
+            back = np.where(waiting, (back + first.coefficients) / 2, back)
+            waiting &= ~(solution.problem.evaluate(back).information.magnitude > FADED * usual)
+            if not waiting.any():
+                break
+        back = np.where(waiting, at, back)
+        near = solution.state.deviance + dispersion_of(self._problem, solution.state)
+        return back if (back != at).any() and self._problem.deviance(back) < near else None
+
     def _attempt(self, start: Array, counted: bool = True) -> None:
+        if self._first is None and self._problem.may_saturate:
+            self._first = self._problem.evaluate(start)
         if self._best and self._quick is not self._problem:
             state, steps = improve(self._quick, start, "auto", 30, 1e-3)
             self._iterations, known = self._iterations + steps, self._best.state.deviance
@@ -193,6 +215,8 @@ class Explorer:
                 return
         try:
             solution = maximise(self._problem, start, self._control)
+            if (back := self._off_plateau(solution)) is not None:
+                solution = maximise(self._problem, back, self._control)
         except ConvergenceError as error:
             if error.state is None:
                 raise

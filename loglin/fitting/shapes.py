@@ -70,7 +70,7 @@ class Shapes:
             starts = self._reshaped(self.rng.choice(parents, count), strides * wideness)
             starts = self._shuffled(starts, np.exp(self.rng.uniform(-4, 1, count) * wideness))
             # Half first suit the other parameters to their shapes, which they would else undo.
-            shaped = problem.holding(strides.any(axis=(0, 1)))
+            shaped = problem.holding(strides.any(axis=1).any(axis=0))
             starts[::2] = climbed(shaped, starts[::2], 10, SAME * typical).points
             kept = climbed(problem, np.r_[kept.points, starts], 30, SAME / 10 * typical)
             kept = kept.leaders(MOST_PARENTS, SAME * typical, NEAR * typical)

@@ -132,7 +132,10 @@ def test_forecasts_depend_on_no_accident_of_the_data(name, seed):
     close(fit.predict(table[::3]), chances[::3], 1e-7)
     renamed = table.assign(home=9 - table.home, away=9 - table.away)
     renamed["judge"] = table.judge.map(dict(zip("pqrs", "dcba", strict=True)))
-    close(model.fit(renamed.sample(frac=1, random_state=0)).predict(renamed), chances, 1e-3)
+    other = model.fit(renamed.sample(frac=1, random_state=0))
+    close(other.predict(renamed), chances, 1e-3)
+    shared = fit.params.index[~fit.params.index.str.contains("[", regex=False)]
+    assert np.isfinite(other.params[shared]).equals(np.isfinite(fit.params[shared]))
     if name != "judge_discrimination":
         weighted = table.assign(w=10.0 ** rng.integers(-8, 9))
         close(model.replace(weights="w").fit(weighted).predict(), chances, 1e-3)
@@ -165,6 +168,7 @@ def best_davidson_llf(table, start):
         (26, [-0.2, 0.3, 0.6, 0.4, 0.3, 0, 4, 0.1]),
         (141, [0, 0.1, 0.2, -0.2, 5.7, 0]),
         (51330, [0, 0.15, 0.03, -0.06, 0.1, 0, 6.4, 0]),
+        (385, [-1.04, 0.49, -0.4, 0.28, -1.5, -0.06, 2.6, 0.05]),
         (318, [-0.3, 0.2, -0.3, 3.4, 0.1]),
     ],
 )
@@ -204,3 +208,23 @@ def test_judges_whose_likelihood_is_awkward(seed):
 def test_what_is_carried_along_a_curve_but_slows_down_is_finite():
     table = matches("generalised_davidson", 230)[0]
     assert np.isfinite(ll.models.generalised_davidson().fit(table).params[:5]).all()
+
+
+@pytest.mark.parametrize(
+    ("seed", "infinite"),
+    [
+        # Draws become impossible beyond a lead, and the teams within it close up.
+        (418, ["draw", "tie_scale"]),
+        (484, ["draw", "tie_scale"]),
+        (1036, ["draw", "tie_scale"]),
+        # A team that never wins or never loses still draws, so draws must ignore its lead.
+        (155, ["strength[2]", "tie_scale"]),
+        (406, ["strength[5]", "tie_scale", "tie_mode"]),
+        # Some start leaps to where the mode has no effect.
+        (343, ["tie_mode"]),
+    ],
+)
+def test_all_that_runs_off_together_is_infinite_and_nothing_else(seed, infinite):
+    params = ll.models.generalised_davidson().fit(matches("generalised_davidson", seed)[0]).params
+    assert list(params.index[np.isinf(params)]) == infinite
+    assert params.notna().all()

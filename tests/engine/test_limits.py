@@ -222,11 +222,17 @@ def test_a_profile_ends_in_a_narrow_rejected_stretch_beside_a_pole():
     x = np.array([0.5, 1, 2, 3, 4, 6, 8, 10])
     y = 1 + 3 * x / (0.6 + x) + np.random.default_rng(3).normal(0, 0.3, 8)
     context = {"Curve": ll.term(lambda e, h, x: e * x / (h + x))}
-    fit = ll.gnm("y ~ Curve(Param(e), Param(h), Const(x))", {"x": x, "y": y}, context=context)
+    best = ll.gnm("y ~ Curve(Param(e), Param(h), Const(x))", {"x": x, "y": y}, context=context)
+    fit = best.update(start=[1, 3, 0.6])
+
+    def squares(h):
+        return np.linalg.lstsq(np.c_[x / (h + x), np.ones(8)], y, rcond=None)[1][0]
 
     def excess(h):
-        squares = np.linalg.lstsq(np.c_[x / (h + x), np.ones(8)], y, rcond=None)[1][0]
-        return (squares - fit.deviance) / fit.dispersion - stats.chi2.ppf(0.95, 1)
+        return (squares(h) - fit.deviance) / fit.dispersion - stats.chi2.ppf(0.95, 1)
+
+    # Nothing keeps h positive, and the least squares have the pole between two rows.
+    close(best.deviance, optimize.minimize_scalar(squares, bounds=(-1.9, -1.01)).fun, 1e-6)
 
     close(fit.profile_intervals("h").lower.item(), optimize.brentq(excess, -0.49, -0.1), 1e-5)
 
