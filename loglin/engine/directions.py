@@ -125,8 +125,10 @@ class Runaways:
         aliases = self.aliases[:, np.unique(self.aliases[self.held].indices)[:50]].toarray()
         own = basis.toarray()
         whole = aliases @ np.linalg.lstsq(aliases[~self.held], own[~self.held])[0]
-        is_same = np.abs(whole - own)[~self.held].max(axis=0) < 1e-7 * np.abs(own).max(axis=0)
-        return sparse.csr_array(np.where(self.held[:, None] & is_same, whole.round(9), own))
+        # Leaving a runaway behind moves it a little further, and so all that follows it.
+        is_same = np.abs(whole - own)[~self.held].max(axis=0) < 1e-3 * np.abs(own).max(axis=0)
+        is_exact = is_same & (self.held[:, None] | (whole.round(9) == 0))
+        return sparse.csr_array(np.where(is_exact, whole.round(9), own))
 
     def rates(self, gradients: Sparse, unit: float | None) -> Sparse:
         """What converges along a curve still moves a little at the stand-in, which counts as 0.

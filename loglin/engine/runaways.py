@@ -102,11 +102,16 @@ class Chase:
         # For each coefficient: its most information; and if it is held, how far it has come, and
         # where it stood before it was pushed.
         self._peak, self._strides, self._doorsteps = np.zeros((3, problem.size))
-        self._must_diverge, self._released = np.zeros((2, problem.size), dtype=bool)
+        self._must_diverge, self._released, self._pins = np.zeros((3, problem.size), dtype=bool)
 
     @property
     def held(self) -> Array:
         return self._strides != 0
+
+    @property
+    def still(self) -> Array:
+        """With one more for each alias that a held one is in, along which the rest would drift."""
+        return self.held | self._pins
 
     @property
     def origin(self) -> Array:
@@ -229,10 +234,10 @@ class Chase:
         """A coefficient that others can ever more nearly make up for, as in a product."""
         here, units = state.coefficients, before.units
         # An alias such as the strengths' level is still one when a strength has run off.
-        aliases = before.solver(self.held & ~self._must_diverge).null_space()
+        aliases = before.solver(self.still & ~self._must_diverge).null_space()
         distance = ratio(np.abs(travel := here - self.origin), units)
         gauges = _gauges(aliases, distance, units)
-        held = self.held | gauges
+        held = self.still | gauges
         distance *= self._problem.free & ~held & (np.abs(here) > np.abs(self.origin))
         chosen = np.argsort(-distance)[: min(MOST_SUSPECTS, np.count_nonzero(distance))]
         if not len(chosen):
@@ -255,6 +260,7 @@ class Chase:
                 tied = _bent(aliases, np.abs(stride) > 1e-6 * units, now.at(pushed.coefficients))
                 self._hold(gauges & tied, units + (units == 0), state, False)
                 self._hold(pivot, pushed.coefficients - self.origin, state, True)
+                self._pins |= gauges & ~tied & (abs(aliases) @ (abs(aliases).T @ pivot) > 0)
             if is_limit or self._has_gained(state, pushed):
                 return pushed
         return None
@@ -267,7 +273,7 @@ class Chase:
         Args:
             way: The direction, as long as the way that the coefficients `led` have come.
         """
-        problem = self._problem.holding(self.held | held)
+        problem = self._problem.holding(self.still | held)
         scale, self._pushes = dispersion_of(problem, state), self._pushes + 1
         stride, last, growth, successes, failures = way, None, 2, 0, 0
         # In ways: the stride, how far the coefficients have come, and each stride's middle.

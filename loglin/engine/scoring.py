@@ -287,7 +287,7 @@ class Ascent:
             if not (rest := drop_vanishing_cells(problem, at, cells, self._flat)):
                 break
             # Along a curve, a faint cell can still be all that stops some coefficient.
-            after = self._refit(rest.holding(self._chase.held), at)
+            after = self._refit(rest.holding(self._chase.still), at)
             if not self._revives_cells(after, rest):
                 return rest
         return None
@@ -312,7 +312,7 @@ class Ascent:
 
     def _new_stepper(self, like: Solver | None = None) -> Stepper:
         problem, method = self._problem, self._control.solver
-        problem = problem.holding(self._chase.held) if self._chase else problem
+        problem = problem.holding(self._chase.still) if self._chase else problem
         if self._is_graded:
             return GradedStepper(problem, method, self._centring)
         return DampedStepper(problem, method) if self._chase else Stepper(problem, method, like)

@@ -219,6 +219,7 @@ def test_what_is_carried_along_a_curve_but_slows_down_is_finite():
         (1036, ["draw", "tie_scale"]),
         # A team that never wins or never loses still draws, so draws must ignore its lead.
         (155, ["strength[2]", "tie_scale"]),
+        (2162, ["strength[2]", "tie_scale"]),
         (406, ["strength[5]", "tie_scale", "tie_mode"]),
         # Some start leaps to where the mode has no effect.
         (343, ["tie_mode"]),
