@@ -176,16 +176,17 @@ class Chase:
         if not self._must_diverge.any() or self._is_deepened:
             return None
         self._is_deepened, first = True, state
-        problem, trailing = self._problem.holding(self.held), self._problem.free & ~self.held
+        problem, trailing = self._problem.holding(self.still), self._problem.free & ~self.held
         for _ in range(2):
             way = self._must_diverge * (state.coefficients - self.origin)
-            trial = self._refit(problem, state.coefficients + DEEPER * way)
+            trial = self._refit(problem, _back_in_valley(problem, state, DEEPER * way))
             trailing &= trial.information.magnitude < state.information.magnitude / 2
             trailing &= np.abs(trial.coefficients) > np.abs(state.coefficients) + 1
             if not (trailing.any() and trial.is_valid and trial.deviance < first.deviance):
                 return None
             state = trial
         self._hold(trailing, state.coefficients - self.origin, first, True)
+        self._strides[self._must_diverge] = (state.coefficients - self.origin)[self._must_diverge]
         return state
 
     def _has_gained(self, state: State, pushed: State) -> bool:
@@ -207,6 +208,12 @@ class Chase:
         is_slight = now.own * size**2 < slight * now.typical
         return self._problem.free & (before.units > 0) & (now.own < FADED * before.own) & is_slight
 
+    def _gauged(self, state: State, before: Hold) -> tuple[Sparse, Array]:
+        """The aliases, which a strength's running off does not end, and a gauge for each."""
+        aliases = before.solver(self.still & ~self._must_diverge).null_space()
+        distance = ratio(np.abs(state.coefficients - self.origin), before.units)
+        return aliases, _gauges(aliases, distance, before.units)
+
     def _follow_faded(self, state: State, before: Hold, now: Hold) -> State | None:
         faded = self._faded(state, before, now) & ~self.held
         travel = state.coefficients - self.origin
@@ -221,8 +228,9 @@ class Chase:
                 self._hold(idle, before.units, state, False)
             return state if idle.any() else None
         each = unit_rows(np.flatnonzero(running)[:MOST_SUSPECTS], len(running)).toarray() > 0
+        held = faded | self._gauged(state, before)[1]
         for group in (running, *each[: len(each) * (len(each) > 1)]):
-            pushed, left = self._push(state, travel * group, faded, group, 0)
+            pushed, left = self._push(state, travel * group, held, group, 0)
             is_limit = left <= LEFT_OVER * dispersion_of(self._problem, state)
             if is_limit:
                 self._hold(group, pushed.coefficients - self.origin, state, True)
@@ -233,10 +241,8 @@ class Chase:
     def _follow_loose(self, state: State, before: Hold, now: Hold) -> State | None:
         """A coefficient that others can ever more nearly make up for, as in a product."""
         here, units = state.coefficients, before.units
-        # An alias such as the strengths' level is still one when a strength has run off.
-        aliases = before.solver(self.still & ~self._must_diverge).null_space()
-        distance = ratio(np.abs(travel := here - self.origin), units)
-        gauges = _gauges(aliases, distance, units)
+        travel, (aliases, gauges) = here - self.origin, self._gauged(state, before)
+        distance = ratio(np.abs(travel), units)
         held = self.still | gauges
         distance *= self._problem.free & ~held & (np.abs(here) > np.abs(self.origin))
         chosen = np.argsort(-distance)[: min(MOST_SUSPECTS, np.count_nonzero(distance))]
@@ -313,6 +319,10 @@ class Chase:
         tangents = [unit_rows(alone, len(held)).T, sparse.csr_array(now.tangents(joint, held))]
         order = np.r_[alone, joint]
         directions = sparse.hstack(tangents, "csr") @ sparse.diags_array(self._strides[order])
+        # What is held because it must diverge would show even the others' rounding errors.
+        directions.data *= np.abs(directions.data) > FADED * before.units.repeat(
+            np.diff(directions.indptr)
+        )
         signs = self._must_diverge[order] * 1.0
         aliases = before.solver(held & False).null_space()
         aliased = has_entries(aliases) | held & ~self._must_diverge

@@ -201,8 +201,8 @@ class Ascent:
                 has_stalled = self._is_exhausted() and progress.has_stalled()
                 if self._chase and (better is None or has_stalled or self._revives_cells(better)):
                     # Far along a curve, rounding allows no more accuracy than the limit itself has.
-                    if self._chase.held.any():
-                        floor += LEFT_OVER * dispersion_of(self._problem, state)
+                    share = LEFT_OVER if self._chase.held.any() else 1e-9
+                    floor += share * dispersion_of(self._problem, state)
                     better, converged = None, min(progress.decrements[-4:]) <= floor
             if self._chase:
                 self._chase.record(state)

@@ -134,8 +134,8 @@ def test_forecasts_depend_on_no_accident_of_the_data(name, seed):
     renamed["judge"] = table.judge.map(dict(zip("pqrs", "dcba", strict=True)))
     other = model.fit(renamed.sample(frac=1, random_state=0))
     close(other.predict(renamed), chances, 1e-3)
-    shared = fit.params.index[~fit.params.index.str.contains("[", regex=False)]
-    assert np.isfinite(other.params[shared]).equals(np.isfinite(fit.params[shared]))
+    both = pd.concat([fit.params, other.params], axis=1).filter(regex=r"^\w+$", axis=0).dropna()
+    np.testing.assert_array_equal(*np.isinf(both).to_numpy().T)
     if name != "judge_discrimination":
         weighted = table.assign(w=10.0 ** rng.integers(-8, 9))
         close(model.replace(weights="w").fit(weighted).predict(), chances, 1e-3)
@@ -220,6 +220,8 @@ def test_what_is_carried_along_a_curve_but_slows_down_is_finite():
         # A team that never wins or never loses still draws, so draws must ignore its lead.
         (155, ["strength[2]", "tie_scale"]),
         (2162, ["strength[2]", "tie_scale"]),
+        (2437, ["strength[0]", "strength[1]", "tie_scale"]),
+        (2574, ["strength[1]", "strength[2]", "tie_scale"]),
         (406, ["strength[5]", "tie_scale", "tie_mode"]),
         # Some start leaps to where the mode has no effect.
         (343, ["tie_mode"]),
