@@ -98,7 +98,7 @@ def _shares(problem: Problem, points: Array) -> Iterator[tuple[Array, Array, Arr
         informations = weighted @ columns.swapaxes(1, 2)
         if part.strata:
             members = part.strata.indicator(np.ones(part.size)).toarray().T
-            sums = (weighted.reshape(-1, part.size) @ members).reshape(*weighted.shape[:2], -1)
+            sums = np.tensordot(weighted, members, 1)
             informations -= ratio(sums, (weight @ members)[:, None]) @ sums.swapaxes(1, 2)
         yield losses.sum(axis=1), (columns @ score[..., None])[..., 0], informations
 
