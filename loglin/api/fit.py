@@ -14,6 +14,8 @@ from loglin.data.table import listing
 from loglin.engine.arrays import Array, unit_rows
 from loglin.engine.effects import Correlated, RandomEffects
 from loglin.engine.families import Family
+from loglin.engine.runaways import MOST_LEFT
+from loglin.engine.steps import dispersion_of
 from loglin.errors import ModelError
 from loglin.formula.statements import statements_shown
 from loglin.inference import diagnostics
@@ -197,7 +199,12 @@ class Fit(InferenceMethods):
         NaN counts those that did not converge.
         """
         reached = np.sort(self._result.optima)
-        same = np.isclose(reached[1:], reached[:-1], rtol=1e-7, equal_nan=True)
+        # The deviance at a limit is only as exact as the chase towards it.
+        solution = self._result.solution
+        slack = (
+            MOST_LEFT * dispersion_of(solution.problem, solution.state) * bool(solution.runaways)
+        )
+        same = np.isclose(reached[1:], reached[:-1], 1e-7, 1e-8 + slack, equal_nan=True)
         first = np.flatnonzero(np.r_[True, ~same])
         return pd.DataFrame({"deviance": reached[first], "starts": np.diff([*first, len(reached)])})
 

@@ -95,7 +95,17 @@ def parameter_notes(fit: Fit, absorbed: str) -> list[str]:
             f"Estimated at 0, so that its effects are too: {listing(vanished, 6)}. The errors "
             "allow for the larger values that the data leave open."
         )
-    if fit._result.solution.on_edge is not None:
+    if capped := [each.label for each in fit._result.task.penalties if each.is_at_bound]:
+        notes.append(
+            f"At its bound, though the data ask for more: the SD of {listing(capped, 6)}. Raise "
+            "at_most=, or give sd=, to see what depends on it."
+        )
+    if (solution := fit._result.solution).runaways and solution.has_dropped_cells:
+        notes.append(
+            "At that limit some outcomes have no chance, so forecasts are surer than so few data "
+            "warrant. Prefer a model with fewer parameters."
+        )
+    if solution.on_edge is not None:
         notes.append(
             "The estimate is on the edge of the range, where some chance or mean is 0. What holds "
             "it there has no standard error: use profile_intervals."
@@ -106,9 +116,19 @@ def parameter_notes(fit: Fit, absorbed: str) -> list[str]:
             "These estimates are by penalised quasi-likelihood, and there is no llf."
         )
     if len(fit.optima) > 1 or fit._result.task.search.starts > 1:
-        found = (
-            f"{row.deviance:.6g} ({row.starts})".replace("nan", "none")
-            for row in fit.optima.itertuples()
-        )
-        notes.append(f"Deviances reached, with their numbers of starts: {', '.join(found)}.")
+        notes.append(_optima_note(fit))
     return notes
+
+
+def _optima_note(fit: Fit) -> str:
+    optima, what = (
+        fit.optima,
+        "Penalised deviances" if fit._result.solution.problem.penalties else "Deviances",
+    )
+    found = (f"{deviance:.6g} ({starts})" for deviance, starts in optima.itertuples(False))
+    found = (each.replace("nan", "no convergence") for each in found)
+    rivals = " There are several maxima, and the errors describe only the best."
+    return (
+        f"{what} that the starts reached, and how many each: {', '.join(found)}."
+        + rivals * bool(optima["deviance"].count() > 1)
+    )

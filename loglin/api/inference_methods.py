@@ -26,7 +26,7 @@ from loglin.inference.hypotheses import Test, wald_test
 from loglin.inference.profiles import Profile
 from loglin.inference.quasi import QuasiVariances
 from loglin.inference.result import Result
-from loglin.inference.wald import Estimate, critical_value, explained, wald_table
+from loglin.inference.wald import Chance, Estimate, Ratio, critical_value, explained, wald_table
 
 MOST_PROFILED = 5000
 ACROSS_GROUPS = "it compares items of different groups, which no chain of matches links"
@@ -70,7 +70,9 @@ class InferenceMethods:
     def estimate(self, expression: Any) -> Estimate | pd.DataFrame:
         """A function of the parameters, with its standard error by the delta method.
 
-        What the data don't determine is NaN, even though its parameters have values.
+        What the data don't determine is NaN, even though its parameters have values. Text that is
+        `exp(...)` or `expit(...)`, or a name that was declared as a log or a logit, has its
+        interval and its test on that inner scale.
 
         Args:
             expression: Text such as `"exp(x - z)"`; a weight for each of some parameters; or a
@@ -82,9 +84,9 @@ class InferenceMethods:
         Examples:
             >>> fit = ll.models.davidson(advantage="at_home").fit(ll.datasets.ice_hockey())
             >>> fit.estimate("exp(advantage[at_home])")
-            exp(advantage[at_home]) = 1.6 (SE 0.1229; 95% interval 1.359 to 1.841)
+            exp(advantage[at_home]) = 1.6 (SE 0.1229; 95% interval 1.376 to 1.86)
         """
-        estimates, returned = self._estimates, 0.0
+        estimates, returned, kind = self._estimates, 0.0, Estimate
         name = expression if isinstance(expression, str) else "estimate"
         if isinstance(expression, Mapping | pd.Series):
             gradient = delta.weighted_sum(estimates, dict(expression))
@@ -92,14 +94,18 @@ class InferenceMethods:
         elif callable(expression):
             value, error, gradient, returned = delta.of_function(estimates, expression)
         else:
-            value, error, gradient = delta.of_quantity(
-                estimates, parse_quantity(expression, estimates.names)
-            )
+            quantity = parse_quantity(expression, estimates.names)
+            value, error, gradient = delta.of_quantity(estimates, quantity)
+            kind = {"exp": Ratio, "expit": Chance}.get(quantity.tree.op, Estimate)
         if np.ndim(returned):
             return self._table(value, error, gradient, pd.Series(returned).index)
         if self._spans_groups(gradient)[0]:
             return Estimate(name, np.nan, np.nan, note=ACROSS_GROUPS)
-        return explained(name, value[0], error[0], estimates.degrees_of_freedom(gradient))
+        df = estimates.degrees_of_freedom(gradient)
+        is_at_end = np.isnan(error[0]) and bool(
+            estimates.limits(gradient)[0] or estimates.lacks_error(gradient)[0] or not gradient.nnz
+        )
+        return explained(name, value[0], error[0], df, kind, is_at_end)
 
     def _table(
         self, value: Array, error: Array, gradient: Sparse, index: pd.Index, alpha: float = 0.05
@@ -178,7 +184,7 @@ class InferenceMethods:
         return wald_test(estimates, gradients, values)
 
     def _profile(self, expression: str) -> Profile:
-        self._require_likelihood("A profile", "Use Wald intervals.")
+        self._require_likelihood("A profile", "Use Wald intervals, or the bootstrap.")
         if self._result.marginal:
             raise ModelError("A fit with random effects has no profiles. Use Wald intervals.")
         row, constant = parse_quantity(expression, self._estimates.names).linear()
@@ -203,7 +209,7 @@ class InferenceMethods:
         """
         given = self._names if expressions is None else expressions
         index = pd.Index([given] if isinstance(given, str) else given, name="parameter")
-        critical = critical_value(alpha, np.inf)
+        critical = critical_value(alpha, self._estimates.df)
         bounds, names = [], self._estimates.names
         for expression in index:
             scaled = scale_of(names, expression)

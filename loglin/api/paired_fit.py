@@ -255,7 +255,7 @@ class PairedFit(LeagueMethods[Likelihood], CheckingMethods, StudyMethods, Fit):
                 f"The schedule has {groups.max() + 1} groups, and {link}. Ranks, contrasts and "
                 "forecasts hold within a group, and strengths can't be compared across groups."
             )
-        if not np.isfinite(self._estimates.parameters[~structural]).all():
+        if not (self.model.priors or np.isfinite(self._estimates.parameters[~structural]).all()):
             notes.append("A prior, such as prior=1, keeps every strength finite.")
         if self._level_is_loose:
             notes.append("Each se is about the group's mean strength, weighted by information.")

@@ -118,6 +118,12 @@ class RandomEffects(Penalty):
         is_none = np.isnan(self.given) & (self.values < least)
         return np.where(is_none & (np.arange(len(least)) < self.sd_count), 0.0, self.values)
 
+    @property
+    def is_at_bound(self) -> bool:
+        """Whether some SD that was estimated has reached `at_most`."""
+        estimated = (self.values * np.isnan(self.given))[: self.sd_count]
+        return bool((estimated > 0.9999 * self.at_most).any())
+
     def part(self, size: int) -> Part:
         scale, shape = float(np.median(np.abs(self.pivots))), (1, len(self.members))
         design = Rooted(self.root @ unit_rows(self.members, size) / scale, shape)

@@ -398,5 +398,8 @@ class EvenPart(Part):
         with np.errstate(all="ignore"):
             design = self.predictor.at(coefficients)[1]
         nothing, weight = np.zeros(self.y.shape), self.live.astype(float)
+        if self.strata and self.dropped is not None and not self.is_linear:
+            # A stratum's last cell says nothing, but a steep one would drown others in rounding.
+            weight *= self.strata.spread(self.strata.sum(weight)) > 1
         weight /= self.steepness(design)
         return Local(design, nothing, 0.0, nothing, weight, np.zeros(0).copy)

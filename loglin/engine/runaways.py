@@ -333,7 +333,8 @@ class Chase:
         is_true = (moved.sum(axis=0) == 0) | self._problem.parts[0].family.saturates
         # Even the logarithm of a runaway goes on at more than `STILL` of the way that it has come.
         travel = np.abs(state.coefficients - self.origin) * ~held
-        units = np.max([before.units, self._settling(now, joint) / STILL, travel], axis=0)
+        felt = np.where(now.units > 0, np.minimum(before.units, now.units), before.units)
+        units = np.max([felt, self._settling(now, joint) / STILL, travel], axis=0)
         units *= ~self._must_diverge
         return Runaways(
             held, sparse.csr_array(directions), signs, is_true, units, aliased, self.origin, aliases
@@ -353,7 +354,10 @@ class Chase:
                     np.abs(hold.tangents(np.array([index]), self.held)[:, 0] * self._strides[index])
                     for hold in (now, then)
                 )
-                bounds += 2 * late * (late < share**1.25 * early)
+                moved = np.abs(now.state.coefficients - then.state.coefficients)
+                # The early tangent may be wild, so the way that it has really come must agree.
+                is_slowing = (late < share**1.25 * early) & (moved > -1.25 * np.log(share) * late)
+                bounds += 2 * late * is_slowing
         return bounds
 
 

@@ -46,12 +46,12 @@ class Swarm(NamedTuple):
     def take(self, chosen: Array) -> "Swarm":
         return Swarm(*(own[chosen] for own in self))
 
-    def leaders(self, count: int, gap: float, reach: float) -> "Swarm":
-        """The best few within `reach` of the very best, and one of any that lie within a `gap`."""
+    def leaders(self, count: int, gap: float, reach: float) -> Array:
+        """The places of the best few within `reach` of the very best, one for each `gap`."""
         order = np.argsort(self.losses)
         behind = self.losses[order] - self.losses[order[0]]
         firsts = np.unique(behind[behind < reach] // gap, return_index=True)[1]
-        return self.take(order[firsts[:count]])
+        return order[firsts[:count]]
 
 
 def climbed(problem: Problem, starts: Array, steps: int, enough: float) -> Swarm:

@@ -132,10 +132,12 @@ class Explorer:
         shapes = Shapes(
             self._starter, self._quick, loose, dispersion_of(problem, best.state), self._rng
         )
-        for at in shapes.rivals(best.before_limit, self._cost):
-            if self._best and self._is_better(problem.deviance(at), self._best, 1):
-                self._attempt(at, counted=False)
-                self._resume()
+        for way in shapes.rivals(best.before_limit, self._cost):
+            # Only a fit that sees a parameter run off can say so, so the earlier point comes first.
+            for at in way:
+                if self._best and self._is_better(problem.deviance(way[-1]), self._best, 1):
+                    self._attempt(at, counted=False)
+                    self._resume()
 
     @property
     def _is_cheap(self) -> bool:

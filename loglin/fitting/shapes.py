@@ -57,7 +57,10 @@ class Shapes:
         return self.starter.start(np.random.default_rng(0))
 
     def rivals(self, best: Array, cost: int) -> Array:
-        """A few points near the best maxima found. `cost` is that of a cell, against most."""
+        """For each of the best few maxima found: a point on the way to it, and one nearer.
+
+        `cost` is that of a cell, against most.
+        """
         problem, typical = self.problem, self.typical
         count = np.clip(MOST_ENTRIES // (problem.cells * problem.size), FEWEST_STARTS, MOST_STARTS)
         count, kept, least = max(count // cost, 4), Swarm.at(problem, best[None]), np.inf
@@ -73,14 +76,15 @@ class Shapes:
             shaped = problem.holding(strides.any(axis=1).any(axis=0))
             starts[::2] = climbed(shaped, starts[::2], 10, SAME * typical).points
             kept = climbed(problem, np.r_[kept.points, starts], 30, SAME / 10 * typical)
-            kept = kept.leaders(MOST_PARENTS, SAME * typical, NEAR * typical)
+            kept = kept.take(kept.leaders(MOST_PARENTS, SAME * typical, NEAR * typical))
             if len(kept.losses) < 2 or kept.losses[0] > least - 10 * SAME * typical:
                 break
             count //= 2 if wideness == 1 else 1
             parents, least, wideness = kept.points, kept.losses[0], 0.3
         # What is on its way to a limit is still gaining.
-        kept = climbed(problem, kept.points, 150, LEFT_OVER * typical)
-        return kept.leaders(MOST_RIVALS, SAME * typical, np.inf).points
+        last = climbed(problem, kept.points, 150, LEFT_OVER * typical)
+        order = last.leaders(MOST_RIVALS, SAME * typical, np.inf)
+        return np.stack([kept.points[order], last.points[order]], axis=1)
 
     def _reshaped(self, points: Array, strides: Array) -> Array:
         """Each loose parameter stays, goes some strides one way, or crosses its plain value."""

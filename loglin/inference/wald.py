@@ -1,13 +1,14 @@
 """An estimate with its standard error, and the intervals and tests that follow from the two."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
 from loglin.engine.arrays import Array
+from loglin.engine.links import LINKS, Link
 from loglin.errors import ModelError
 
 UNMEASURED = "robust errors can't measure what rests on one cluster or row"
@@ -88,31 +89,51 @@ class Estimate:
 
 
 @dataclass(frozen=True, repr=False)
-class Chance(Estimate):
-    """A probability. Its interval, and its test against a half, are on the scale of log odds."""
+class Ratio(Estimate):
+    """A positive number. Its interval, and its test against 1, are on the scale of logs."""
 
-    def _log_odds(self) -> Estimate:
+    link: ClassVar[Link] = LINKS["log"]
+
+    def _linked(self) -> Estimate:
         with np.errstate(all="ignore"):
-            se = np.divide(self.se, self.estimate * (1 - self.estimate))
-        return Estimate(self.name, special.logit(self.estimate), se, self.df)
+            inner = self.link.link(np.array([self.estimate]))
+            return Estimate(self.name, inner[0], (self.se / self.link.slope(inner))[0], self.df)
 
     def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
         lower, upper = self.conf_int(alpha)
-        table = self._log_odds().tidy(alpha)
+        table = self._linked().tidy(alpha)
         return table.assign(estimate=self.estimate, se=self.se, lower=lower, upper=upper)
 
     def conf_int(self, alpha: float = 0.05) -> tuple[float, float]:
-        lower, upper = special.expit(self._log_odds().conf_int(alpha)).tolist()
+        with np.errstate(all="ignore"):
+            lower, upper = self.link.inverse(np.array(self._linked().conf_int(alpha))).tolist()
         return lower, upper
 
 
-def explained(name: str, estimate: float, se: float, df: Array | float) -> Estimate:
-    """An `Estimate` that says why, if it is not finite."""
+@dataclass(frozen=True, repr=False)
+class Chance(Ratio):
+    """A probability. Its interval, and its test against a half, are on the scale of log odds."""
+
+    link: ClassVar[Link] = LINKS["logit"]
+
+
+def explained(
+    name: str,
+    estimate: float,
+    se: float,
+    df: Array | float,
+    kind: type[Estimate] = Estimate,
+    is_at_end: bool = False,
+) -> Estimate:
+    """An `Estimate` that says why, if it is not finite or has no error."""
     note = ""
     if np.isnan(estimate):
         note = "not estimable: the data fit equally well whatever its value"
     elif np.isinf(estimate):
         note = "the likelihood keeps rising as it diverges"
+    elif is_at_end:
+        cure = "profile_intervals" + " on a fit with the model's own errors" * bool(np.ndim(df))
+        note = f"no standard error at the end of a range: use {cure}"
     elif np.isnan(se) and np.ndim(df):
         note = f"no standard error: {UNMEASURED}"
-    return Estimate(name, float(estimate), float(se), np.ravel(df)[0].item(), note)
+    return kind(name, float(estimate), float(se), np.ravel(df)[0].item(), note)

@@ -81,7 +81,7 @@ def profile(
     require(fit, Fit, "ll.gnm")
     curve, wald = fit.profile(parameter, values).sort_values("value"), fit.estimate(parameter)
     ends = fit.profile_intervals(parameter, alpha).to_numpy()[0]
-    ax, heights = axes(ax), critical_value(alpha, np.inf) * np.array([-1, 1])
+    ax, heights = axes(ax), critical_value(alpha, fit._estimates.df) * np.array([-1, 1])
     ax.plot(curve["value"], curve["z"], color=INK, label="profile")
     if wald.se > 0:
         line = (curve["value"] - wald.estimate) / wald.se

@@ -234,7 +234,10 @@ def test_a_profile_ends_in_a_narrow_rejected_stretch_beside_a_pole():
     # Nothing keeps h positive, and the least squares have the pole between two rows.
     close(best.deviance, optimize.minimize_scalar(squares, bounds=(-1.9, -1.01)).fun, 1e-6)
 
-    close(fit.profile_intervals("h").lower.item(), optimize.brentq(excess, -0.49, -0.1), 1e-5)
+    alpha = stats.f.sf(stats.chi2.ppf(0.95, 1), 1, 5)
+    close(
+        fit.profile_intervals("h", alpha).lower.item(), optimize.brentq(excess, -0.49, -0.1), 1e-5
+    )
 
 
 def test_bias_reduction_that_leads_to_an_edge_says_so():

@@ -103,9 +103,9 @@ def test_a_profile_neither_jumps_a_pole_nor_ends_where_a_number_underflows():
     x, noise = np.array([0.5, 1, 2, 3, 4, 6, 8, 10]), np.random.default_rng(2).normal(0, 0.25, 8)
     y, context = 9 * x / (30 + x) + noise, {"F": ll.term(CURVES["emax"][0])}
     fit = ll.gnm("y ~ 0 + F(Param(e), Param(h), Const(x))", {"x": x, "y": y}, context=context)
-    shape = x / (fit.profile_intervals("h")["lower"].item() + x)
+    shape, critical = x / (fit.profile_intervals("h")["lower"].item() + x), stats.f.ppf(0.95, 1, 6)
     close(
-        (y @ y - (shape @ y) ** 2 / (shape @ shape) - fit.deviance) / fit.dispersion, 3.8415, 1e-3
+        (y @ y - (shape @ y) ** 2 / (shape @ shape) - fit.deviance) / fit.dispersion, critical, 1e-3
     )
 
     y, context = (

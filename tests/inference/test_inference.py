@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from glm_cases import FORMULAS, as_in_r, fit_case
-from scipy import optimize, stats
+from scipy import optimize, special, stats
 from support import close, games, own_reference
 
 import loglin as ll
@@ -20,7 +20,9 @@ def test_influence_and_profiles_match_r(case):
     expected, fit = fit_case(case)
     close(fit.leverage(), expected["hat"])
     close(fit.cooks_distance(), expected["cooks_distance"])
-    close(as_in_r(fit.conf_int(method="profile")).T, expected["profile_95"])
+    # R cuts a profile at the normal quantile even where it estimates the dispersion.
+    alpha = 0.05 if fit.family.dispersion else 2 * stats.t.sf(stats.norm.isf(0.025), fit.df_resid)
+    close(as_in_r(fit.conf_int(alpha, method="profile")).T, expected["profile_95"])
     close(fit.null_deviance, expected["null_deviance"])
 
 
@@ -317,3 +319,27 @@ def test_a_refilled_pattern_gives_the_same_fit(eliminate, monkeypatch):
     plain = ll.gnm("y ~ x + C(b)", rows, **options).tidy()
     monkeypatch.setattr("loglin.engine.long_form.FEWEST_REFILLED", 0)
     close(ll.gnm("y ~ x + C(b)", rows, **options).tidy(), plain.to_numpy())
+
+
+def test_a_profile_of_least_squares_is_the_exact_interval():
+    x, y = np.arange(8.0), [0.3, 0.9, 2.4, 2.8, 4.1, 4.7, 6.2, 6.9]
+    line = stats.linregress(x, y)
+    exact = line.slope + stats.t.ppf([0.025, 0.975], 6) * line.stderr
+    close(ll.gnm("y ~ x", {"x": x, "y": y}).profile_intervals("x").iloc[0], exact, 1e-6)
+
+
+@pytest.mark.parametrize(("scale", "inverse"), [("log", np.exp), ("logit", special.expit)])
+def test_a_declared_scale_keeps_an_interval_in_range(scale, inverse):
+    fit = ll.gnm(f"y = a; {scale}(a) ~ 1", {"y": [0.02, 0.6, 0.1]})
+    inner, natural = fit.estimate(f"{scale}(a)"), fit.estimate("a")
+    close([natural.estimate, natural.se], [0.24, stats.sem([0.02, 0.6, 0.1])])
+    close(natural.conf_int(0.2), inverse(inner.conf_int(0.2)))
+    close(natural.p_value, inner.p_value)
+
+
+@pytest.mark.parametrize("options", [{}, {"cov": "robust"}])
+def test_an_estimate_at_the_end_of_its_range_says_how_to_get_an_interval(options):
+    table = {"x": [-2, -1, 0, 1, 2], "y": [0, 0.2, 0.5, 0.9, 1], "n": [10] * 5}
+    lines = "y = lapse / 2 + (1 - lapse) * expit(b * x); logit(lapse), b ~ 1"
+    lapse = ll.gnm(lines, table, family="binomial", weights="n", **options).estimate("lapse")
+    assert lapse.estimate == 0 and "profile_intervals" in lapse.note
