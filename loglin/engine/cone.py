@@ -64,6 +64,8 @@ class Cone:
     def signs(self, rates: Sparse) -> Array:
         """For each row r, the sign that all directions give r'u; NaN where they differ."""
         signs = np.zeros(rates.shape[0])
+        # A slope that has all but underflowed has no direction.
+        rates = sparse.csr_array(rates.multiply(abs(rates) > 1e-250))
         moving = has_entries(rates)
         if moving.any():
             distinct, which = distinct_directions(rates[moving])
@@ -192,6 +194,8 @@ def _positive_fit(columns: Array, target: Array) -> Array:
 
 
 def _column_units(matrix: Sparse) -> Array:
+    if not matrix.shape[0]:
+        return np.ones(matrix.shape[1])
     largest = abs(matrix).max(axis=0).toarray().ravel()
     return np.where(largest > 0, ratio(np.ones(1), largest), 1)
 

@@ -123,12 +123,13 @@ class Runaways:
         if self.aliases is None or not (0 < basis.shape[1] * len(self.held) < MOST_CARRIED):
             return basis
         aliases = self.aliases[:, np.unique(self.aliases[self.held].indices)[:50]].toarray()
-        own = basis.toarray()
-        whole = aliases @ np.linalg.lstsq(aliases[~self.held], own[~self.held])[0]
-        # Leaving a runaway behind moves it a little further, and so all that follows it.
-        is_same = np.abs(whole - own)[~self.held].max(axis=0) < 1e-3 * np.abs(own).max(axis=0)
-        is_exact = is_same & (self.held[:, None] | (whole.round(9) == 0))
-        return sparse.csr_array(np.where(is_exact, whole.round(9), own))
+        # To keep one where it is held, the alias moves it back along its curve.
+        own, pivots = basis.toarray(), self.directions[self.held]
+        back = pivots.T @ ratio(aliases[self.held], pivots.power(2).sum(axis=1)[:, None])
+        kept = aliases - self.directions @ back
+        mixtures = np.linalg.lstsq(kept, own)[0]
+        is_same = np.abs(kept @ mixtures - own).max(axis=0) < 1e-5 * np.abs(own).max(axis=0)
+        return sparse.csr_array(np.where(is_same, (aliases @ mixtures).round(9), own))
 
     def rates(self, gradients: Sparse, unit: float | None) -> Sparse:
         """What converges along a curve still moves a little at the stand-in, which counts as 0.

@@ -18,7 +18,7 @@ from loglin.engine.problem import Problem, State
 from loglin.engine.recession import suspects
 from loglin.engine.solvers import Solver, factorise_for_inference
 from loglin.engine.starting import regress
-from loglin.engine.steps import dispersion_of, rounding
+from loglin.engine.steps import dispersion_of, nudge, rounding
 
 # The share of its information that a suspect has left: alone, and with the others free.
 FADED, LOOSE = 1e-6, 1e-2
@@ -26,7 +26,7 @@ FADED, LOOSE = 1e-6, 1e-2
 NEGLIGIBLE, CLOSE, LEFT_OVER, MOST_LEFT = 1e-11, 2e-7, 1e-5, 1e-3
 SHORTEST_STRIDE, FURTHEST, MOST_FAILURES, DEEPER, MOST_CORRECTIONS = 0.01, 3e4, 8, 30, 6
 MOST_PUSHES, MOST_STRIDES, MOST_SUSPECTS, MOST_GAUGES, LONGEST_TRAIL = 40, 60, 20, 300, 40
-CREEPING = 50
+CREEPING, SETTLED = 50, 1e3
 # Beyond this, squares and their products overflow.
 LARGEST = 1e60
 
@@ -179,7 +179,7 @@ class Chase:
         problem, trailing = self._problem.holding(self.still), self._problem.free & ~self.held
         for _ in range(2):
             way = self._must_diverge * (state.coefficients - self.origin)
-            trial = self._refit(problem, _back_in_valley(problem, state, DEEPER * way))
+            trial = self._refit(problem, back_in_valley(problem, state, DEEPER * way))
             trailing &= trial.information.magnitude < state.information.magnitude / 2
             trailing &= np.abs(trial.coefficients) > np.abs(state.coefficients) + 1
             if not (trailing.any() and trial.is_valid and trial.deviance < first.deviance):
@@ -212,7 +212,7 @@ class Chase:
         """The aliases, which a strength's running off does not end, and a gauge for each."""
         aliases = before.solver(self.still & ~self._must_diverge).null_space()
         distance = ratio(np.abs(state.coefficients - self.origin), before.units)
-        return aliases, _gauges(aliases, distance, before.units)
+        return aliases, gauges_of(aliases, distance, before.units)
 
     def _follow_faded(self, state: State, before: Hold, now: Hold) -> State | None:
         faded = self._faded(state, before, now) & ~self.held
@@ -231,7 +231,13 @@ class Chase:
         held = faded | self._gauged(state, before)[1]
         for group in (running, *each[: len(each) * (len(each) > 1)]):
             pushed, left = self._push(state, travel * group, held, group, 0)
-            is_limit = left <= LEFT_OVER * dispersion_of(self._problem, state)
+            # A plateau may end, as that of a step's place does at the next row.
+            beyond = pushed.coefficients + DEEPER * group * (
+                travel + np.sign(travel) * before.units
+            )
+            harm = self._problem.evaluate(beyond).deviance - pushed.deviance
+            scale = dispersion_of(self._problem, state)
+            is_limit = left <= LEFT_OVER * scale and not MOST_LEFT * scale < harm < np.inf
             if is_limit:
                 self._hold(group, pushed.coefficients - self.origin, state, True)
             if is_limit or self._has_gained(state, pushed):
@@ -282,10 +288,11 @@ class Chase:
         problem = self._problem.holding(self.still | held)
         scale, self._pushes = dispersion_of(problem, state), self._pushes + 1
         stride, last, growth, successes, failures = way, None, 2, 0, 0
+        settled = SETTLED * np.abs(state.coefficients - self.origin).max()
         # In ways: the stride, how far the coefficients have come, and each stride's middle.
         length, reach, middles, slopes, left = 1.0, 1.0, list[float](), list[float](), np.inf
         while failures < MOST_FAILURES and len(slopes) < MOST_STRIDES:
-            trial = self._refit(problem, _back_in_valley(problem, state, stride))
+            trial = self._refit(problem, back_in_valley(problem, state, stride))
             noise = min(rounding(problem, state), LEFT_OVER * scale)
             if not (trial.deviance <= state.deviance + noise and _is_smooth(problem, trial)):
                 stride, length, last, growth = stride / 4, length / 4, None, 1
@@ -298,9 +305,12 @@ class Chase:
             moved, gain = trial.coefficients - state.coefficients, state.deviance - trial.deviance
             state, successes, reach = trial, successes + 1, reach + length
             left = slopes[-1] * min(reach, _decay_length(middles[-2:], slopes[-2:]))
-            if gain <= noise and length > reach / 5:
-                return state, 0.0
-            if left <= enough * (state.deviance + scale) or (enough and reach > FURTHEST):
+            left *= not (gain <= noise and length > reach / 5)
+            # The gains can die away long before what converges along the curve has settled.
+            is_far = not enough or np.abs(state.coefficients - self.origin).max() > settled
+            if (is_far and left <= enough * (state.deviance + scale)) or (
+                enough and reach > FURTHEST
+            ):
                 break
             if growth == 1 and successes > 2:
                 last, growth = None, 2
@@ -373,7 +383,7 @@ def vetted(runaways: Runaways, rest: Problem, coefficients: Array) -> Runaways:
     return replace(runaways, is_true=is_true)
 
 
-def _back_in_valley(problem: Problem, state: State, stride: Array) -> Array:
+def back_in_valley(problem: Problem, state: State, stride: Array) -> Array:
     """A stride along a curved valley lands far up its side, where scoring sees no way down.
 
     Least squares does not saturate, so it can restore the predictors that the valley had.
@@ -395,9 +405,9 @@ def _is_smooth(problem: Problem, state: State) -> bool:
     """Far enough out, a term magnifies its own rounding error until that seems to fit the data."""
     if not state.is_valid or np.abs(state.coefficients).max() > LARGEST:
         return False
-    nudge = 1e-13 * state.coefficients * problem.free * np.cos(np.arange(problem.size))
-    change = problem.evaluate(state.coefficients + nudge).deviance - state.deviance
-    return bool(abs(change + 2 * nudge @ state.score) <= LEFT_OVER * dispersion_of(problem, state))
+    move = nudge(problem, state.coefficients)
+    change = problem.evaluate(state.coefficients + move).deviance - state.deviance
+    return bool(abs(change + 2 * move @ state.score) <= LEFT_OVER * dispersion_of(problem, state))
 
 
 def _decay_length(places: list[float], slopes: list[float]) -> float:
@@ -416,7 +426,7 @@ def _bent(aliases: Sparse, moving: Array, there: Hold) -> Array:
     return (abs(aliases) @ involved > 0) & ~is_straight
 
 
-def _gauges(aliases: Sparse, distance: Array, units: Array) -> Array:
+def gauges_of(aliases: Sparse, distance: Array, units: Array) -> Array:
     """One coefficient for each alias, among those that have moved least."""
     gauges = np.zeros(len(distance), dtype=bool)
     if aliases.shape[1] > MOST_GAUGES:

@@ -85,7 +85,7 @@ def improve(
 
 def _between_walls(problem: Problem, start: Array, control: Control) -> Solution:
     """Approach a maximum that may lie on the edge of the means' range from inside."""
-    steps, state = 0, problem.evaluate(start)
+    steps, state, way = 0, problem.evaluate(start), list[Array]()
     for share in BARRIERS:
         weight = share * dispersion_of(problem, state) / np.mean(problem.parts[0].prior_weights())
         behind = replace(problem, parts=tuple(p.with_barrier(weight) for p in problem.parts))
@@ -100,11 +100,20 @@ def _between_walls(problem: Problem, start: Array, control: Control) -> Solution
         walled, steps = walled_cells(bare, earlier, state), steps + solution.iterations
         # From a stand-in for infinity, the next run could not tell that anything had run off.
         problem, start = bare if problem.is_linear else problem, solution.before_limit
+        way.append(solution.coefficients)
         if not walled and share < BARRIERS[0]:
             solution = Ascent(problem, start, control).run()
             return replace(solution, iterations=steps + solution.iterations)
         if share < BARRIERS[1] and not has_room(bare, state.coefficients):
             break
+    moves = np.abs(np.diff(way[-3:], axis=0))
+    if len(way) > 2 and (moves[1] > np.maximum(moves[0] / 3, 0.01 * np.abs(way[-1]))).any():
+        # What moves as far each time that the barrier falls reaches its wall only at infinity.
+        with suppress(ConvergenceError):
+            limit = Ascent(problem, way[0], control).run()
+            slack = LEFT_OVER * dispersion_of(problem, state)
+            if limit.runaways and limit.state.deviance < state.deviance + slack:
+                return replace(limit, iterations=steps + limit.iterations)
     return replace(
         solution, problem=bare, state=state, iterations=steps, is_graded=True, walled=walled
     )
@@ -323,6 +332,8 @@ class Ascent:
         return state
 
     def _solution(self, iterations: int) -> Solution:
+        if self._chase and self._problem is not self._whole and not self._problem.is_linear:
+            self._runaways = replace(self._runaways, origin=self._chase.origin)
         solution = Solution(
             self._problem,
             self._state,

@@ -229,6 +229,11 @@ def rounding(problem: Problem, state: State) -> float:
     return EPSILON * (64 * (deviance + problem.magnitude) + 2 * np.sqrt(size * deviance))
 
 
+def nudge(problem: Problem, coefficients: Array) -> Array:
+    """A change that matters only where the deviance is mostly rounding error."""
+    return 1e-13 * coefficients * problem.free * np.cos(np.arange(problem.size))
+
+
 def dispersion_of(problem: Problem, state: State) -> float:
     """The deviance of a typical cell, in which changes of the deviance are measured."""
     typical = abs(state.deviance)

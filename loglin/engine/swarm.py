@@ -13,10 +13,13 @@ from loglin.engine.arrays import Array, ratio
 from loglin.engine.observed import DensityPart
 from loglin.engine.part import Part, Predictor
 from loglin.engine.problem import Problem
+from loglin.engine.steps import nudge
 from loglin.engine.strata import FactorStrata
 
 CACHED_ENTRIES = 150_000
 FIRST_DAMPING, LEAST_DAMPING = 0.1, 1e-10
+# In typical cells: a loss that is near its last, and the most that rounding may change one.
+ENTERED, SMOOTH = 0.1, 1e-4
 
 
 class Swarm(NamedTuple):
@@ -46,25 +49,35 @@ class Swarm(NamedTuple):
     def take(self, chosen: Array) -> "Swarm":
         return Swarm(*(own[chosen] for own in self))
 
-    def leaders(self, count: int, gap: float, reach: float) -> Array:
-        """The places of the best few within `reach` of the very best, one for each `gap`."""
+
+class Climb(NamedTuple):
+    """Where each start ended, and its loss there.
+
+    Attributes:
+        entries: Where each first came near that loss, and so before anything had run off.
+    """
+
+    entries: Array
+    ends: Array
+    losses: Array
+
+    def leaders(self, count: int, gap: float, reach: float) -> "Climb":
+        """The best few within `reach` of the very best, one for each `gap`."""
         order = np.argsort(self.losses)
         behind = self.losses[order] - self.losses[order[0]]
         firsts = np.unique(behind[behind < reach] // gap, return_index=True)[1]
-        return order[firsts[:count]]
+        return Climb(*(own[order[firsts[:count]]] for own in self))
 
 
-def climbed(problem: Problem, starts: Array, steps: int, enough: float) -> Swarm:
-    """Levenberg-Marquardt steps. A start rests once its next step promises less than `enough`."""
+def climb(problem: Problem, starts: Array, steps: int, tolerance: float, typical: float) -> Climb:
+    """Levenberg-Marquardt steps, until the next promises under `tolerance` of a `typical` cell."""
     swarm, identity = Swarm.at(problem, starts), np.eye(problem.free.sum())
     damping, peaks = np.full(len(starts), FIRST_DAMPING), np.zeros(swarm.scores.shape)
-    going = np.flatnonzero(np.isfinite(swarm.losses))
-    for _ in range(steps):
-        if not len(going):
-            break
+    going, ways, losses = np.flatnonzero(np.isfinite(swarm.losses)), [starts], [swarm.losses.copy()]
+    while len(going) and len(ways) <= steps:
         here = swarm.take(going)
         peaks[going] = np.maximum(peaks[going] / 2, np.einsum("kii->ki", here.informations))
-        units = ratio(np.ones(1), np.sqrt(peaks[going]))
+        units = ratio(np.ones(1), np.sqrt(peaks[going].clip(0)))
         matrices = np.nan_to_num(here.informations * units[:, None] * units[..., None])
         matrices += damping[going, None, None] * identity
         step = units * np.linalg.solve(matrices, (here.scores * units)[..., None])[..., 0]
@@ -74,8 +87,14 @@ def climbed(problem: Problem, starts: Array, steps: int, enough: float) -> Swarm
         for kept, found in zip(swarm, there, strict=True):
             kept[going[is_better]] = found[is_better]
         damping[going] = np.maximum(damping[going] * np.where(is_better, 0.2, 8), LEAST_DAMPING)
-        going = going[(step * here.scores).sum(axis=1) > enough]
-    return swarm
+        going = going[(step * here.scores).sum(axis=1) > tolerance * typical]
+        ways.append(swarm.points.copy())
+        losses.append(swarm.losses.copy())
+    first = np.argmax(np.array(losses) <= swarm.losses + ENTERED * typical, axis=0)
+    nudged = Swarm.at(problem, swarm.points + nudge(problem, swarm.points))
+    is_smooth = np.abs(nudged.losses - swarm.losses) < SMOOTH * typical
+    entries = np.array(ways)[first, np.arange(len(starts))]
+    return Climb(entries, swarm.points, np.where(is_smooth, swarm.losses, np.inf))
 
 
 def at_each(predictor: Predictor, points: Array) -> tuple[Array, Array]:

@@ -1,6 +1,8 @@
 """The best of several optima, for a likelihood that is not known to have only one."""
 
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -8,12 +10,14 @@ import pandas as pd
 from loglin.data.table import listing
 from loglin.engine.arrays import Array
 from loglin.engine.observed import quick
-from loglin.engine.problem import State
 from loglin.engine.runaways import FADED, LEFT_OVER
 from loglin.engine.scoring import Control, improve, maximise
 from loglin.engine.solution import Solution
 from loglin.engine.steps import dispersion_of, rounding
+from loglin.engine.swarm import ENTERED
 from loglin.errors import ConvergenceError
+from loglin.fitting.equation_starts import EquationStarter
+from loglin.fitting.plateaus import off_plateau
 from loglin.fitting.shapes import Shapes, loose_parameters
 from loglin.fitting.starts import Starter
 
@@ -21,7 +25,7 @@ from loglin.fitting.starts import Starter
 STARTS_PER_OPTIMUM, MOST_STARTS = 4, 24
 # The work of an iteration, counted in cells, that is cheap; and of all the unasked starts.
 CHEAP, MOST_WORK = 4000, 2_500_000
-SLOW_ITERATIONS, MOST_RETURNS, MOST_RETREATS = 40, 2, 20
+SLOW_ITERATIONS, MOST_RETURNS, HOPELESS = 40, 2, 1e3
 # An iteration that sums over all scores costs about this many that don't.
 COST_OF_SUMS = 15
 
@@ -39,12 +43,21 @@ class Explorer:
     def __init__(self, starter: Starter, control: Control, seed: int, blocks: int = 1) -> None:
         self._problem, self._starter, self._control = starter.problem, starter, control
         self._seed, self._rng, self._blocks = seed, np.random.default_rng(seed), blocks
-        self._first: State | None = None
         self._best: Solution | None = None
         self._failure: ConvergenceError | None = None
         self._iterations, self._quick = 0, quick(starter.problem)
         self._cost = 1 if self._quick is self._problem else COST_OF_SUMS
         self.reached: list[float] = []
+
+    @cached_property
+    def _first(self) -> Array:
+        return self._starter.start(self._rng)
+
+    @cached_property
+    def _plain(self) -> Array:
+        """A point at which every parameter has what effect it can."""
+        starter = self._starter
+        return starter.nearby() if isinstance(starter, EquationStarter) else self._first
 
     def best(self, wanted: int, names: list[str]) -> Solution:
         self._search(wanted)
@@ -52,7 +65,7 @@ class Explorer:
 
     def nearest(self, names: list[str], checks_limit: bool) -> Solution:
         """The optimum that the first start leads to, or one on the way back from its limit."""
-        self._attempt(self._starter.start(self._rng))
+        self._attempt(self._first)
         if checks_limit and self._best and self._best.runaways:
             for start in self._returns(self._best):
                 self._attempt(start, counted=False)
@@ -67,11 +80,11 @@ class Explorer:
 
     def _search(self, wanted: int) -> None:
         if self._problem.is_concave:
-            return self._attempt(self._starter.start(self._rng))
+            return self._attempt(self._first)
         apart = self._attempt_by_block(wanted)
         if self._best and not self._is_better(apart, self._best, 100):
             return None
-        self._attempt(self._starter.start(self._rng))
+        self._attempt(self._first)
         for _ in range(wanted - 1):
             self._attempt(self._starter.start(self._rng, at_random=True))
         self._explore()
@@ -127,15 +140,21 @@ class Explorer:
     def _probe(self) -> None:
         """Go on from whatever other shapes of the nonlinear terms beat the best."""
         best, problem = self._best, self._problem
-        if best is None or not len(loose := loose_parameters(best, self._is_doubtful())):
+        if best is None or problem.is_linear:
+            return
+        loose = loose_parameters(best, is_doubtful := self._is_doubtful())
+        if not (len(loose) or (is_doubtful and self._count_optima() > 1)):
             return
         shapes = Shapes(
-            self._starter, self._quick, loose, dispersion_of(problem, best.state), self._rng
+            self._starter.factors, self._quick, loose, dispersion_of(problem, best.state), self._rng
         )
-        for way in shapes.rivals(best.before_limit, self._cost):
-            # Only a fit that sees a parameter run off can say so, so the earlier point comes first.
-            for at in way:
-                if self._best and self._is_better(problem.deviance(way[-1]), self._best, 1):
+        rivals = shapes.rivals(self._first, self._plain, best.before_limit, self._cost)
+        for entry, end in zip(rivals.entries, rivals.ends, strict=True):
+            # Only a fit that sees a parameter run off can say so, so the entry comes first.
+            for at, margin in ((entry, 1), (end, ENTERED / LEFT_OVER)):
+                if self._best and self._is_better(
+                    problem.deviance(end), self._best, max(margin, 100 * bool(self._best.runaways))
+                ):
                     self._attempt(at, counted=False)
                     self._resume()
 
@@ -179,36 +198,19 @@ class Explorer:
     def _returns(self, limit: Solution) -> Iterator[Array]:
         """Starts with what diverges held at finite values, in case the limit is only local."""
         runaways, origin = limit.runaways, limit.before_limit
-        first = self._starter.start(np.random.default_rng(0))
         each = np.flatnonzero(runaways.held & (np.abs(limit.coefficients) > np.abs(origin)))
         groups = [each, *each[:MOST_RETURNS, None][: len(each) * (len(each) > 1)]]
         for group in groups:
             held = np.isin(np.arange(len(origin)), group)
-            for values in (first, 2 * first - origin):
+            for values in (self._first, 2 * self._first - origin):
                 start = np.where(held, values, origin)
-                yield improve(self._quick.holding(held), start, "auto", 10, 0.1)[0].coefficients
-
-    def _off_plateau(self, solution: Solution) -> Array | None:
-        """A start from which to see a coefficient run off, if one had lost its effect unseen."""
-        first, at = self._first, solution.coefficients
-        usual = first.information.magnitude if first else 0
-        lost = solution.state.information.magnitude < FADED**2 * usual
-        lost &= solution.problem.free & ~solution.runaways.held
-        if not (first and first.is_valid and lost.any()):
-            return None
-        back, waiting = at, lost.copy()
-        for _ in range(MOST_RETREATS):
-            back = np.where(waiting, (back + first.coefficients) / 2, back)
-            waiting &= ~(solution.problem.evaluate(back).information.magnitude > FADED * usual)
-            if not waiting.any():
-                break
-        back = np.where(waiting, at, back)
-        near = solution.state.deviance + dispersion_of(self._problem, solution.state)
-        return back if (back != at).any() and self._problem.deviance(back) < near else None
+                state = improve(self._quick.holding(held), start, "auto", 10, 0.1)[0]
+                if not state.deviance > HOPELESS * (
+                    abs(limit.state.deviance) + self._problem.magnitude
+                ):
+                    yield state.coefficients
 
     def _attempt(self, start: Array, counted: bool = True) -> None:
-        if self._first is None and self._problem.may_saturate:
-            self._first = self._problem.evaluate(start)
         if self._best and self._quick is not self._problem:
             state, steps = improve(self._quick, start, "auto", 30, 1e-3)
             self._iterations, known = self._iterations + steps, self._best.state.deviance
@@ -217,8 +219,6 @@ class Explorer:
                 return
         try:
             solution = maximise(self._problem, start, self._control)
-            if (back := self._off_plateau(solution)) is not None:
-                solution = maximise(self._problem, back, self._control)
         except ConvergenceError as error:
             if error.state is None:
                 raise
@@ -228,15 +228,34 @@ class Explorer:
                 self._failure = error
             return
         self._iterations += solution.iterations * self._cost
-        earlier, deviance = self._best, solution.state.deviance
-        if earlier is None or self._prefers(solution, earlier):
+        if self._prefers(solution):
+            solution = self._seen_to_its_limit(solution)
+        if self._prefers(solution):
             self._best, counted = solution, True
-        self.reached += [deviance] * counted
+        self.reached += [solution.state.deviance] * counted
 
-    def _prefers(self, solution: Solution, earlier: Solution) -> bool:
-        """Of two that fit as well, a finite one is the estimate; otherwise the earlier stays."""
-        if earlier.runaways and not solution.runaways:
-            return not self._is_better(earlier.state.deviance, solution, 1e-4)
+    def _seen_to_its_limit(self, solution: Solution) -> Solution:
+        """A fit that leapt onto a plateau takes itself for finite, so it walks on from the edge."""
+        is_small = self._problem.may_saturate and self._work <= 10 * CHEAP
+        if is_small and (edge := off_plateau(solution, self._quick, self._plain)) is not None:
+            with suppress(ConvergenceError):
+                again = maximise(self._problem, edge, self._control)
+                if not self._is_better(solution.state.deviance, again, 100):
+                    return again
+        return solution
+
+    def _prefers(self, solution: Solution) -> bool:
+        """Of two that fit as well, a finite one is the estimate; otherwise the earlier stays.
+
+        One with no more rank than a limit is only further along the way to it.
+        """
+        if (earlier := self._best) is None:
+            return True
+        if bool(earlier.runaways) != bool(solution.runaways):
+            limit, finite = (earlier, solution) if earlier.runaways else (solution, earlier)
+            if not self._is_better(finite.state.deviance, limit, 100):
+                is_as_good = not self._is_better(limit.state.deviance, finite, 1e-3)
+                return (is_as_good and finite.rank > limit.rank) == (finite is solution)
         return self._is_better(solution.state.deviance, earlier, 1 if earlier.runaways else 1e-3)
 
     def _is_better(self, deviance: float, than: Solution, margin: float) -> bool:

@@ -2,7 +2,6 @@
 
 from bisect import bisect_left
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -11,8 +10,7 @@ from loglin.engine.problem import Problem
 from loglin.engine.runaways import LEFT_OVER, Hold
 from loglin.engine.solution import Solution
 from loglin.engine.steps import dispersion_of
-from loglin.engine.swarm import Swarm, climbed
-from loglin.fitting.starts import Starter
+from loglin.engine.swarm import ENTERED, Climb, climb
 
 # A stride changes its parameter's information by a factor.
 MOST_LOOSE, MOST_STRIDES, RESHAPED = 4, 10, 5
@@ -40,66 +38,62 @@ def loose_parameters(best: Solution, is_doubtful: bool) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Shapes:
-    """Generations of starts: the first far about the plain start, the others about the best so far.
+    """Generations of starts: the first far about the plain ones, the others about the best so far.
 
     Attributes:
+        factors: The runs of coefficients that are a factor's effects.
         typical: The deviance of a typical cell.
     """
 
-    starter: Starter
+    factors: list[range]
     problem: Problem
     loose: Array
     typical: float
     rng: np.random.Generator
 
-    @cached_property
-    def _plain(self) -> Array:
-        return self.starter.start(np.random.default_rng(0))
-
-    def rivals(self, best: Array, cost: int) -> Array:
-        """For each of the best few maxima found: a point on the way to it, and one nearer.
-
-        `cost` is that of a cell, against most.
-        """
-        problem, typical = self.problem, self.typical
+    def rivals(self, first: Array, plain: Array, best: Array, cost: int) -> Climb:
+        """The ways to the best few maxima found. `cost` is that of a cell, against most."""
+        problem, typical, rng = self.problem, self.typical, self.rng
         count = np.clip(MOST_ENTRIES // (problem.cells * problem.size), FEWEST_STARTS, MOST_STARTS)
-        count, kept, least = max(count // cost, 4), Swarm.at(problem, best[None]), np.inf
-        parents, wideness = self._plain[None], 1.0
+        count, kept = max(count // cost, 4), Climb(best[None], best[None], np.array([np.inf]))
+        parents, wideness = np.array([first, np.where(self.loose.any(axis=0), plain, first)]), 1.0
         for _ in range(MOST_GENERATIONS):
             hold = Hold.of(problem, problem.evaluate(parents[0]), "auto")
-            strides = np.array([[_stride(hold, own, way) for way in (1, -1)] for own in self.loose])
-            if not strides.any() and wideness == 1:
-                return parents[:0]
-            starts = self._reshaped(self.rng.choice(parents, count), strides * wideness)
-            starts = self._shuffled(starts, np.exp(self.rng.uniform(-4, 1, count) * wideness))
+            strides = [[_stride(hold, own, way) for way in (1, -1)] for own in self.loose]
+            starts = self._reshaped(rng.choice(parents, count), np.array(strides) * wideness)
+            starts = self._shuffled(starts, np.exp(rng.uniform(-4, 1, count) * wideness))
             # Half first suit the other parameters to their shapes, which they would else undo.
-            shaped = problem.holding(strides.any(axis=1).any(axis=0))
-            starts[::2] = climbed(shaped, starts[::2], 10, SAME * typical).points
-            kept = climbed(problem, np.r_[kept.points, starts], 30, SAME / 10 * typical)
-            kept = kept.take(kept.leaders(MOST_PARENTS, SAME * typical, NEAR * typical))
-            if len(kept.losses) < 2 or kept.losses[0] > least - 10 * SAME * typical:
+            shaped = problem.holding(np.reshape(strides, (-1, problem.size)).any(axis=0))
+            starts[::2] = climb(shaped, starts[::2], 10, SAME, typical).entries
+            found = climb(problem, np.r_[kept.entries, starts], 30, SAME / 10, typical)
+            least, kept = (
+                kept.losses[0],
+                found.leaders(MOST_PARENTS, SAME * typical, NEAR * typical),
+            )
+            if len(kept.losses) < 2 or kept.losses[0] > least - ENTERED * typical:
                 break
             count //= 2 if wideness == 1 else 1
-            parents, least, wideness = kept.points, kept.losses[0], 0.3
+            parents, wideness = kept.entries, 0.3
+        if not len(kept.losses):
+            return kept
         # What is on its way to a limit is still gaining.
-        last = climbed(problem, kept.points, 150, LEFT_OVER * typical)
-        order = last.leaders(MOST_RIVALS, SAME * typical, np.inf)
-        return np.stack([kept.points[order], last.points[order]], axis=1)
+        last = climb(problem, kept.entries, 150, LEFT_OVER, typical)
+        return last.leaders(MOST_RIVALS, SAME * typical, np.inf)
 
     def _reshaped(self, points: Array, strides: Array) -> Array:
-        """Each loose parameter stays, goes some strides one way, or crosses its plain value."""
+        """Each loose parameter stays, goes some strides one way, or changes sign."""
         rng, count = self.rng, len(points)
         for both_ways in strides:
             crosses = (rng.random((count, 1)) < 0.25) & both_ways.any(axis=0)
             lengths = rng.uniform(-MOST_STRIDES / 2, MOST_STRIDES, (count, 1)).clip(0)
             moved = points + lengths * rng.choice(both_ways, count)
-            points = np.where(crosses, 2 * self._plain - points, moved)
+            points = np.where(crosses, -points, moved)
         return points
 
     def _shuffled(self, points: Array, scales: Array) -> Array:
         """Each factor's effects are drawn afresh, or shaken in their order or in its reverse."""
         rng, found = self.rng, points.copy()
-        for span in self.starter.factors:
+        for span in self.factors:
             own, order = points[:, span], rng.choice([-1, 0, 0, 1], (len(points), 1))
             mean, sd = own.mean(axis=1, keepdims=True), own.std(axis=1, keepdims=True)
             noise = sd * rng.standard_t(2, own.shape) * np.where(order, 0.3, 1)

@@ -7,7 +7,7 @@ from support import close
 
 import loglin as ll
 from loglin.engine.observed import quick
-from loglin.engine.swarm import Swarm, climbed
+from loglin.engine.swarm import Swarm, climb
 
 CURVE = "a, b ~ 1\ny = exp(a + expit(b * x))"
 
@@ -45,7 +45,7 @@ def test_a_swarm_has_each_points_deviance_score_and_information(name):
     close(swarm.scores, [state.score[free] for state in states], 1e-9)
     if name != "scores":
         close(swarm.informations, [s.information.dense()[free][:, free] for s in states], 1e-9)
-    ends = climbed(problem, points, 200, 1e-12).points
+    ends = climb(problem, points, 200, 1e-12, 1).ends
     close(
         [problem.deviance(at) for at in ends], [problem.deviance(solution.coefficients)] * 3, 1e-4
     )
@@ -56,6 +56,6 @@ def test_a_start_outside_the_range_harms_no_other():
     solution = ll.gnm("a, b ~ 1\ny = a + b^3 * x", table, family="gamma")._result.solution
     with np.errstate(all="ignore"):
         starts = np.array([[-1.0, 0.1], [np.nan, 0], 1.05 * solution.coefficients])
-        swarm = climbed(solution.problem, starts, 50, 1e-12)
+        swarm = climb(solution.problem, starts, 50, 1e-12, 1)
     assert list(np.isinf(swarm.losses)) == [True, True, False]
-    close(swarm.points[2], solution.coefficients, 1e-4)
+    close(swarm.ends[2], solution.coefficients, 1e-4)

@@ -1,0 +1,103 @@
+"""Users' curves on so few rows that they become steps or lines. Each limit has a closed form."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import special
+from support import close
+
+import loglin as ll
+
+INF, X = np.inf, np.arange(1.0, 13)
+HILL = "y = a + b * expit(k * (log(x) - m)); a, b, k, m ~ 1"
+LIMITS = {
+    "a line": (
+        "y = b * x / (h + x); b, log(h) ~ 1",
+        [0, 0, 0, 0, 2, 3],
+        [INF, INF],
+        X[:6] * 5 / 21,
+    ),
+    "a step between rows": (
+        HILL,
+        [6, 4, 12, 5, 6, 11, 3, 9],
+        [5, 8 / 3, INF, np.nan],
+        [5, 5, *[23 / 3] * 6],
+    ),
+    "a step at a row": (
+        HILL,
+        [5, 6, 10, 6, 8, 7, 11, 8],
+        [5, 10 / 3, INF, np.log(2)],
+        [5, 6, *[25 / 3] * 6],
+    ),
+    "a step from a wall": (
+        "y = b * expit(k * (x - m)); b, k, m ~ 1",
+        [0, 0, 0, 9, 7, 8],
+        [8, INF, np.nan],
+        [0, 0, 0, 8, 8, 8],
+    ),
+    "a step beyond a local maximum": (
+        "y = a + b * (x^l - 1) / l; a, b, l ~ 1",
+        [1, 9, 12, 4, 3, 5, 9, 6, 5, 9, 11, 14],
+        [1, INF, -INF],
+        [1, *[87 / 11] * 11],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", LIMITS)
+def test_the_limit_of_a_curve_through_counts(name):
+    equations, y, params, means = LIMITS[name]
+    table = {"x": X[: len(y)], "y": y}
+    fit = ll.gnm(equations, table, family="poisson")
+    close(fit.params, params, 1e-4)
+    close(fit.predict(table), means, 1e-4, 1e-4)
+
+
+def test_a_first_start_that_is_on_the_plateau_already():
+    table = {"x": X[:6], "y": np.array([12, 22, 23, 25, 25, 27]) / 30, "n": [30] * 6}
+    lines = "y = 0.5 + (0.5 - l / 2) * Phi(a + b * x); logit(l), a, b ~ 1"
+    fit = ll.gnm(lines, table, family="binomial", weights="n")
+    close(fit.params, [special.logit(1 / 3), -INF, INF], 1e-5)
+    close(fit.predict(table), np.array([15, 22, 25, 25, 25, 25]) / 30, 1e-5)
+
+
+def test_rounding_against_an_eliminated_factor_is_no_better_fit():
+    rng, r, x = np.random.default_rng(26), np.arange(16) % 2, np.arange(16) // 2 + 1.0
+    o, w = rng.normal(0, 0.2, 16), rng.choice([0, 1, 1, 1, 3], 16)
+    table = {"y": rng.poisson(np.exp(1 + r / 2 + o + x / (2 + x))), "x": x, "r": r, "o": o, "w": w}
+    options = {"family": "poisson", "eliminate": "r", "offset": "o", "weights": "w"}
+    fit = ll.gnm("log(mean(y)) = b * x / (h + x); b, log(h) ~ 1", table, **options)
+    close(fit.params, [-INF, INF])
+    close(fit.deviance, ll.gnm("y ~ x", table, **options).deviance, 1e-6)
+
+
+def test_teams_that_only_lapses_keep_from_winning_everything():
+    wins = {
+        "AB": 5,
+        "BA": 3,
+        "CD": 2,
+        "DC": 6,
+        "CA": 8,
+        "AC": 1,
+        "DB": 7,
+        "BD": 1,
+        "CB": 9,
+        "BC": 1,
+    }
+    rows = pd.DataFrame([(*pair, "H", n) for pair, n in wins.items()])
+    rows.columns = ["home", "away", "result", "n"]
+    lines = """logit(l) ~ 1
+    P(result = H) = l / 2 + (1 - l) * expit(strength[home] - strength[away])
+    P(result = A) = rest"""
+    fit = ll.Model(lines, {"H": (1, 0), "A": (0, 1)}, weights="n").fit(rows)
+    close(fit.estimate("l").estimate, 2 * 3 / 27, 1e-5)
+    assert fit.contrast("C", "A").estimate == INF
+    close(fit.contrast("A", "B").estimate, special.logit((5 / 8 - 1 / 9) / (7 / 9)), 1e-5)
+
+
+def test_an_association_whose_best_fit_is_a_limit_that_few_starts_reach():
+    y = [9, 5, 1, 0, 5, 3, 2, 4, 2, 3, 4, 5, 0, 4, 0, 9]
+    table = {"y": y, "r": np.repeat([*"abcd"], 4), "c": [*"abcd"] * 4}
+    fit = ll.gnm("y ~ c + Mult(r, c)", table, family="poisson", eliminate="r")
+    # From 20 runs of BFGS on the definition, of which 15 stop at 9.186.
+    close(fit.deviance, 8.065, 1e-3)
