@@ -84,7 +84,7 @@ class Measured(Result):
 
     @cached_property
     def pearson_chi2(self) -> float:
-        return float(sum(ratio(own.score**2, own.weight).sum() for _, own in self.locals()))
+        return float(sum(part.pearson(own).sum() for part, own in self.locals()))
 
     @cached_property
     def df_resid(self) -> float:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from loglin.engine.arrays import Array, quadratic_forms, ratio
+from loglin.engine.arrays import Array, quadratic_forms
 from loglin.engine.dense_solver import DenseSolver
 from loglin.engine.links import LINKS
 from loglin.engine.part import Part
@@ -77,7 +77,7 @@ class BiasReduced(Problem):
                 bend = 1.0 if part.strata else link.bend(part.predictor.at(coefficients)[0]).ravel()
             if part.is_multinomial or not part.strata:
                 adjustment += rows.T @ (leverage * bend / 2)
-            pearson += ratio(local.score**2, local.weight).sum()
+            pearson += part.pearson(local).sum()
             freedom += part.live.sum() - leverage.sum()
         dispersion = self.parts[0].family.dispersion or pearson / max(freedom, 1)
         score = (state.score + dispersion * adjustment) * self.free

@@ -89,6 +89,14 @@ class Family:
             )
 
     @cached_property
+    def is_bounded(self) -> bool:
+        """Whether the deviance has a floor. Wedderburn's falls for ever at a response of 0."""
+        ends = np.array([end for end in self.support if np.isfinite(end) and self.reaches_bounds])
+        with np.errstate(all="ignore"):
+            means = ends + np.where(ends == self.support[0], 1e-12, -1e-12)
+            return not (self.deviance(ends, means) < -1e-6).any()
+
+    @cached_property
     def is_concave(self) -> bool:
         """Whether the log-likelihood is concave in the predictor, and so has one maximum."""
         with np.errstate(all="ignore"):

@@ -352,6 +352,14 @@ class Part:
             level = np.where(moving, trial, level)
         return level
 
+    def pearson(self, local: Local) -> Array:
+        """Each cell's squared Pearson residual."""
+        if not self.family.saturates:
+            return ratio(local.score**2, local.weight)
+        # On a plateau the score and the weight underflow, but the residual remains.
+        squares = self.prior_weights() * self.live * (self.y - local.mean) ** 2
+        return ratio(squares, self.family.variance(local.mean))
+
     def centred_rows(self, local: Local) -> Sparse:
         """The design, less each stratum's weighted mean row."""
         rows = local.design.rows()

@@ -223,7 +223,9 @@ class Chase:
             back = state.coefficients - travel * (np.arange(len(travel)) == index)
             running[index] = not now.at(back).own[index] < FADED * before.own[index]
         if not running.any():
-            idle = faded & (now.own < FADED**3 * before.own)
+            idle = (
+                faded & (now.own < FADED**3 * before.own) & self._faded(state, before, now, FADED)
+            )
             if idle.any():
                 self._hold(idle, before.units, state, False)
             return state if idle.any() else None

@@ -332,8 +332,6 @@ class Ascent:
         return state
 
     def _solution(self, iterations: int) -> Solution:
-        if self._chase and self._problem is not self._whole and not self._problem.is_linear:
-            self._runaways = replace(self._runaways, origin=self._chase.origin)
         solution = Solution(
             self._problem,
             self._state,

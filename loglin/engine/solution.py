@@ -184,7 +184,7 @@ class Solution:
         if not (whole.is_linear or self.runaways):
             # At a stand-in for infinity, a curve may have lost its slope to rounding.
             nearer = np.where(whole.free, self.coefficients / 8, self.coefficients)
-            points += [self.coefficients] + [nearer] * self.problem.evaluate(nearer).is_valid
+            points += [nearer] * self.problem.evaluate(nearer).is_valid
         found = (Directions.of(whole, at, self.method, self.centring).matrix for at in points)
         return min(found, key=lambda basis: basis.shape[1])
 

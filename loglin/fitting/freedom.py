@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from loglin.engine.arrays import Array, ratio
+from loglin.engine.arrays import Array
 from loglin.engine.cholesky import Cholesky, Elimination
 from loglin.engine.part import Part
 from loglin.engine.solution import Solution
@@ -24,8 +24,7 @@ def finite_strata(parts: Sequence[Part]) -> int:
 
 
 def pearson_statistic(parts: Sequence[Part], coefficients: Array) -> float:
-    fits = (part.at(coefficients) for part in parts)
-    return float(sum(ratio(local.score**2, local.weight).sum() for local in fits))
+    return float(sum(part.pearson(part.at(coefficients)).sum() for part in parts))
 
 
 def shrinkage(solution: Solution, penalties: Sequence[Part]) -> float | None:

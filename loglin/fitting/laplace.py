@@ -259,7 +259,7 @@ class Laplace:
         base, at, total = self.base, state.coefficients, 0.0
         for part in (part for part in base.parts if self.is_restricted or not part.is_data):
             own = part.at(at)
-            pearson = part.is_data * ratio(own.score**2, own.weight).sum()
+            pearson = part.is_data * part.pearson(own).sum()
             total += (pearson - own.deviance) / dispersion
         if priors := [part for part in base.parts if not part.is_data]:
             taken = inverse.multiply(base.of_parts(priors).evaluate(at).information.sparse()).sum()

@@ -140,7 +140,7 @@ class Explorer:
     def _probe(self) -> None:
         """Go on from whatever other shapes of the nonlinear terms beat the best."""
         best, problem = self._best, self._problem
-        if best is None or problem.is_linear:
+        if best is None or problem.is_linear or not problem.parts[0].family.is_bounded:
             return
         loose = loose_parameters(best, is_doubtful := self._is_doubtful())
         if not (len(loose) or (is_doubtful and self._count_optima() > 1)):

@@ -35,10 +35,11 @@ def _residuals(part: Part, local: Local, kind: str) -> Array:
     if kind == "working":
         return ratio(local.score, local.weight)
     if kind == "pearson":
-        return np.sign(gap) * np.sqrt(ratio(local.score**2, local.weight))
+        return np.sign(gap) * np.sqrt(part.pearson(local))
     with np.errstate(all="ignore"):
         deviance = part.prior_weights() * part.family.deviance(part.y.astype(float), local.mean)
-        return np.where(local.weight > 0, np.sign(gap) * np.sqrt(deviance.clip(0)), 0)
+        counts = part.live if part.family.saturates else local.weight > 0
+        return np.where(counts, np.sign(gap) * np.sqrt(deviance.clip(0)), 0)
 
 
 def leverage(result: Result) -> Array:

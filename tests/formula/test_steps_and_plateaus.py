@@ -68,7 +68,7 @@ def test_rounding_against_an_eliminated_factor_is_no_better_fit():
     options = {"family": "poisson", "eliminate": "r", "offset": "o", "weights": "w"}
     fit = ll.gnm("log(mean(y)) = b * x / (h + x); b, log(h) ~ 1", table, **options)
     close(fit.params, [-INF, INF])
-    close(fit.deviance, ll.gnm("y ~ x", table, **options).deviance, 1e-6)
+    close(fit.deviance / ll.gnm("y ~ x", table, **options).deviance, 1, 1e-6)
 
 
 def test_teams_that_only_lapses_keep_from_winning_everything():
