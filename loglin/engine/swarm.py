@@ -78,7 +78,7 @@ def climb(problem: Problem, starts: Array, steps: int, tolerance: float, typical
         here = swarm.take(going)
         peaks[going] = np.maximum(peaks[going] / 2, np.einsum("kii->ki", here.informations))
         units = ratio(np.ones(1), np.sqrt(peaks[going].clip(0)))
-        matrices = np.nan_to_num(here.informations * units[:, None] * units[..., None])
+        matrices = np.nan_to_num(here.informations * units[:, None] * units[..., None]).clip(-1, 1)
         matrices += damping[going, None, None] * identity
         step = units * np.linalg.solve(matrices, (here.scores * units)[..., None])[..., 0]
         here.points[:, problem.free] += step

@@ -151,12 +151,15 @@ class Explorer:
         rivals = shapes.rivals(self._first, self._plain, best.before_limit, self._cost)
         for entry, end in zip(rivals.entries, rivals.ends, strict=True):
             # Only a fit that sees a parameter run off can say so, so the entry comes first.
-            for at, margin in ((entry, 1), (end, ENTERED / LEFT_OVER)):
-                if self._best and self._is_better(
-                    problem.deviance(end), self._best, max(margin, 100 * bool(self._best.runaways))
-                ):
-                    self._attempt(at, counted=False)
-                    self._resume()
+            self._pursue(entry, deviance := problem.deviance(end), 1)
+            self._pursue(end, deviance, ENTERED / LEFT_OVER)
+
+    def _pursue(self, start: Array, promised: float, margin: float) -> None:
+        assert self._best
+        # A little beyond a limit's stand-in is the same limit.
+        if self._is_better(promised, self._best, max(margin, 100 * bool(self._best.runaways))):
+            self._attempt(start, counted=False)
+            self._resume()
 
     @property
     def _is_cheap(self) -> bool:
@@ -199,15 +202,14 @@ class Explorer:
         """Starts with what diverges held at finite values, in case the limit is only local."""
         runaways, origin = limit.runaways, limit.before_limit
         each = np.flatnonzero(runaways.held & (np.abs(limit.coefficients) > np.abs(origin)))
+        hopeless = HOPELESS * (abs(limit.state.deviance) + self._problem.magnitude)
         groups = [each, *each[:MOST_RETURNS, None][: len(each) * (len(each) > 1)]]
         for group in groups:
             held = np.isin(np.arange(len(origin)), group)
             for values in (self._first, 2 * self._first - origin):
                 start = np.where(held, values, origin)
                 state = improve(self._quick.holding(held), start, "auto", 10, 0.1)[0]
-                if not state.deviance > HOPELESS * (
-                    abs(limit.state.deviance) + self._problem.magnitude
-                ):
+                if not state.deviance > hopeless:
                     yield state.coefficients
 
     def _attempt(self, start: Array, counted: bool = True) -> None:
@@ -236,12 +238,12 @@ class Explorer:
 
     def _seen_to_its_limit(self, solution: Solution) -> Solution:
         """A fit that leapt onto a plateau takes itself for finite, so it walks on from the edge."""
-        is_small = self._problem.may_saturate and self._work <= 10 * CHEAP
-        if is_small and (edge := off_plateau(solution, self._quick, self._plain)) is not None:
-            with suppress(ConvergenceError):
+        if not (self._problem.may_saturate and self._work <= 10 * CHEAP and solution.nullity):
+            return solution
+        with suppress(ConvergenceError), np.errstate(all="ignore"):
+            if (edge := off_plateau(solution, self._quick, self._plain)) is not None:
                 again = maximise(self._problem, edge, self._control)
-                if not self._is_better(solution.state.deviance, again, 100):
-                    return again
+                return solution if self._is_better(solution.state.deviance, again, 100) else again
         return solution
 
     def _prefers(self, solution: Solution) -> bool:

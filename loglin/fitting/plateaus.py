@@ -14,8 +14,6 @@ MOST_PLATEAUS, MOST_HALVINGS = 4, 60
 
 def off_plateau(solution: Solution, problem: Problem, plain: Array) -> Array | None:
     """A start that fits almost as well, if the design has lost some hold that it has at `plain`."""
-    if not solution.nullity:
-        return None
     at, before = solution.before_limit, Hold.of(solution.problem, problem.evaluate(plain), "auto")
     distance = ratio(np.abs(at - plain), before.units)
     back, known = at, gauges_of(before.solver(~problem.free).null_space(), distance, before.units)

@@ -63,13 +63,11 @@ class Shapes:
             starts = self._reshaped(rng.choice(parents, count), np.array(strides) * wideness)
             starts = self._shuffled(starts, np.exp(rng.uniform(-4, 1, count) * wideness))
             # Half first suit the other parameters to their shapes, which they would else undo.
-            shaped = problem.holding(np.reshape(strides, (-1, problem.size)).any(axis=0))
+            shaped = problem.holding(np.array([np.any(own) for own in strides]) @ self.loose > 0)
             starts[::2] = climb(shaped, starts[::2], 10, SAME, typical).entries
+            least = kept.losses[0]
             found = climb(problem, np.r_[kept.entries, starts], 30, SAME / 10, typical)
-            least, kept = (
-                kept.losses[0],
-                found.leaders(MOST_PARENTS, SAME * typical, NEAR * typical),
-            )
+            kept = found.leaders(MOST_PARENTS, SAME * typical, NEAR * typical)
             if len(kept.losses) < 2 or kept.losses[0] > least - ENTERED * typical:
                 break
             count //= 2 if wideness == 1 else 1
