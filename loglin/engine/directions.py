@@ -118,17 +118,23 @@ class Runaways:
     def __bool__(self) -> bool:
         return bool(len(self.signs))
 
-    def carried(self, basis: Sparse) -> Sparse:
-        """An alias such as the strengths' level takes along those that have run off."""
+    def carried(self, basis: Sparse, sizes: Array) -> Sparse:
+        """An alias such as the strengths' level takes along those that have run off.
+
+        Args:
+            sizes: What effect each coefficient still has.
+        """
         if self.aliases is None or not (0 < basis.shape[1] * len(self.held) < MOST_CARRIED):
             return basis
-        aliases = self.aliases[:, np.unique(self.aliases[self.held].indices)[:50]].toarray()
+        gone = self.held | (sizes < 1e-6 * np.median(sizes))
+        aliases = self.aliases[:, np.unique(self.aliases[gone].indices)[:50]].toarray()
         # To keep one where it is held, the alias moves it back along its curve.
         own, pivots = basis.toarray(), self.directions[self.held]
         back = pivots.T @ ratio(aliases[self.held], pivots.power(2).sum(axis=1)[:, None])
         kept = aliases - self.directions @ back
-        mixtures = np.linalg.lstsq(kept, own)[0]
-        is_same = np.abs(kept @ mixtures - own).max(axis=0) < 1e-5 * np.abs(own).max(axis=0)
+        kept, felt = kept * sizes[:, None], own * sizes[:, None]
+        mixtures = np.linalg.lstsq(kept, felt)[0]
+        is_same = np.abs(kept @ mixtures - felt).max(axis=0) < 1e-5 * np.abs(felt).max(axis=0)
         return sparse.csr_array(np.where(is_same, (aliases @ mixtures).round(9), own))
 
     def rates(self, gradients: Sparse, unit: float | None) -> Sparse:
@@ -178,11 +184,12 @@ class Directions:
         even = (problem.holding(runaways.held).steep() if runaways else problem).pattern()
         if centring:
             even = row_problem(centring.rows(live_rows(even, coefficients)), even.free)
-        solver = factorise_for_inference(even, even.evaluate(coefficients), method)
-        basis = solver.null_space()
-        return cls(
-            runaways.carried(basis) if runaways and not centring else basis, centring, runaways
-        )
+        basis = factorise_for_inference(
+            even, state := even.evaluate(coefficients), method
+        ).null_space()
+        if runaways and not centring:
+            basis = runaways.carried(basis, np.sqrt(state.information.magnitude))
+        return cls(basis, centring, runaways)
 
     @property
     def count(self) -> int:

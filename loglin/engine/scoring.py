@@ -332,6 +332,12 @@ class Ascent:
         return state
 
     def _solution(self, iterations: int) -> Solution:
+        problem, state = self._problem, self._state
+        # What only faint cells hold back follows the runaways, as their pull on it dies away.
+        cells = suspects(problem, state) if self._runaways else []
+        if rest := drop_vanishing_cells(problem, state.coefficients, cells, self._flat):
+            self._problem = rest
+            self._state = rest.holding(self._runaways.held).evaluate(state.coefficients)
         solution = Solution(
             self._problem,
             self._state,

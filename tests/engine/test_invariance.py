@@ -193,6 +193,7 @@ def test_what_is_carried_along_a_curve_but_slows_down_is_finite():
         (2437, ["strength[0]", "strength[1]", "tie_scale"]),
         (2574, ["strength[1]", "strength[2]", "tie_scale"]),
         (3042, [*(f"strength[{k}]" for k in range(1, 5)), "tie_scale"]),
+        (3329, ["strength[1]", "strength[3]", "strength[5]", "tie_scale"]),
         (406, ["strength[5]", "tie_scale", "tie_mode"]),
         # Some start leaps to where the mode has no effect.
         (343, ["tie_mode"]),
@@ -200,5 +201,6 @@ def test_what_is_carried_along_a_curve_but_slows_down_is_finite():
 )
 def test_all_that_runs_off_together_is_infinite_and_nothing_else(seed, infinite):
     params = ll.models.generalised_davidson().fit(matches("generalised_davidson", seed)[0]).params
-    assert list(params.index[np.isinf(params)]) == infinite
-    assert params.drop("tie_mode").notna().all()
+    # Where draws come to ignore the lead, their mode may be anywhere.
+    params = params if "tie_mode" in infinite else params.drop("tie_mode")
+    assert list(params.index[np.isinf(params)]) == infinite and params.notna().all()
