@@ -68,7 +68,7 @@ def unmeasured_notes(fit: Fit, tables: dict[str, pd.DataFrame]) -> list[str]:
 def parameter_notes(fit: Fit, absorbed: str) -> list[str]:
     """Why some numbers are missing or infinite. `absorbed` says why a column has no effect."""
     estimates, values = fit._estimates, fit._estimates.parameters
-    idle = estimates.without_effect
+    idle, every = estimates.without_effect, sparse.eye_array(estimates.size, format="csr")
     reasons = [
         (np.isinf(values), "Infinite, since the likelihood keeps rising as they diverge"),
         (np.isnan(values) & ~idle, "Undetermined, since the best fit lies at infinity"),
@@ -79,9 +79,12 @@ def parameter_notes(fit: Fit, absorbed: str) -> list[str]:
             "combinations such as contrasts may be",
         ),
         (
-            estimates.lacks_error(sparse.eye_array(estimates.size, format="csr"))
-            & ~estimates.aliased,
+            estimates.lacks_error(every) & ~estimates.aliased,
             "With a profile interval but no standard error, for means at the edge of their range",
+        ),
+        (
+            estimates.is_pinched(every) & np.isfinite(values) & ~estimates.aliased,
+            "With a profile interval but no standard error, since the limit pins them to a point",
         ),
         (~np.isnan(fit._result.task.fixed), "Fixed"),
     ]

@@ -26,7 +26,15 @@ from loglin.inference.hypotheses import Test, wald_test
 from loglin.inference.profiles import Profile
 from loglin.inference.quasi import QuasiVariances
 from loglin.inference.result import Result
-from loglin.inference.wald import Chance, Estimate, Ratio, critical_value, explained, wald_table
+from loglin.inference.wald import (
+    Chance,
+    Estimate,
+    ProbitChance,
+    Ratio,
+    critical_value,
+    explained,
+    wald_table,
+)
 
 MOST_PROFILED = 5000
 ACROSS_GROUPS = "it compares items of different groups, which no chain of matches links"
@@ -71,7 +79,7 @@ class InferenceMethods:
         """A function of the parameters, with its standard error by the delta method.
 
         What the data don't determine is NaN, even though its parameters have values. Text that is
-        `exp(...)` or `expit(...)`, or a name that was declared as a log or a logit, has its
+        `exp(...)`, `expit(...)` or `Phi(...)`, or a name that was declared on such a scale, has its
         interval and its test on that inner scale.
 
         Args:
@@ -96,14 +104,18 @@ class InferenceMethods:
         else:
             quantity = parse_quantity(expression, estimates.names)
             value, error, gradient = delta.of_quantity(estimates, quantity)
-            kind = {"exp": Ratio, "expit": Chance}.get(quantity.tree.op, Estimate)
+            kind = {"exp": Ratio, "expit": Chance, "Phi": ProbitChance}.get(
+                quantity.tree.op, Estimate
+            )
         if np.ndim(returned):
             return self._table(value, error, gradient, pd.Series(returned).index)
         if self._spans_groups(gradient)[0]:
             return Estimate(name, np.nan, np.nan, note=ACROSS_GROUPS)
         df = estimates.degrees_of_freedom(gradient)
         is_at_end = np.isnan(error[0]) and bool(
-            estimates.limits(gradient)[0] or estimates.lacks_error(gradient)[0] or not gradient.nnz
+            not gradient.nnz
+            or estimates.limits(gradient)[0]
+            or (estimates.lacks_error(gradient) | estimates.is_pinched(gradient))[0]
         )
         return explained(name, value[0], error[0], df, kind, is_at_end)
 

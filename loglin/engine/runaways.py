@@ -189,6 +189,10 @@ class Chase:
         self._strides[self._must_diverge] = (state.coefficients - self.origin)[self._must_diverge]
         return state
 
+    @property
+    def _has_kinks(self) -> bool:
+        return any(getattr(part.predictor, "has_kinks", False) for part in self._problem.parts)
+
     def _has_gained(self, state: State, pushed: State) -> bool:
         return pushed.deviance < state.deviance - LEFT_OVER * dispersion_of(self._problem, state)
 
@@ -273,7 +277,9 @@ class Chase:
             if is_limit:
                 tied = _bent(aliases, np.abs(stride) > 1e-6 * units, now.at(pushed.coefficients))
                 self._hold(gauges & tied, units + (units == 0), state, False)
-                self._hold(pivot, pushed.coefficients - self.origin, state, True)
+                # Beside a kink, finite values on a level ridge fit as well as any further out.
+                is_level = self._has_kinks and not self._has_gained(state, pushed)
+                self._hold(pivot, pushed.coefficients - self.origin, state, not is_level)
                 self._pins |= gauges & ~tied & (abs(aliases) @ (abs(aliases).T @ pivot) > 0)
             if is_limit or self._has_gained(state, pushed):
                 return pushed

@@ -142,8 +142,10 @@ class Explorer:
         best, problem = self._best, self._problem
         if best is None or problem.is_linear or not problem.parts[0].family.is_bounded:
             return
-        loose = loose_parameters(best, is_doubtful := self._is_doubtful())
-        if not (len(loose) or (is_doubtful and self._count_optima() > 1)):
+        loose = loose_parameters(best, self._is_doubtful())
+        # A product can often fit some empty cells exactly, at a limit that few starts reach.
+        is_sparse = len(self._starter.blocks[0]) and problem.parts[0].escape.any()
+        if not (len(loose) or is_sparse or self._count_optima() > 1):
             return
         shapes = Shapes(
             self._starter.factors, self._quick, loose, dispersion_of(problem, best.state), self._rng
@@ -238,7 +240,11 @@ class Explorer:
 
     def _seen_to_its_limit(self, solution: Solution) -> Solution:
         """A fit that leapt onto a plateau takes itself for finite, so it walks on from the edge."""
-        if not (self._problem.may_saturate and self._work <= 10 * CHEAP and solution.nullity):
+        if not (self._problem.may_saturate and self._work <= 10 * CHEAP):
+            return solution
+        with np.errstate(all="ignore"):
+            usual = self._quick.evaluate(self._plain).information.magnitude
+        if not (solution.nullity or (solution.state.information.magnitude < FADED * usual).any()):
             return solution
         with suppress(ConvergenceError), np.errstate(all="ignore"):
             if (edge := off_plateau(solution, self._quick, self._plain)) is not None:

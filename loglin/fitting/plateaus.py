@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from loglin.engine.arrays import Array, ratio
+from loglin.engine.arrays import Array, has_entries, ratio
 from loglin.engine.problem import Problem
-from loglin.engine.runaways import MOST_LEFT, Hold, back_in_valley, gauges_of
+from loglin.engine.runaways import FADED, MOST_LEFT, Hold, back_in_valley, gauges_of
 from loglin.engine.scoring import improve
 from loglin.engine.solution import Solution
 from loglin.engine.steps import dispersion_of
@@ -15,20 +15,22 @@ MOST_PLATEAUS, MOST_HALVINGS = 4, 60
 def off_plateau(solution: Solution, problem: Problem, plain: Array) -> Array | None:
     """A start that fits almost as well, if the design has lost some hold that it has at `plain`."""
     at, before = solution.before_limit, Hold.of(solution.problem, problem.evaluate(plain), "auto")
-    distance = ratio(np.abs(at - plain), before.units)
+    now, distance = before.at(at), ratio(np.abs(at - plain), before.units)
     back, known = at, gauges_of(before.solver(~problem.free).null_space(), distance, before.units)
     for _ in range(MOST_PLATEAUS):
-        lost = before.at(at).solver(known).null_space()
-        candidates = distance * (abs(lost).sum(axis=1) > 0)
+        is_lost = has_entries(now.solver(known).null_space()) | (now.own < FADED**2 * before.own)
+        candidates = distance * (is_lost & problem.free & ~known)
         if not candidates.any():
             break
         pivot = np.arange(len(at)) == candidates.argmax()
         known = known | pivot
-        back = _edge(problem.holding(known), before, back, pivot, plain)
+        back = _edge(problem.holding(known), before, back, pivot, plain, solution.state.deviance)
     return None if back is at else back
 
 
-def _edge(problem: Problem, before: Hold, at: Array, pivot: Array, plain: Array) -> Array:
+def _edge(
+    problem: Problem, before: Hold, at: Array, pivot: Array, plain: Array, least: float
+) -> Array:
     """Halve one coefficient's way from `plain` until that does a little harm, if it ever does."""
     state = top = problem.evaluate(at)
     typical, index = dispersion_of(problem, top), np.flatnonzero(pivot)
@@ -41,6 +43,6 @@ def _edge(problem: Problem, before: Hold, at: Array, pivot: Array, plain: Array)
         nearer = improve(problem, start, "auto", 8, 1e-3)[0]
         if not nearer.deviance < top.deviance + typical:
             break
-        if (state := nearer).deviance > top.deviance + MOST_LEFT * typical:
+        if (state := nearer).deviance > least + MOST_LEFT * typical:
             break
     return at if state is top else state.coefficients

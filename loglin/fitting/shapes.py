@@ -14,6 +14,8 @@ from loglin.engine.swarm import ENTERED, Climb, climb
 
 # A stride changes its parameter's information by a factor.
 MOST_LOOSE, MOST_STRIDES, RESHAPED = 4, 10, 5
+# A parameter is loose if a stride is within this many standard errors.
+PLAUSIBLE = 3
 # In typical cells: deviances that are near each other, and those of one maximum.
 NEAR, SAME = 4, 0.01
 # The entries in the Jacobians of the first generation, and the starts in it.
@@ -31,7 +33,7 @@ def loose_parameters(best: Solution, is_doubtful: bool) -> Array:
         return masks[:MOST_LOOSE]
     hold = Hold.of(problem, best.state, "auto")
     variances = masks * best.solver.solve(masks.T * 1.0).T
-    moves = np.sqrt(NEAR * dispersion_of(problem, best.state) * np.abs(variances))
+    moves = PLAUSIBLE * np.sqrt(dispersion_of(problem, best.state) * np.abs(variances))
     is_loose = [_is_reshaped(hold, move) or _is_reshaped(hold, -move) for move in moves]
     return masks[is_loose][:MOST_LOOSE]
 

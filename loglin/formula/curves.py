@@ -208,6 +208,12 @@ class CurvedPredictor:
     def has_remote_covariate(self) -> bool:
         return self.curve.has_remote_covariate
 
+    @property
+    def has_kinks(self) -> bool:
+        """Whether it can be exactly flat along a ridge that ends, as past the last row's hinge."""
+        moving = (node for node in nodes_of(self.curve.root) if node not in self.curve.constants)
+        return any(node.op in ("min", "max", "abs") for node in moving)
+
     def at(self, coefficients: Array) -> tuple[Array, Design]:
         point = self.curve.at(coefficients)
         return point.value(), CurvedDesign(point, self)

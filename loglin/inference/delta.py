@@ -25,15 +25,21 @@ def weighted_sum(estimates: Estimates, weights: Mapping[str, float]) -> Sparse:
 def of_quantity(estimates: Estimates, quantity: Quantity) -> tuple[Array, Array, Sparse]:
     """Its estimate, standard error and gradient. Infinite parts go to their limits."""
 
+    parts = []
+
     def limit(linear: Value) -> Any:
         row = quantity.row(linear.gradient)
-        return with_limits(linear.value, estimates.limits(row))[0]
+        parts.append(with_limits(linear.value, estimates.limits(row))[0])
+        return parts[-1]
 
     local = quantity.at(estimates.values)
-    gradient = quantity.row(_without_noise(local.gradient, estimates.values[quantity.used]))
+    # At a stand-in for infinity a slope may overflow, or underflow to 0.
+    slopes = local.gradient.clip(-1e100, 1e100) if estimates.solution.is_limit else local.gradient
+    gradient = quantity.row(_without_noise(slopes, estimates.values[quantity.used]))
     value, error = estimates.evaluate(gradient, np.array([local.value]))
-    if not np.isfinite(value[0]):
+    if not np.isfinite(value[0]) or (estimates.solution.is_limit and not error[0] > 1e-100):
         value = np.array([quantity.in_the_limit(estimates.values, limit)])
+        error = error if np.isfinite(parts).all() else error * np.nan
     return value, error, gradient
 
 

@@ -36,6 +36,8 @@ from loglin.inference.quasi import widest
 MOST_DENSE_PARAMETERS = 10_000
 MOST_ITERATIVE_VARIANCES = 500
 BATCH_ENTRIES = 4_000_000
+# The share of its variance that a pinched quantity keeps, and the most parameters to check.
+PINCHED, MOST_PINCHED = 1e-4, 500
 
 
 class Chart(NamedTuple):
@@ -261,7 +263,28 @@ class Estimates:
         limits = self.limits(gradients)
         errors = np.full(len(limits), np.nan)
         errors[limits == 0] = np.sqrt(self.variances(gradients[limits == 0]))
+        errors[self.is_pinched(gradients)] = np.nan
         return with_limits(gradients @ self.values if values is None else values, limits), errors
+
+    def is_pinched(self, gradients: Sparse) -> Array:
+        """Whose variance vanishes on the way to a limit, as that of a step's place does.
+
+        The likelihood is then no parabola, and values far away may fit almost as well.
+        """
+        if not self._ends_of_way:
+            return np.zeros(gradients.shape[0], dtype=bool)
+        earlier, later = (each.variances(gradients) for each in self._ends_of_way)
+        return later < PINCHED * earlier
+
+    @cached_property
+    def _ends_of_way(self) -> list["Estimates"]:
+        """With the model's own errors, before anything ran off and at the limit."""
+        solution = self.solution
+        if not solution.runaways or solution.problem.is_linear or self.size > MOST_PINCHED:
+            return []
+        state = solution.problem.evaluate(solution.before_limit)
+        ends = [replace(solution, state=state), solution] if state.is_valid else []
+        return [Estimates(each, self.names, chart=self.chart) for each in ends]
 
     def degrees_of_freedom(self, gradients: Sparse) -> Array | float:
         """Those of t statistics: one number for all, or one for each quantity."""

@@ -117,6 +117,10 @@ class Chance(Ratio):
     link: ClassVar[Link] = LINKS["logit"]
 
 
+class ProbitChance(Chance):
+    link: ClassVar[Link] = LINKS["probit"]
+
+
 def explained(
     name: str,
     estimate: float,
@@ -133,7 +137,7 @@ def explained(
         note = "the likelihood keeps rising as it diverges"
     elif is_at_end:
         cure = "profile_intervals" + " on a fit with the model's own errors" * bool(np.ndim(df))
-        note = f"no standard error at the end of a range: use {cure}"
+        note = f"no standard error at an edge or a limit: use {cure}"
     elif np.isnan(se) and np.ndim(df):
         note = f"no standard error: {UNMEASURED}"
     return kind(name, float(estimate), float(se), np.ravel(df)[0].item(), note)

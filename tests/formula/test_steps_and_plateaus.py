@@ -101,3 +101,33 @@ def test_an_association_whose_best_fit_is_a_limit_that_few_starts_reach():
     fit = ll.gnm("y ~ c + Mult(r, c)", table, family="poisson", eliminate="r")
     # From 20 runs of BFGS on the definition, of which 15 stop at 9.186.
     close(fit.deviance, 8.065, 1e-3)
+
+
+def test_a_rate_that_has_all_but_vanished_before_a_step_forms():
+    table = {"x": X[:6], "y": [0.2, 0.6, 0.4, 0.8, 1, 1], "n": [5] * 6}
+    lines = "y = 0.5 + (0.5 - l / 2) * Phi(a + b * x); logit(l), a, b ~ 1"
+    fit = ll.gnm(lines, table, family="binomial", weights="n")
+    close(fit.params, [-INF, -INF, INF])
+    found = [fit.estimate(text) for text in ("l", "exp(a)", "exp(b)")]
+    close([(own.estimate, own.se) for own in found], [(0, np.nan), (0, np.nan), (INF, np.nan)])
+
+
+def test_the_place_of_a_step_has_no_standard_error():
+    fit = ll.gnm(HILL, {"x": X[:8], "y": LIMITS["a step at a row"][1]}, family="poisson")
+    close(fit.bse, [np.sqrt(5), np.sqrt(5 + 25 / 18), np.nan, np.nan], 1e-4)
+    assert "pins them to a point: 'm'" in " ".join(str(fit.summary()).split())
+
+
+def test_a_hinge_at_the_last_row_has_no_infinite_slope():
+    table = {"x": X[:8], "y": [5, 4, 6, 2, 7, 6, 5, 3]}
+    fit = ll.gnm("y = a + b * max(x - m, 0); a, b, m ~ 1", table, family="poisson")
+    close(fit.fittedvalues, [*[5] * 7, 3], 1e-5)
+    assert np.isnan(fit.estimate("b").estimate) and np.isnan(fit.estimate("m").estimate)
+
+
+def test_an_association_whose_usual_starts_all_stop_at_a_finite_maximum():
+    r, c = np.divmod(np.arange(20), 5)
+    y = np.random.default_rng(528).poisson(np.exp(1.2 + 0.3 * (r - 1.5) * (c - 2)))
+    table = {"y": y, "r": r.astype(str), "c": c.astype(str)}
+    # The best of 20 runs of BFGS on the definition. The finite maximum has 6.359.
+    close(ll.gnm("y ~ r + c + Mult(r, c)", table, family="poisson").deviance, 4.713, 1e-3)

@@ -328,7 +328,9 @@ def test_a_profile_of_least_squares_is_the_exact_interval():
     close(ll.gnm("y ~ x", {"x": x, "y": y}).profile_intervals("x").iloc[0], exact, 1e-6)
 
 
-@pytest.mark.parametrize(("scale", "inverse"), [("log", np.exp), ("logit", special.expit)])
+@pytest.mark.parametrize(
+    ("scale", "inverse"), [("log", np.exp), ("logit", special.expit), ("probit", special.ndtr)]
+)
 def test_a_declared_scale_keeps_an_interval_in_range(scale, inverse):
     fit = ll.gnm(f"y = a; {scale}(a) ~ 1", {"y": [0.02, 0.6, 0.1]})
     inner, natural = fit.estimate(f"{scale}(a)"), fit.estimate("a")
