@@ -228,7 +228,7 @@ class Chase:
             running[index] = not now.at(back).own[index] < FADED * before.own[index]
         if not running.any():
             idle = (
-                faded & (now.own < FADED**3 * before.own) & self._faded(state, before, now, FADED)
+                self._faded(state, before, now, FADED) & faded & (now.own < FADED**3 * before.own)
             )
             if idle.any():
                 self._hold(idle, before.units, state, False)
@@ -238,10 +238,8 @@ class Chase:
         for group in (running, *each[: len(each) * (len(each) > 1)]):
             pushed, left = self._push(state, travel * group, held, group, 0)
             # A plateau may end, as that of a step's place does at the next row.
-            beyond = pushed.coefficients + DEEPER * group * (
-                travel + np.sign(travel) * before.units
-            )
-            harm = self._problem.evaluate(beyond).deviance - pushed.deviance
+            far = DEEPER * group * (travel + np.sign(travel) * before.units)
+            harm = self._problem.evaluate(pushed.coefficients + far).deviance - pushed.deviance
             scale = dispersion_of(self._problem, state)
             is_limit = left <= LEFT_OVER * scale and not MOST_LEFT * scale < harm < np.inf
             if is_limit:
@@ -278,7 +276,7 @@ class Chase:
                 tied = _bent(aliases, np.abs(stride) > 1e-6 * units, now.at(pushed.coefficients))
                 self._hold(gauges & tied, units + (units == 0), state, False)
                 # Beside a kink, finite values on a level ridge fit as well as any further out.
-                is_level = self._has_kinks and not self._has_gained(state, pushed)
+                is_level = self._has_kinks and left == 0
                 self._hold(pivot, pushed.coefficients - self.origin, state, not is_level)
                 self._pins |= gauges & ~tied & (abs(aliases) @ (abs(aliases).T @ pivot) > 0)
             if is_limit or self._has_gained(state, pushed):
@@ -338,9 +336,10 @@ class Chase:
         order = np.r_[alone, joint]
         directions = sparse.hstack(tangents, "csr") @ sparse.diags_array(self._strides[order])
         # What is held because it must diverge would show even the others' rounding errors.
-        directions.data *= np.abs(directions.data) > FADED * before.units.repeat(
-            np.diff(directions.indptr)
+        least = FADED * np.where(
+            held, np.minimum(before.units, np.abs(self._strides)), before.units
         )
+        directions.data *= np.abs(directions.data) > least.repeat(np.diff(directions.indptr))
         signs = self._must_diverge[order] * 1.0
         aliases = before.solver(held & False).null_space()
         aliased = has_entries(aliases) | held & ~self._must_diverge
