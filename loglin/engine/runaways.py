@@ -267,6 +267,8 @@ class Chase:
             index, pivot = chosen[at : at + 1], np.arange(len(here)) == chosen[at]
             stride = travel[index] * now.tangents(index, held | pivot)[:, 0]
             pushed, left = self._push(state, stride, gauges | pivot, pivot, CLOSE)
+            if self._has_kinks and (left == 0 or not self._has_gained(state, pushed)):
+                continue  # Beside a kink a ridge can be level, and is then an ordinary alias.
             # The gains die away at a finite maximum too, but there the design keeps its hold.
             is_limit = left == 0 or (
                 left <= MOST_LEFT * dispersion_of(self._problem, state)
@@ -275,9 +277,7 @@ class Chase:
             if is_limit:
                 tied = _bent(aliases, np.abs(stride) > 1e-6 * units, now.at(pushed.coefficients))
                 self._hold(gauges & tied, units + (units == 0), state, False)
-                # Beside a kink, finite values on a level ridge fit as well as any further out.
-                is_level = self._has_kinks and left == 0
-                self._hold(pivot, pushed.coefficients - self.origin, state, not is_level)
+                self._hold(pivot, pushed.coefficients - self.origin, state, True)
                 self._pins |= gauges & ~tied & (abs(aliases) @ (abs(aliases).T @ pivot) > 0)
             if is_limit or self._has_gained(state, pushed):
                 return pushed

@@ -116,8 +116,9 @@ def _shares(problem: Problem, points: Array) -> Iterator[tuple[Array, Array, Arr
         weighted = columns * weight[:, None]
         informations = weighted @ columns.swapaxes(1, 2)
         if part.strata:
-            members = part.strata.indicator(np.ones(part.size)).toarray().T
-            sums = np.tensordot(weighted, members, 1)
+            members = part.strata.indicator(np.ones(part.size)).T
+            sums = weighted.reshape(-1, part.size) @ members
+            sums = sums.reshape(*weighted.shape[:2], part.strata.size)
             informations -= ratio(sums, (weight @ members)[:, None]) @ sums.swapaxes(1, 2)
         yield losses.sum(axis=1), (columns @ score[..., None])[..., 0], informations
 

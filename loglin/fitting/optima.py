@@ -244,7 +244,9 @@ class Explorer:
             return solution
         with np.errstate(all="ignore"):
             usual = self._quick.evaluate(self._plain).information.magnitude
-        if not (solution.nullity or (solution.state.information.magnitude < FADED * usual).any()):
+        has_faded = (solution.state.information.magnitude < FADED * usual).any()
+        # Most models of scores have an alias, and each look at its cause costs several fits.
+        if not (has_faded or solution.is_limit or (self._cost == 1 and solution.nullity)):
             return solution
         with suppress(ConvergenceError), np.errstate(all="ignore"):
             if (edge := off_plateau(solution, self._quick, self._plain)) is not None:

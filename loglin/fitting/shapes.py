@@ -14,12 +14,10 @@ from loglin.engine.swarm import ENTERED, Climb, climb
 
 # A stride changes its parameter's information by a factor.
 MOST_LOOSE, MOST_STRIDES, RESHAPED = 4, 10, 5
-# A parameter is loose if a stride is within this many standard errors.
-PLAUSIBLE = 3
 # In typical cells: deviances that are near each other, and those of one maximum.
 NEAR, SAME = 4, 0.01
 # The entries in the Jacobians of the first generation, and the starts in it.
-MOST_ENTRIES, FEWEST_STARTS, MOST_STARTS = 1_000_000, 24, 600
+MOST_ENTRIES, FEWEST_STARTS, MOST_STARTS = 500_000, 12, 600
 MOST_GENERATIONS, MOST_PARENTS, MOST_RIVALS = 5, 12, 4
 
 
@@ -33,7 +31,7 @@ def loose_parameters(best: Solution, is_doubtful: bool) -> Array:
         return masks[:MOST_LOOSE]
     hold = Hold.of(problem, best.state, "auto")
     variances = masks * best.solver.solve(masks.T * 1.0).T
-    moves = PLAUSIBLE * np.sqrt(dispersion_of(problem, best.state) * np.abs(variances))
+    moves = np.sqrt(NEAR * dispersion_of(problem, best.state) * np.abs(variances))
     is_loose = [_is_reshaped(hold, move) or _is_reshaped(hold, -move) for move in moves]
     return masks[is_loose][:MOST_LOOSE]
 
@@ -69,7 +67,7 @@ class Shapes:
             starts[::2] = climb(shaped, starts[::2], 10, SAME, typical).entries
             least = kept.losses[0]
             found = climb(problem, np.r_[kept.entries, starts], 30, SAME / 10, typical)
-            kept = found.leaders(MOST_PARENTS, SAME * typical, NEAR * typical)
+            kept = found.leaders(min(MOST_PARENTS, 1 + count // 8), SAME * typical, NEAR * typical)
             if len(kept.losses) < 2 or kept.losses[0] > least - ENTERED * typical:
                 break
             count //= 2 if wideness == 1 else 1
