@@ -3,8 +3,9 @@
 import numpy as np
 
 from loglin.engine.arrays import Array, has_entries, ratio
+from loglin.engine.hold import Hold, gauges_of
 from loglin.engine.problem import Problem
-from loglin.engine.runaways import FADED, MOST_LEFT, Hold, back_in_valley, gauges_of
+from loglin.engine.runaways import FADED, MOST_LEFT, back_in_valley
 from loglin.engine.scoring import improve
 from loglin.engine.solution import Solution
 from loglin.engine.steps import dispersion_of

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from loglin.engine.arrays import Array
+from loglin.engine.hold import Hold
 from loglin.engine.problem import Problem
-from loglin.engine.runaways import LEFT_OVER, Hold
+from loglin.engine.runaways import LEFT_OVER
 from loglin.engine.solution import Solution
 from loglin.engine.steps import dispersion_of
 from loglin.engine.swarm import ENTERED, Climb, climb

@@ -202,3 +202,13 @@ def test_all_that_runs_off_together_is_infinite_and_nothing_else(seed, infinite)
     # Where draws come to ignore the lead, their mode may be anywhere.
     params = params if "tie_mode" in infinite else params.drop("tie_mode")
     assert list(params.index[np.isinf(params)]) == infinite and params.notna().all()
+
+
+def test_a_summary_names_a_bound_that_is_reached_and_rival_maxima():
+    def notes(name, seed, **options):
+        fit = getattr(ll.models, name)(**options).fit(matches(name, seed)[0])
+        return " ".join(str(fit.summary()).split())
+
+    assert "At its bound" in notes("judge_discrimination", 1050)
+    assert "several maxima" in notes("generalised_davidson", 318)
+    assert "At its bound" not in notes("judge_discrimination", 1050, sd=1)
