@@ -36,8 +36,8 @@ from loglin.inference.quasi import widest
 MOST_DENSE_PARAMETERS = 10_000
 MOST_ITERATIVE_VARIANCES = 500
 BATCH_ENTRIES = 4_000_000
-# The share of its variance that a pinched quantity keeps, and the most parameters to check.
-PINCHED, MOST_PINCHED = 1e-4, 500
+# What a variance is multiplied by on the way to a limit, and the most parameters to check.
+PINCHED, SLIPPING, MOST_WATCHED = 1e-4, 1e3, 500
 
 
 class Chart(NamedTuple):
@@ -174,7 +174,8 @@ class Estimates:
         if unit is None and self.solution.is_limit and self.solution.problem.may_saturate:
             # A tangent also moves what only converges to 0, and may miss what runs off slowly.
             is_returning = limits * (gradients @ self.values) < 0
-            limits[is_returning | (limits == 0) & self._has_run_off(gradients)] = np.nan
+            is_loose = self._has_run_off(gradients) | self._is_slipping(gradients)
+            limits[is_returning | (limits == 0) & is_loose] = np.nan
         return limits
 
     def _has_run_off(self, gradients: Sparse) -> Array:
@@ -182,6 +183,14 @@ class Estimates:
         scale = abs(gradients) @ (self.solution.runaways.units + np.abs(origin))
         travel = np.abs(gradients @ (self.values - origin))
         return (travel > 1e3 * scale) & bool(self.solution.runaways)
+
+    def _is_slipping(self, gradients: Sparse) -> Array:
+        """What seems to stay while its variance soars may be diverging too slowly to see."""
+        if not self._ends_of_way:
+            return np.zeros(gradients.shape[0], dtype=bool)
+        earlier, later = (each.variances(gradients) for each in self._ends_of_way)
+        moving = has_entries(self.rates(sparse.eye_array(self.size, format="csr")))
+        return (earlier > 0) & (later > SLIPPING * earlier) & (abs(gradients) @ moving == 0)
 
     def rests_on_walls(self, gradients: Sparse) -> Array:
         """Which quantities only means at an end of their range determine. They have no error."""
@@ -280,7 +289,7 @@ class Estimates:
     def _ends_of_way(self) -> list["Estimates"]:
         """With the model's own errors, before anything ran off and at the limit."""
         solution = self.solution
-        if not solution.runaways or solution.problem.is_linear or self.size > MOST_PINCHED:
+        if not solution.runaways or solution.problem.is_linear or self.size > MOST_WATCHED:
             return []
         state = solution.problem.evaluate(solution.before_limit)
         ends = [replace(solution, state=state), solution] if state.is_valid else []

@@ -212,3 +212,13 @@ def test_a_summary_names_a_bound_that_is_reached_and_rival_maxima():
     assert "At its bound" in notes("judge_discrimination", 1050)
     assert "several maxima" in notes("generalised_davidson", 318)
     assert "At its bound" not in notes("judge_discrimination", 1050, sd=1)
+
+
+def test_what_diverges_as_the_log_of_a_log_is_not_finite():
+    # A team draws away and never at home, which takes a mode of 0 as its strength runs off.
+    fit = ll.models.generalised_davidson().fit(matches("generalised_davidson", 721)[0])
+    assert list(fit.params.index[~np.isfinite(fit.params)]) == [
+        "strength[3]",
+        "tie_scale",
+        "tie_mode",
+    ]
