@@ -201,9 +201,7 @@ class Fit(InferenceMethods):
         reached = np.sort(self._result.optima)
         # The deviance at a limit is only as exact as the chase towards it.
         solution = self._result.solution
-        slack = (
-            MOST_LEFT * dispersion_of(solution.problem, solution.state) * bool(solution.runaways)
-        )
+        slack = MOST_LEFT * dispersion_of(solution.problem, solution.state) * solution.is_limit
         same = np.isclose(reached[1:], reached[:-1], 1e-7, 1e-8 + slack, equal_nan=True)
         first = np.flatnonzero(np.r_[True, ~same])
         return pd.DataFrame({"deviance": reached[first], "starts": np.diff([*first, len(reached)])})

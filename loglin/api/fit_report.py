@@ -124,10 +124,8 @@ def parameter_notes(fit: Fit, absorbed: str) -> list[str]:
 
 
 def _optima_note(fit: Fit) -> str:
-    optima, what = (
-        fit.optima,
-        "Penalised deviances" if fit._result.solution.problem.penalties else "Deviances",
-    )
+    optima = fit.optima
+    what = "Penalised deviances" if fit._result.solution.problem.penalties else "Deviances"
     found = (f"{deviance:.6g} ({starts})" for deviance, starts in optima.itertuples(False))
     found = (each.replace("nan", "no convergence") for each in found)
     rivals = " There are several maxima, and the errors describe only the best."

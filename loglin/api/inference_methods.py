@@ -26,15 +26,7 @@ from loglin.inference.hypotheses import Test, wald_test
 from loglin.inference.profiles import Profile
 from loglin.inference.quasi import QuasiVariances
 from loglin.inference.result import Result
-from loglin.inference.wald import (
-    Chance,
-    Estimate,
-    ProbitChance,
-    Ratio,
-    critical_value,
-    explained,
-    wald_table,
-)
+from loglin.inference.wald import ON_A_SCALE, Estimate, critical_value, explained, wald_table
 
 MOST_PROFILED = 5000
 ACROSS_GROUPS = "it compares items of different groups, which no chain of matches links"
@@ -104,9 +96,7 @@ class InferenceMethods:
         else:
             quantity = parse_quantity(expression, estimates.names)
             value, error, gradient = delta.of_quantity(estimates, quantity)
-            kind = {"exp": Ratio, "expit": Chance, "Phi": ProbitChance}.get(
-                quantity.tree.op, Estimate
-            )
+            kind = ON_A_SCALE.get(quantity.tree.op, Estimate)
         if np.ndim(returned):
             return self._table(value, error, gradient, pd.Series(returned).index)
         if self._spans_groups(gradient)[0]:

@@ -184,9 +184,8 @@ class Directions:
         even = (problem.holding(runaways.held).steep() if runaways else problem).pattern()
         if centring:
             even = row_problem(centring.rows(live_rows(even, coefficients)), even.free)
-        basis = factorise_for_inference(
-            even, state := even.evaluate(coefficients), method
-        ).null_space()
+        state = even.evaluate(coefficients)
+        basis = factorise_for_inference(even, state, method).null_space()
         if runaways and not centring:
             basis = runaways.carried(basis, np.sqrt(state.information.magnitude))
         return cls(basis, centring, runaways)

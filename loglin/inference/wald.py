@@ -121,6 +121,10 @@ class ProbitChance(Chance):
     link: ClassVar[Link] = LINKS["probit"]
 
 
+# By the outermost function of a quantity.
+ON_A_SCALE: dict[str, type[Estimate]] = {"exp": Ratio, "expit": Chance, "Phi": ProbitChance}
+
+
 def explained(
     name: str,
     estimate: float,
