@@ -15,6 +15,7 @@ from loglin.engine.cone import strict_rows
 from loglin.engine.directions import Directions
 from loglin.engine.part import Part
 from loglin.engine.problem import Problem, State
+from loglin.errors import ConvergenceError
 
 # Beside the heaviest cell, one with this share of its weight is still fitted to six digits or more.
 FAINT = 1e-8
@@ -53,7 +54,12 @@ def drop_vanishing_cells(
     bounds = recession_bounds(rest, cells, coefficients, directions_of(rest))
     distinct, which = distinct_directions(bounds)
     ends = np.cumsum([own.sum() for own in cells])
-    verdicts = np.split(strict_rows(distinct)[which], ends)[:-1]
+    try:
+        verdicts = np.split(strict_rows(distinct)[which], ends)[:-1]
+    except ConvergenceError:
+        if problem.is_linear:
+            raise
+        return None  # Far along a curve, tangents can be too ill-scaled to prove anything.
     if not any(verdict.any() for verdict in verdicts):
         return None
     vanishing = [own.copy() for own in cells]

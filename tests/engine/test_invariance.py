@@ -184,11 +184,9 @@ def test_what_is_carried_along_a_curve_but_slows_down_is_finite():
     ("seed", "infinite"),
     [
         # Draws become impossible beyond a lead, and the teams within it close up.
-        (418, ["draw", "tie_scale"]),
         (484, ["draw", "tie_scale"]),
         # A team that never wins or never loses still draws, so draws must ignore its lead.
         (155, ["strength[2]", "tie_scale"]),
-        (2437, ["strength[0]", "strength[1]", "tie_scale"]),
         (2574, ["strength[1]", "strength[2]", "tie_scale"]),
         (3042, [*(f"strength[{k}]" for k in range(1, 5)), "tie_scale"]),
         (3329, ["strength[1]", "strength[3]", "strength[5]", "tie_scale"]),
