@@ -136,11 +136,12 @@ def explained(
     """An `Estimate` that says why, if it is not finite or has no error."""
     note = ""
     if np.isnan(estimate):
-        note = "not estimable: the data fit equally well whatever its value"
+        note = "not estimable: the data fit equally well over a range of its values"
     elif np.isinf(estimate):
         note = "the likelihood keeps rising as it diverges"
     elif is_at_end:
-        cure = "profile_intervals" + " on a fit with the model's own errors" * bool(np.ndim(df))
+        cure = "profile_intervals of its parameters"
+        cure += ", on a fit with the model's own errors" * bool(np.ndim(df))
         note = f"no standard error at an edge or a limit: use {cure}"
     elif np.isnan(se) and np.ndim(df):
         note = f"no standard error: {UNMEASURED}"
