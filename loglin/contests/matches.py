@@ -25,6 +25,7 @@ from loglin.contests.rankings import Places, refuse_double_entries, tie_sizes, w
 from loglin.contests.responses import Reading, Response
 from loglin.contests.tallies import Tally
 from loglin.contests.terms import StrengthSet, strength_sets, strength_terms
+from loglin.contests.unplayed import refuse_faded_results, refuse_lone_scores
 from loglin.data.table import Table, as_frame
 from loglin.engine.arrays import Array
 from loglin.engine.part import Predictor
@@ -239,6 +240,7 @@ class Results(NamedTuple):
     def of(cls, model: Declaration, source: Table) -> "Results":
         reading = model.response.read(source)
         played = reading.played
+        refuse_lone_scores(source, reading.to_come, model.response.columns(source), model.sides)
         copies, influence = (
             None if column is None else source.weights(column)
             for column in (model.weights, model.influence)
@@ -289,6 +291,8 @@ def compile_matches(
     matches = Matches(
         model, source, repeats=repeats, **design, **results.of_played(model, table, like)
     )
+    if results.influence is not None and (model.priors or matches.compiled.tree.effects):
+        refuse_faded_results(model, source, results.influence, results.played, matches.to_come)
     if isinstance(matches.observed, Places):
         refuse_double_entries(table, matches.observed.contest, lineups.first, items)
         sizes = {

@@ -13,7 +13,7 @@ from loglin.contests.layout import Layout
 from loglin.contests.measures import Counts, Measure, read_measure
 from loglin.contests.observed import Numbers, Observed, Tallies
 from loglin.contests.tallies import Tally, observe, refuse_partial_results
-from loglin.data.table import Table, read_numbers
+from loglin.data.table import Table
 from loglin.engine.arrays import Array, Sparse, clean_difference, ratio, scale_rows
 from loglin.engine.designs import Design
 from loglin.engine.families import POISSON, Family
@@ -250,8 +250,7 @@ class NumericResponse(Response):
         lacking = ~complete_rows([self.expression], source)
         for name in self.columns(source):
             if name in source and source[name].dtype.kind not in "biuf":
-                values, unreadable = read_numbers(source[name])
-                lacking |= np.isnan(values) & ~unreadable
+                lacking |= source.is_blank(name)
         return Reading(~lacking, lacking, [])
 
     def observe(

@@ -25,7 +25,7 @@ def decay_weights(
     Args:
         times: Dates, as text or not; or numbers, such as rounds or years.
         half_life: For dates, a number of days or a `timedelta`; for numbers, in their own unit.
-        now: The latest of the times by default. Give it if they include fixtures to come.
+        now: The latest of the times by default.
         dayfirst: Whether 03/04/2024 is in April, where the dates leave that open.
 
     Returns:

@@ -76,6 +76,11 @@ class Table:
         """A column as floats, with NaN for what is missing or blank."""
         return self.as_numbers(self[name], f"Column {self.source(name)!r}")
 
+    def is_blank(self, name: str) -> Array:
+        """Where a column of numbers has neither one nor any other text."""
+        values, unreadable = read_numbers(self[name])
+        return np.isnan(values) & ~unreadable
+
     def as_numbers(self, column: pd.Series, what: str) -> Array:
         values, unreadable = read_numbers(column)
         if unreadable.any():

@@ -42,13 +42,26 @@ def backtest(
     found, fitted, refusal = np.full((width, len(table)), np.nan), None, None
     for fitting, testing in progress(folds, "Refitting"):
         try:
-            fitted = estimate(model, table.take(fitting), Options(), fitted, tracks=True)
+            fitted = estimate(
+                model, _as_of_then(model, table, fitting), Options(), fitted, tracks=True
+            )
             found[:, testing] = forecast(fitted, table.take(testing))
         except ScheduleError as error:
             refusal = error  # Too few matches may have been played to rate from.
     if refusal and not fitted:
         raise ScheduleError(f"The {model.estimator} estimator can rate no fold. {refusal}")
     return found
+
+
+def _as_of_then(model: Declaration, table: Table, rows: Array) -> Table:
+    """Some rows, without the decay since the last of them, which would favour any prior."""
+    past = table.take(rows)
+    if model.influence is None or model.step is not None:
+        return past
+    influence = table.weights(model.influence)
+    now, then = (np.nanmax(own, initial=0).clip(max=1) for own in (influence, influence[rows]))
+    lifted = {table.source(model.influence): influence[rows] / (then or 1) * now}
+    return replace(past, frame=past.frame.assign(**lifted))
 
 
 def chances(fitted: Fitted, fixtures: Table) -> Array:

@@ -106,10 +106,36 @@ def test_numbers_as_ids():
 @pytest.mark.parametrize("blank", [np.nan, None, pd.NA, "", "  "])
 def test_a_missing_score_is_a_fixture_to_come(blank):
     played = games("A-B 3-1-1")
-    fixture = pd.DataFrame([["A", "New", blank, 0]], columns=played.columns)
+    fixture = pd.DataFrame([["A", "New", blank, blank]], columns=played.columns)
     fit = ll.models.davidson().fit(pd.concat([played.astype(object), fixture.astype(object)]))
     close(fit.params, ll.models.davidson().fit(played).params)
     assert "1 fixture to come" in fit.summary()
+
+
+@pytest.mark.parametrize("blank", ["home_score", "away_score"])
+@pytest.mark.parametrize(
+    "use",
+    [
+        ll.models.davidson().fit,
+        ll.models.maher().fit,
+        ll.models.elo().track,
+        ll.Model("I(home_score - away_score) ~ strength(home, away)", family="gaussian").fit,
+        lambda rows: ll.compare_ratings({"elo": ll.models.elo()}, rows),
+    ],
+)
+def test_one_score_without_the_other_is_refused(use, blank):
+    rows = games("A-B 3-1-1")
+    with pytest.raises(ll.DataError, match=f"{blank} is blank beside .* in row 2. Fill"):
+        use(rows.assign(**{blank: rows[blank].drop(2)}))
+
+
+def test_a_fixture_may_have_what_is_known_before_the_match():
+    rows = pd.DataFrame({"p1": "A", "p2": "B", "s1": [2, 0, 2, None], "s2": [0, 2, 0, None]})
+    table = {"W": ll.Outcome("s1 + start > s2", (1, 0)), "L": ll.Outcome("s1 + start < s2", (0, 1))}
+    model = ll.Model("result ~ strength(p1, p2)", ll.Outcomes("result", table))
+    assert "1 fixture to come" in model.fit(rows.assign(start=0.5)).summary()
+    with pytest.raises(ll.DataError, match="s1 is blank beside s2"):
+        model.fit(rows.assign(start=0.5, s2=rows["s2"].fillna(1)))
 
 
 def test_blank_tries_leave_the_result_in():

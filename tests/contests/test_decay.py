@@ -103,3 +103,28 @@ def test_errors_are_those_of_a_weighted_proportion():
     close(robust.se, np.linalg.norm(w * (won - share)) / information)
     # Over many half-lives, the squared weights sum to half of what the weights do.
     close(model.se / robust.se, np.sqrt(2), 0.05)
+
+
+def test_a_far_fixture_does_not_hand_the_say_to_the_prior():
+    rows = games("A-B 3-2", "A-B 2-0", time=range(7))
+    table = pd.concat([rows, pd.DataFrame([{"home": "A", "away": "B", "time": 30}])])
+    model = ll.models.bradley_terry(prior=1, influence="w")
+    faded = table.assign(w=ll.decay_weights(table["time"], 2))
+    with pytest.raises(ll.DataError, match=r"prior outweighs them.*times of the results"):
+        model.fit(faded)
+    cured = table.assign(w=ll.decay_weights(table["time"].where(table["home_score"].notna()), 2))
+    close(model.fit(cured).params, model.fit(cured[:7]).params)
+    bare = model.replace(prior=0)
+    close(*(bare.fit(own).contrast("A", "B").estimate for own in (faded, cured)))
+
+
+def test_a_backtest_counts_decay_from_the_end_of_each_fold():
+    rows = games("A-B 3-1", "B-C 2-1", "A-C 1-1", "A-B 1-2", time=range(12))
+    model = ll.models.bradley_terry(prior=1, influence="w")
+    decayed = rows.assign(w=ll.decay_weights(rows["time"], 2))
+    found = ll.cross_validate({"bt": model}, decayed, rolling="time", folds=6, burn_in=0.5)
+    for k in range(6, 12):
+        past = rows[:k].assign(w=ll.decay_weights(rows["time"][:k], 2))
+        chances = model.fit(past).predict(rows[k : k + 1]).to_numpy()[0]
+        lost = int(rows["home_score"][k] < rows["away_score"][k])
+        close(found.scores["log_loss", "bt"][k], -np.log(chances[lost]))

@@ -20,7 +20,7 @@ SEASON = ll.datasets.simulate_season(10, 1200).assign(
     wind=RNG.normal(size=1200), round=RNG.choice([*"abcdef"], 1200), n=RNG.integers(3, size=1200)
 )
 SEASON.loc[5:9, "home_tries"] = np.nan
-SEASON.loc[1190:, "home_score"] = np.nan
+SEASON.loc[1190:, ["home_score", "away_score"]] = np.nan
 RUGBY = ll.models.rugby()
 WINDY = RUGBY.replace(formula=RUGBY.formula + " + neither:wind")
 

@@ -189,7 +189,7 @@ def test_time_orders_matches_and_forecasts_keep_the_datas_order():
 
 
 def test_fixtures_are_counted_and_move_nothing():
-    matches = FOOTBALL.assign(home_score=FOOTBALL.home_score.mask(FOOTBALL.index >= 80))
+    matches = FOOTBALL.assign(**FOOTBALL[["home_score", "away_score"]][:80])
     track = models.elo().track(matches)
     close(track.ratings, models.elo().track(FOOTBALL[:80]).ratings)
     assert "10 fixtures to come" in track.summary()
