@@ -291,11 +291,15 @@ class Part:
         if self.barrier:
             point = self._behind_barrier(point, eta)
         weights, mean = self.prior_weights(), point.mean
-        deviance, score, weight = (np.where(self.live, weights * x, 0) for x in point[1:])
+        informs = self.live
+        if not (self.is_linear or np.isfinite(point.deviance.sum())):
+            # A curve can put a mean on the end of its range, as at a dose of 0.
+            informs = informs & (np.isfinite(point.deviance) | (mean != self.y))
+        deviance, score, weight = (np.where(informs, weights * x, 0) for x in point[1:])
         if not self.live.all():
             exact = ~self.live & (weights > 0)
             mean = np.where(exact, np.clip(self.y, *self.family.mean_range), mean)
-        lightest, heaviest = weight.min(where=self.live, initial=np.inf), weight.max(initial=0)
+        lightest, heaviest = weight.min(where=informs, initial=np.inf), weight.max(initial=0)
         if self.escape.any():
             # Where every cell is vanishing, none is light beside another.
             heaviest = max(heaviest, self.magnitude / self.size)

@@ -65,11 +65,13 @@ class Problem:
     Attributes:
         free: Which coefficients are estimated. The others keep their starting values.
         edges: What bounds the range of the probabilities, if the user wrote them.
+        has_kinks: Whether the score can jump.
     """
 
     parts: tuple[Part, ...]
     free: Array
     edges: "Edges | None" = field(default=None, kw_only=True)
+    has_kinks: bool = field(default=False, kw_only=True)
     may_diverge = True
 
     @property

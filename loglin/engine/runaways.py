@@ -135,10 +135,6 @@ class Chase:
         self._strides[self._must_diverge] = (state.coefficients - self.origin)[self._must_diverge]
         return state
 
-    @property
-    def _has_kinks(self) -> bool:
-        return any(getattr(part.predictor, "has_kinks", False) for part in self._problem.parts)
-
     def _has_gained(self, state: State, pushed: State) -> bool:
         return pushed.deviance < state.deviance - LEFT_OVER * dispersion_of(self._problem, state)
 
@@ -213,7 +209,7 @@ class Chase:
             index, pivot = chosen[at : at + 1], np.arange(len(here)) == chosen[at]
             stride = travel[index] * now.tangents(index, held | pivot)[:, 0]
             pushed, left = self._push(state, stride, gauges | pivot, pivot, CLOSE)
-            if self._has_kinks and (left == 0 or not self._has_gained(state, pushed)):
+            if self._problem.has_kinks and (left == 0 or not self._has_gained(state, pushed)):
                 continue  # Beside a kink a ridge can be level, and is then an ordinary alias.
             # The gains die away at a finite maximum too, but there the design keeps its hold.
             is_limit = left == 0 or (
@@ -356,7 +352,8 @@ def back_in_valley(problem: Problem, state: State, stride: Array) -> Array:
 
 def _is_smooth(problem: Problem, state: State) -> bool:
     """Far enough out, a term magnifies its own rounding error until that seems to fit the data."""
-    if not state.is_valid or np.abs(state.coefficients).max() > LARGEST:
+    sizes = np.r_[state.coefficients**2, state.information.magnitude / problem.magnitude]
+    if not state.is_valid or sizes.max() > LARGEST**2:
         return False
     move = nudge(problem, state.coefficients)
     change = problem.evaluate(state.coefficients + move).deviance - state.deviance

@@ -11,6 +11,7 @@ from loglin.engine.directions import Centring, Directions, Runaways
 from loglin.engine.edges import EDGE_BARRIERS, NEAR, AtEdge, steepness
 from loglin.engine.graded_solver import rests_on_light_cells
 from loglin.engine.information import DENSE_SIZE
+from loglin.engine.kinks import KinkStepper
 from loglin.engine.problem import Problem, State
 from loglin.engine.recession import FAINT, drop_vanishing_cells, suspects
 from loglin.engine.runaways import CLOSE, LEFT_OVER, NEGLIGIBLE, Chase, vetted
@@ -68,7 +69,7 @@ def improve(
     """Up to a few steps, with no search for limits and no promise of convergence; and how many."""
     with np.errstate(all="ignore"):
         state = problem.evaluate(start)
-        stepper = (DampedStepper if problem.may_saturate else Stepper)(problem, method)
+        stepper = _stepper(problem, method)
         progress = Progress()
         for taken in range(steps if state.is_valid else 0):
             # In typical cells, so that no search depends on the scale of the weights.
@@ -324,7 +325,7 @@ class Ascent:
         problem = problem.holding(self._chase.still) if self._chase else problem
         if self._is_graded:
             return GradedStepper(problem, method, self._centring)
-        return DampedStepper(problem, method) if self._chase else Stepper(problem, method, like)
+        return _stepper(problem, method, like)
 
     def _refit(self, problem: Problem, start: Array) -> State:
         state, steps = improve(problem, start, self._control.solver, REFIT_STEPS, 1e-6)
@@ -332,7 +333,8 @@ class Ascent:
         return state
 
     def _solution(self, iterations: int) -> Solution:
-        problem, state = self._problem, self._state
+        problem = self._problem
+        state = self._state = self._stepper.settled(self._state)
         # What only faint cells hold back follows the runaways, as their pull on it dies away.
         cells = suspects(problem, state) if self._runaways else []
         if rest := drop_vanishing_cells(problem, state.coefficients, cells, self._flat):
@@ -348,6 +350,12 @@ class Ascent:
             self._is_graded,
         )
         return solution.reusing(self._stepper.solver)
+
+
+def _stepper(problem: Problem, method: str, like: Solver | None = None) -> Stepper:
+    if not problem.may_saturate:
+        return Stepper(problem, method, like)
+    return (KinkStepper if problem.has_kinks else DampedStepper)(problem, method)
 
 
 def _thresholds(problem: Problem, state: State, tolerance: float) -> tuple[float, float]:

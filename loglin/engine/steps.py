@@ -50,6 +50,10 @@ class Stepper:
             self._recent = self._recent[-1:]
         return self._search(state, step)
 
+    def settled(self, state: State) -> State:
+        """The state to report, at convergence."""
+        return state
+
     def _search(self, state: State, step: Array) -> State | None:
         for halvings in range(60):
             if better := self._try(state, step / 2**halvings):

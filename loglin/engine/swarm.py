@@ -135,7 +135,8 @@ def _by_cell(part: Part, eta: Array) -> tuple[Array, Array, Array]:
     eta = eta + strata.spread(local.eliminated()) if strata else eta
     if part.is_multinomial:
         return np.where(weights * y > 0, -2 * weights * y * eta, 0), local.score, local.weight
-    losses = np.where(weights > 0, weights * part.family.at(y, eta).deviance, 0)
+    point = part.family.at(y, eta)
+    losses = np.where((weights > 0) & (point.mean != y), weights * point.deviance, 0)
     return losses, local.score, local.weight
 
 

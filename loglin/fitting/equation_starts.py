@@ -61,8 +61,8 @@ class EquationStarter(Starter):
                 coefficients = self._chosen(rng, at_random)
             return self._polished(coefficients) if self._has_scores else coefficients
 
+    @cached_property
     def nearby(self) -> Array:
-        """A point near the plainest start, at which nothing holds just by symmetry."""
         with np.errstate(all="ignore"):
             plain = self._plainest[0] if self._open.any() else self._given
             worst = 2 * abs(self._quick.deviance(plain)) + self.problem.magnitude

@@ -16,7 +16,6 @@ from loglin.engine.solution import Solution
 from loglin.engine.steps import dispersion_of, rounding
 from loglin.engine.swarm import ENTERED
 from loglin.errors import ConvergenceError
-from loglin.fitting.equation_starts import EquationStarter
 from loglin.fitting.plateaus import off_plateau
 from loglin.fitting.shapes import Shapes, loose_parameters
 from loglin.fitting.starts import Starter
@@ -56,8 +55,13 @@ class Explorer:
     @cached_property
     def _plain(self) -> Array:
         """A point at which every parameter has what effect it can."""
-        starter = self._starter
-        return starter.nearby() if isinstance(starter, EquationStarter) else self._first
+        return self._first if self._starter.nearby is None else self._starter.nearby
+
+    @cached_property
+    def _usual(self) -> Array:
+        """Each parameter's information there."""
+        with np.errstate(all="ignore"):
+            return self._quick.evaluate(self._plain).information.magnitude
 
     def best(self, wanted: int, names: list[str]) -> Solution:
         self._search(wanted)
@@ -232,19 +236,17 @@ class Explorer:
                 self._failure = error
             return
         self._iterations += solution.iterations * self._cost
-        if self._prefers(solution):
-            solution = self._seen_to_its_limit(solution)
-        if self._prefers(solution):
-            self._best, counted = solution, True
+        if self._prefers(first := solution):
+            solution = self._seen_to_its_limit(first)
+            if solution is first or self._prefers(solution):
+                self._best, counted = solution, True
         self.reached += [solution.state.deviance] * counted
 
     def _seen_to_its_limit(self, solution: Solution) -> Solution:
         """A fit that leapt onto a plateau takes itself for finite, so it walks on from the edge."""
         if not (self._problem.may_saturate and self._work <= 10 * CHEAP):
             return solution
-        with np.errstate(all="ignore"):
-            usual = self._quick.evaluate(self._plain).information.magnitude
-        has_faded = (solution.state.information.magnitude < FADED * usual).any()
+        has_faded = (solution.state.information.magnitude < FADED * self._usual).any()
         # Most models of scores have an alias, and each look at its cause costs several fits.
         if not (has_faded or solution.is_limit or (self._cost == 1 and solution.nullity)):
             return solution

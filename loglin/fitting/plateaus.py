@@ -18,14 +18,17 @@ def off_plateau(solution: Solution, problem: Problem, plain: Array) -> Array | N
     at, before = solution.before_limit, Hold.of(solution.problem, problem.evaluate(plain), "auto")
     now, distance = before.at(at), ratio(np.abs(at - plain), before.units)
     back, known = at, gauges_of(before.solver(~problem.free).null_space(), distance, before.units)
+    tried = ~problem.free
     for _ in range(MOST_PLATEAUS):
         is_lost = has_entries(now.solver(known).null_space()) | (now.own < FADED**2 * before.own)
-        candidates = distance * (is_lost & problem.free & ~known)
+        candidates = distance * (is_lost & ~known & ~tried)
         if not candidates.any():
             break
         pivot = np.arange(len(at)) == candidates.argmax()
-        known = known | pivot
-        back = _edge(problem.holding(known), before, back, pivot, plain, solution.state.deviance)
+        edge = _edge(
+            problem.holding(known | pivot), before, back, pivot, plain, solution.state.deviance
+        )
+        back, known, tried = edge, known | pivot & (edge is not back), tried | pivot
     return None if back is at else back
 
 

@@ -13,8 +13,8 @@ from loglin.engine.solution import Solution
 from loglin.engine.steps import dispersion_of
 from loglin.engine.swarm import ENTERED, Climb, climb
 
-# A stride changes its parameter's information by a factor.
-MOST_LOOSE, MOST_STRIDES, RESHAPED = 4, 10, 5
+# A stride changes its parameter's information by a factor. Two errors change a loose one's by less.
+MOST_LOOSE, MOST_STRIDES, RESHAPED, BENT = 4, 10, 5, 2
 # In typical cells: deviances that are near each other, and those of one maximum.
 NEAR, SAME = 4, 0.01
 # The entries in the Jacobians of the first generation, and the starts in it.
@@ -33,7 +33,7 @@ def loose_parameters(best: Solution, is_doubtful: bool) -> Array:
     hold = Hold.of(problem, best.state, "auto")
     variances = masks * best.solver.solve(masks.T * 1.0).T
     moves = np.sqrt(NEAR * dispersion_of(problem, best.state) * np.abs(variances))
-    is_loose = [_is_reshaped(hold, move) or _is_reshaped(hold, -move) for move in moves]
+    is_loose = [any(_is_reshaped(hold, way * move, BENT) for way in (1, -1)) for move in moves]
     return masks[is_loose][:MOST_LOOSE]
 
 
@@ -106,6 +106,6 @@ def _stride(hold: Hold, mask: Array, way: int) -> Array:
     return moves[bisect_left(moves[:-1], True, key=lambda move: _is_reshaped(hold, move))]
 
 
-def _is_reshaped(hold: Hold, move: Array) -> bool:
+def _is_reshaped(hold: Hold, move: Array, factor: float = RESHAPED) -> bool:
     before, after = hold.own[move != 0], hold.at(hold.state.coefficients + move).own[move != 0]
-    return not ((before <= after * RESHAPED) & (after <= before * RESHAPED)).all()
+    return not ((before <= after * factor) & (after <= before * factor)).all()

@@ -47,6 +47,11 @@ class Starter:
         """Whether there is nothing left to choose."""
         return not self._open.any()
 
+    @cached_property
+    def nearby(self) -> Array | None:
+        """A point near the plainest start, if there is one, at which nothing holds by symmetry."""
+        return None
+
     def start(self, rng: np.random.Generator, at_random: bool = False) -> Array:
         coefficients = self._given.copy()
         if not self._tree.nonlinear:

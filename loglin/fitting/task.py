@@ -107,7 +107,10 @@ class Task:
         )
         penalties = [each.part(len(self.fixed)) for each in self.penalties]
         problem = self.observations.problem_type(
-            (*parts, *penalties), np.isnan(self.fixed), edges=self.observations.edges()
+            (*parts, *penalties),
+            np.isnan(self.fixed),
+            edges=self.observations.edges(),
+            has_kinks=self.tree.has_kinks,
         )
         problem = self.tied.restrict(problem) if self.tied else problem
         return BiasReduced.of(problem) if self.search.method == "firth" else problem
@@ -188,8 +191,8 @@ class Task:
     def solve(self) -> tuple[Solution, list[float]]:
         """The best solution, and the deviance that each start reached (NaN if it reached none)."""
         starter = self._starter(self.problem)
-        if isinstance(starter, EquationStarter):
-            self.observations.check(starter.nearby(), True)
+        if starter.nearby is not None:
+            self.observations.check(starter.nearby, True)
         explorer = Explorer(starter, self.search.control, self.search.seed)
         best = explorer.best(self.search.starts, self.names)
         self.observations.check(

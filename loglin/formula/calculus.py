@@ -109,6 +109,38 @@ def affine_nodes(root: Expr, unknowns: frozenset[Any]) -> set[Expr]:
     return affine
 
 
+def steadied(root: Expr, unknowns: frozenset[Any]) -> Expr:
+    """The same value, in forms that keep their digits on the way to a limit such as (1 + 1/n)^n."""
+    done: dict[Expr, Expr] = {}
+    for node in nodes_of(root):
+        if node.args and node.leaves & unknowns:
+            done[node] = _steady(node, [done.get(arg, arg) for arg in node.args], unknowns)
+    return done.get(root, root)
+
+
+def _steady(node: Expr, args: list[Expr], unknowns: frozenset[Any]) -> Expr:
+    x, y = args[0], args[-1]
+    match node.op:
+        case "log" if small := _less_one(x):
+            return apply("log1p", small)
+        case "^" if y.leaves & unknowns and (small := _less_one(x)):
+            return apply("power1p", small, y)
+        case "-" if y is ONE and x.op == "exp":
+            return apply("expm1", *x.args)
+        case "-" if x is ONE and y.op == "exp":
+            return -apply("expm1", *y.args)
+        case "*" if x.op == y.op == "exp":
+            return apply("exp", x.args[0] + y.args[0])
+    return apply(node.op, *args, value=node.value)
+
+
+def _less_one(node: Expr) -> Expr | None:
+    """What it adds to 1, if it is written so."""
+    if node.op == "+" and ONE in node.args:
+        return node.args[node.args[0] is ONE]
+    return -node.args[1] if node.op == "-" and node.args[0] is ONE else None
+
+
 @lru_cache(maxsize=4096)
 def is_positive(node: Expr) -> bool:
     """Whether its form shows that it is above 0, whatever its symbols are."""

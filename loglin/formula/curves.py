@@ -16,7 +16,7 @@ from loglin.engine.information import Information
 from loglin.engine.part import LinearPredictor, Predictor
 from loglin.engine.slots import EVERY_OUTCOME, Shape, Slot
 from loglin.engine.strata import Strata
-from loglin.formula.calculus import affine_nodes, derivative
+from loglin.formula.calculus import affine_nodes, derivative, steadied
 from loglin.formula.expressions import ZERO, Expr, Known, evaluate, nodes_of, substitute, symbol
 
 
@@ -45,12 +45,13 @@ class Line:
 
 @lru_cache(maxsize=1024)
 def linear_parts(
-    root: Expr, unknowns: frozenset[Any], by_outcome: frozenset[Any]
+    root: Expr, unknowns: frozenset[Any], apart: frozenset[Any]
 ) -> tuple[Expr, dict[Expr, Expr]]:
     """The root in as few symbols as may be, each of which is linear in the unknown ones.
 
-    A part gets a symbol if nothing else uses what is in it, and no datum in it varies by outcome.
+    A part gets a symbol if nothing else uses what is in it, and no datum in it must stay `apart`.
     """
+    root = steadied(root, unknowns)
     affine, users = affine_nodes(root, unknowns), defaultdict(set)
     for node in nodes_of(root):
         for arg in node.args:
@@ -64,7 +65,7 @@ def linear_parts(
         inside = set(nodes_of(node)) if node in affine else set()
         is_sealed = all(users[n] <= inside for n in inside - {node} if n.leaves & unknowns)
         is_flat = not {n.op for n in inside} & {"stack", "counter"}
-        if inside and is_sealed and is_flat and not node.leaves & by_outcome:
+        if inside and is_sealed and is_flat and not node.leaves & apart:
             parts[node] = symbol(("part", len(parts)))
         else:
             waiting += reversed(node.args)
@@ -78,6 +79,14 @@ def _constant_parts(root: Expr, unknowns: frozenset[Any]) -> tuple[Expr, ...]:
     return tuple(dict.fromkeys(part for part in parts if not part.leaves & unknowns))
 
 
+def _under_infinities(root: Expr, unknowns: frozenset[Any], data: Known) -> frozenset[Any]:
+    """The data in any part that is infinite in some row, as log(dose) is, and so in no design."""
+    parts = [part for part in _constant_parts(root, unknowns) if part.args]
+    with np.errstate(all="ignore"):
+        pairs = zip(parts, evaluate(parts, dict(data)), strict=True)
+    return frozenset(key for part, value in pairs if np.isinf(value).any() for key in part.leaves)
+
+
 @lru_cache(maxsize=1024)
 def _is_affine(root: Expr, unknowns: frozenset[Any]) -> bool:
     return root in affine_nodes(root, unknowns)
@@ -89,12 +98,14 @@ class Curve:
 
     Attributes:
         constants: The data, and the values of the parts that depend on nothing else.
+        is_finite: Whether those are.
     """
 
     root: Expr
     lines: dict[Expr, Line]
     constants: Known
     shape: Shape
+    is_finite: bool = True
 
     @classmethod
     def of(cls, root: Expr, lines: Mapping[Any, Line], shape: Shape) -> "Curve":
@@ -102,7 +113,8 @@ class Curve:
         unknowns = frozenset(key for key, line in lines.items() if line.slots)
         data = {symbol(k): line.at(np.zeros(0)) for k, line in lines.items() if not line.slots}
         by_outcome = frozenset(key.value for key, values in data.items() if len(values) > 1)
-        root, parts = linear_parts(root, unknowns, by_outcome)
+        infinite = _under_infinities(root, unknowns, data)
+        root, parts = linear_parts(root, unknowns, by_outcome | infinite)
         offsets = {symbol(k): Line([], lines[k].offset).at(np.zeros(0)) for k in unknowns}
         merged: dict[Expr, Line] = {}
         with np.errstate(all="ignore"):
@@ -119,7 +131,7 @@ class Curve:
                 merged[own] = Line(slots, offset if np.any(offset) else None)
             fixed = _constant_parts(root, frozenset(own.value for own in parts))
             constants = dict(zip(fixed, evaluate(fixed, dict(data)), strict=True))
-        return cls(root, merged, data | constants, shape)
+        return cls(root, merged, data | constants, shape, not infinite)
 
     def is_linear_in(self, predictors: Iterable[Expr]) -> bool:
         return _is_affine(self.root, frozenset(own.value for own in predictors))
@@ -133,7 +145,7 @@ class Curve:
         return Point(self, self.constants | predictors)
 
     def predictor(self, size: int, form: str = "auto") -> Predictor:
-        if not self.is_linear_in(self.lines):
+        if not (self.is_finite and self.is_linear_in(self.lines)):
             return CurvedPredictor(self, size, form)
         with np.errstate(all="ignore"):
             origin = self.at(np.zeros(size))
@@ -162,7 +174,11 @@ class Point:
 
     def slope(self, slope: Expr) -> Array:
         with np.errstate(all="ignore"):
-            return np.atleast_2d(slope_at(slope, self._known, self._values))
+            found = np.atleast_2d(slope_at(slope, self._known, self._values))
+            if np.isfinite(found.sum()):
+                return found
+        # No finite change moves an infinite value, such as the logit at a dose of 0.
+        return np.where(np.isinf(self._known[self._curve.root]), 0, found)
 
     @cached_property
     def slots(self) -> list[Slot]:
@@ -207,12 +223,6 @@ class CurvedPredictor:
     @property
     def has_remote_covariate(self) -> bool:
         return self.curve.has_remote_covariate
-
-    @property
-    def has_kinks(self) -> bool:
-        """Whether it can be exactly flat along a ridge that ends, as past the last row's hinge."""
-        moving = (node for node in nodes_of(self.curve.root) if node not in self.curve.constants)
-        return any(node.op in ("min", "max", "abs") for node in moving)
 
     def at(self, coefficients: Array) -> tuple[Array, Design]:
         point = self.curve.at(coefficients)

@@ -44,6 +44,11 @@ def _log_hyp0f1(order: Array, z: Array) -> Array:
     return value
 
 
+def _power1p(x: Array, y: Array) -> Array:
+    """(1 + x)^y, with the digits of a small x."""
+    return np.where(np.abs(x) < 0.01, np.exp(y * np.log1p(x)), np.power(1 + x, y))
+
+
 def _trigamma(x: Array) -> Array:
     return special.zeta(2, x)
 
@@ -114,7 +119,13 @@ NAMED = {
     "log1mexp": Function(_log1mexp, ("-exp(x - v)",)),
     "log_hyp0f1": Function(_log_hyp0f1, (None, "exp(log_hyp0f1(x + 1, y) - v) / x")),
 }
-FUNCTIONS = COMPARISONS | LOGIC | OPERATORS | NAMED
+# What `steadied` writes for powers near 1.
+STEADY = {
+    "power1p": Function(_power1p, ("y * power1p(x, y - 1)", "xlog1py(v, x)")),
+    "xlog1py": Function(special.xlog1py, ("log1p(y)", "x / (1 + y)")),
+}
+FUNCTIONS = COMPARISONS | LOGIC | OPERATORS | NAMED | STEADY
+KINKED = {"min", "max", "abs", *COMPARISONS}
 
 # Functions that are short for other arithmetic, of this many arguments.
 SHORTHAND = {

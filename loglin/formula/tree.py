@@ -12,8 +12,9 @@ from loglin.engine.effects import RandomEffects
 from loglin.engine.part import LinearPredictor, Predictor
 from loglin.engine.slots import Slot
 from loglin.formula.curves import Curve, Line
-from loglin.formula.expressions import ZERO, Expr, substitute, symbol, total
+from loglin.formula.expressions import ZERO, Expr, nodes_of, substitute, symbol, total
 from loglin.formula.factors import Coded, Factor, Inputs, product_slots
+from loglin.formula.functions import KINKED
 from loglin.formula.nonlinear import Term, placeholders
 from loglin.formula.random_terms import RandomTerm
 
@@ -150,6 +151,13 @@ class Sum:
             return total([own, *inner])
 
         return flatten(self), sums
+
+    @property
+    def has_kinks(self) -> bool:
+        """Whether its slope in some parameter can jump, as at the knee of a broken stick."""
+        root, sums = self._flattened
+        unknowns = {key for key in root.leaves if sums[key].linear}
+        return any(node.op in KINKED and node.leaves & unknowns for node in nodes_of(root))
 
     def curve(self, inputs: Inputs, offset: Array | None = None) -> Curve:
         root, sums = self._flattened

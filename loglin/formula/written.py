@@ -20,6 +20,7 @@ from loglin.formula.expressions import Expr, apply, nodes_of, substitute, symbol
 from loglin.formula.factors import Covariate, Inputs
 from loglin.formula.functions import INVERSES
 from loglin.formula.inventory import leaves, nonlinear_terms
+from loglin.formula.mixtures import logit_of
 from loglin.formula.nonlinear import Term
 from loglin.formula.quantities import Names
 from loglin.formula.statements import Statement, response_text
@@ -229,6 +230,8 @@ class Mean:
         if link is None and not has_additions:
             if family.support == UNIT and mean.op in ("expit", "Phi"):
                 link, mean = LINKS["logit" if mean.op == "expit" else "probit"], mean.args[0]
+            elif family.support == UNIT and (logit := logit_of(mean)):
+                link, mean = LINKS["logit"], logit
             elif family.support == POSITIVE and is_positive(mean):
                 link, mean = LINKS["log"], log_of(mean)
         return replace(family, link=link or LINKS["identity"]), mean

@@ -186,11 +186,13 @@ class Estimates:
 
     def _is_slipping(self, gradients: Sparse) -> Array:
         """What seems to stay while its variance soars may be diverging too slowly to see."""
-        if not self._ends_of_way:
-            return np.zeros(gradients.shape[0], dtype=bool)
-        earlier, later = (each.variances(gradients) for each in self._ends_of_way)
-        moving = has_entries(self.rates(sparse.eye_array(self.size, format="csr")))
-        return (earlier > 0) & (later > SLIPPING * earlier) & (abs(gradients) @ moving == 0)
+        earlier, later = self._variances_on_way(gradients)
+        soars = (earlier > 0) & (later > SLIPPING * earlier)
+        return soars & (abs(gradients) @ self._moving == 0) if soars.any() else soars
+
+    @cached_property
+    def _moving(self) -> Array:
+        return has_entries(self.rates(sparse.eye_array(self.size, format="csr")))
 
     def rests_on_walls(self, gradients: Sparse) -> Array:
         """Which quantities only means at an end of their range determine. They have no error."""
@@ -280,10 +282,12 @@ class Estimates:
 
         The likelihood is then no parabola, and values far away may fit almost as well.
         """
-        if not self._ends_of_way:
-            return np.zeros(gradients.shape[0], dtype=bool)
-        earlier, later = (each.variances(gradients) for each in self._ends_of_way)
+        earlier, later = self._variances_on_way(gradients)
         return later < PINCHED * earlier
+
+    def _variances_on_way(self, gradients: Sparse) -> list[Array]:
+        found = [each.variances(gradients) for each in self._ends_of_way]
+        return found or [np.ones(gradients.shape[0])] * 2
 
     @cached_property
     def _ends_of_way(self) -> list["Estimates"]:
