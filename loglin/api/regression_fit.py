@@ -21,7 +21,7 @@ from loglin.api.types import PredictionScale, RegressionOptions
 from loglin.data.table import Table, as_frame, listing
 from loglin.engine.arrays import Array
 from loglin.engine.part import Predictor
-from loglin.errors import ModelError
+from loglin.errors import ConvergenceError, ModelError
 from loglin.fitting.options import Options
 from loglin.fitting.regression import ELIMINATED, NewRows, Regression
 from loglin.fitting.task import Task
@@ -60,7 +60,12 @@ class RegressionFit(Fit):
     def of(
         cls, formula: str, regression: Regression, constrain: Any, how: Options, call: Call
     ) -> Self:
-        result = Result.of(Task.of(regression, constrain, how))
+        try:
+            result = Result.of(Task.of(regression, constrain, how))
+        except ConvergenceError as error:
+            if error.state and not error.state.is_valid and type(regression) is Regression:
+                regression.refuse_impossible_rows(error.state.coefficients)
+            raise
         # Only what `update` needs: the rest of a context such as `globals()` would not pickle.
         context = {k: v for k, v in (call[2]["context"] or {}).items() if k in formula}
         options = {k: copy(v) for k, v in call[2].items()} | {"context": context}

@@ -61,7 +61,9 @@ class ObservedPart(Part):
             with np.errstate(all="ignore"):
                 eta = self.predictor.at(coefficients)[0]
                 eta += self.strata.spread(local.eliminated()) if self.strata else 0
-                curvature = np.where(self.live, self.prior_weights() * self.curvature(eta), 0)
+                curvature = np.where(
+                    local.weight > 0, self.prior_weights() * self.curvature(eta), 0
+                )
         return local._replace(design=Bent(local.design, local.score, curvature))
 
 

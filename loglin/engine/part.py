@@ -293,8 +293,7 @@ class Part:
         weights, mean = self.prior_weights(), point.mean
         informs = self.live
         if not (self.is_linear or np.isfinite(point.deviance.sum())):
-            # A curve can put a mean on the end of its range, as at a dose of 0.
-            informs = informs & (np.isfinite(point.deviance) | (mean != self.y))
+            informs = informs & ~_is_certain(point, self.y)
         deviance, score, weight = (np.where(informs, weights * x, 0) for x in point[1:])
         if not self.live.all():
             exact = ~self.live & (weights > 0)
@@ -306,6 +305,14 @@ class Part:
         return Local(
             design, mean, deviance.sum(), score, weight, eliminated.copy, lightest, heaviest
         )
+
+    def count_certain(self, coefficients: Array) -> int:
+        """The live cells that say nothing, since a curve leaves them only one response."""
+        if self.is_linear or self.is_scored or self.strata or not self.is_data:
+            return 0
+        with np.errstate(all="ignore"):
+            point = self.family.at(self.y, self.predictor.at(coefficients)[0])
+        return int(np.count_nonzero(self.live & _is_certain(point, self.y)))
 
     def _behind_barrier(self, point: Pointwise, eta: Array) -> Pointwise:
         """With the observed information, since the expected one is infinite at a wall."""
@@ -401,6 +408,11 @@ class Part:
     def centre(self, cells: Array, weight: Array) -> Array:
         """What is left of a change in the predictor once the strata have adjusted."""
         return self.strata.centre(cells, weight) if self.strata else cells
+
+
+def _is_certain(point: Pointwise, y: Array) -> Array:
+    """Where a mean is on the end of its range, as at a dose of 0, and the response is there too."""
+    return (point.mean == y) & ~np.isfinite(point.deviance)
 
 
 class EvenPart(Part):

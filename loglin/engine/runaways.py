@@ -81,10 +81,12 @@ class Chase:
         is_short = step**2 * self._peak <= 1e-12 * dispersion_of(self._problem, state)
         return bool((is_short & (state.information.magnitude >= LOOSE * self._peak)).all())
 
-    def follow(self, state: State) -> State | None:
+    def follow(self, state: State, is_last: bool) -> State | None:
         """A state at least as good, further out, if anything is running off."""
         travel = (state.coefficients - self.origin) ** 2 * self._peak
-        moved = travel > 10 * dispersion_of(self._problem, state)
+        # A step that sharpens exponentially is at its limit before it has come far.
+        is_late = is_last and self._iterations > CREEPING / 4 and state.information.is_dense
+        moved = travel > (0.1 if is_late else 10) * dispersion_of(self._problem, state)
         if not (moved | (state.information.magnitude < FADED * self._peak))[~self.held].any():
             return None
         if self._pushes > MOST_PUSHES + self.held.sum():

@@ -262,7 +262,7 @@ class Ascent:
         if not problem.may_diverge:
             return False
         if chase and problem is self._whole and not (converged and chase.is_at_rest(state, step)):
-            better = chase.follow(state)
+            better = chase.follow(state, is_over)
             if is_over:
                 better = better or chase.recall(state) or chase.deepen(state)
             if better:

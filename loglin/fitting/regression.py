@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from loglin.data.table import Table, plain
-from loglin.engine.arrays import Array, ratio
+from loglin.engine.arrays import Array, has_entries, ratio
 from loglin.engine.families import Family, is_log_linear
 from loglin.engine.part import LinearPredictor, Part
 from loglin.engine.problem import Problem
@@ -208,6 +208,19 @@ class Regression:
 
     def check(self, coefficients: Array, is_start: bool) -> None:
         """The family has its own range."""
+
+    def refuse_impossible_rows(self, start: Array) -> None:
+        """Where no start is valid, the cause may be a row whose mean no parameter moves."""
+        (part,) = self.parts(self.compiled.tree, "sparse")
+        local, ends = part.at(start), self.family.support
+        is_stuck = np.isin(local.mean[0], ends) & ~has_entries(local.design.rows())
+        if (wrong := is_stuck & part.live[0] & (local.mean[0] != self.y)).any():
+            y, mean = self.y[wrong][0], local.mean[0, wrong][0]
+            self.table.take(self.used).refuse(
+                wrong,
+                f"The response is {y:g}, but the model makes its mean {mean:g}",
+                "Give the curve a background level, or leave the row out.",
+            )
 
     def edges(self) -> None:
         return None

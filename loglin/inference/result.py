@@ -133,6 +133,7 @@ class Result:
     def df_resid(self) -> float:
         solution = self.solution
         df = observations(self.parts, self.weights_are_counts) - self._spent()
+        df -= sum(part.count_certain(solution.coefficients) for part in self.parts)
         if not solution.has_dropped_cells:
             # What diverges without taking any cell with it has still been estimated.
             df -= solution.runaways.signs.sum()

@@ -29,6 +29,12 @@ LIMITS = {
         [5, 10 / 3, INF, np.log(2)],
         [5, 6, *[25 / 3] * 6],
     ),
+    "a step that sharpens before it has come far": (
+        "y = a + b * tanh((x - m) / s); a, b, m, log(s) ~ 1",
+        [4, 2, 10, 10, 15, 7, 9, 17],
+        [7.3, 4.3, 3, -INF],
+        [3, 3, 10, *[11.6] * 5],
+    ),
     "a step from a wall": (
         "y = b * expit(k * (x - m)); b, k, m ~ 1",
         [0, 0, 0, 9, 7, 8],

@@ -1,0 +1,127 @@
+"""Curves as pharmacology and psychophysics write them, against SciPy on the plain likelihood."""
+
+import numpy as np
+import pytest
+from scipy import optimize, special, stats
+from support import close
+
+import loglin as ll
+
+DOSE, DEAD = np.array([0, 1, 2, 3, 4, 6.0]), np.array([0, 3, 5, 6, 9, 10])
+TRIALS = {"family": "binomial", "weights": "n"}
+
+
+def likeliest(log_likelihood, start):
+    options = {"xatol": 1e-9, "fatol": 1e-13, "maxfev": 9000, "maxiter": 9000}
+    with np.errstate(all="ignore"):
+        return optimize.minimize(
+            lambda p: -log_likelihood(*p).sum(), start, method="Nelder-Mead", options=options
+        ).x
+
+
+@pytest.mark.parametrize(
+    ("lines", "y", "options"),
+    [
+        ("y = 1 - exp(-(x / s)^k); log(s), log(k) ~ 1", DEAD / 10, TRIALS),
+        ("y = expit(a + b * log(x)); a, b ~ 1", DEAD / 10, TRIALS),
+        ("y = x^k / (x^k + h^k); log(h), log(k) ~ 1", DEAD / 10, TRIALS),
+        (
+            "y = c + (1 - c) * exp(-k * x); logit(c), log(k) ~ 1",
+            [1, 0.7, 0.5, 0.3, 0.3, 0.2],
+            TRIALS,
+        ),
+        ("y = b * x / (h + x); b, log(h) ~ 1", DEAD, {"family": "poisson"}),
+        ("y = b * x^k; log(b), k ~ 1", DEAD, {"family": "quasipoisson"}),
+    ],
+)
+@pytest.mark.parametrize("cov", ["model", "observed", "robust"])
+def test_a_control_that_can_only_be_as_it_is_changes_nothing(lines, y, options, cov):
+    rows = {"x": DOSE, "y": np.array(y), "n": np.full(6, 10)}
+    fit = ll.gnm(lines, rows, cov=cov, **options)
+    without = ll.gnm(lines, {name: own[1:] for name, own in rows.items()}, cov=cov, **options)
+    close(fit.params, without.params)
+    close(fit.bse, without.bse, 1e-5)
+    close([fit.deviance, fit.df_resid], [without.deviance, without.df_resid])
+    close(fit.predict(rows, se=True).iloc[0], [y[0], 0])
+    close(fit.residuals("pearson"), [0, *without.residuals("pearson")], 1e-5)
+
+
+def test_a_control_measures_the_background_on_a_log_scale_of_dose():
+    dead = np.r_[1, DEAD[1:]]
+    lines = "y = c + (1 - c) * expit(a + b * log(x)); logit(c), a, b ~ 1"
+    fit = ll.gnm(lines, {"x": DOSE, "y": dead / 10, "n": [10] * 6}, **TRIALS)
+
+    def log_likelihood(c, a, b):
+        return stats.binom.logpmf(dead, 10, 1 - special.expit(-c) / (1 + np.exp(a) * DOSE**b))
+
+    close(fit.params, likeliest(log_likelihood, [-2, -2, 2]), 1e-6)
+
+
+def test_a_response_that_the_curve_rules_out_is_named():
+    with pytest.raises(ll.DataError, match=r"response is 2, .* mean 0 in row 0. Give the curve"):
+        ll.gnm("y = b * x / (h + x); b, log(h) ~ 1", {"x": DOSE, "y": DEAD + 2}, family="poisson")
+
+
+WEIBULL = "y = c + (1 - c) * (1 - exp(-(x / s)^k)); logit(c), log(s), log(k) ~ 1"
+
+
+def test_chances_that_round_to_1_are_no_wall():
+    x, right = 1.5 * np.arange(1, 9), np.array([6, 5, 7, 7, 9, 10, 10, 10])
+    fit = ll.gnm(WEIBULL, {"x": x, "y": right / 10, "n": [10] * 8}, **TRIALS)
+
+    def log_likelihood(c, s, k):
+        log_miss = special.log_expit(-c) - (x / np.exp(s)) ** np.exp(k)
+        return right * np.log(-np.expm1(log_miss)) + (10 - right) * log_miss
+
+    close(fit.params, likeliest(log_likelihood, [0, 2, 2]), 1e-6)
+
+
+def test_a_weibull_that_can_be_a_step_is_one():
+    right = np.array([2, 3, 3, 4, 3, 4, *[5] * 6])
+    fit = ll.gnm(WEIBULL, {"x": np.arange(1, 13), "y": right / 5, "n": [5] * 12}, **TRIALS)
+    close(fit.params, [special.logit(0.6), np.log(6), np.inf], 1e-5)
+
+
+def test_a_family_of_links_ends_at_the_complementary_log_log():
+    rows = {
+        "x": 1.5 * np.arange(1, 9),
+        "y": np.array([2, 3, 4, 6, 8, 10, 10, 10]) / 10,
+        "n": [10] * 8,
+    }
+    fit = ll.gnm("y = 1 - (1 + l * exp(a + b * x))^(-1 / l); log(l), a, b ~ 1", rows, **TRIALS)
+    limit = ll.gnm("y ~ x", rows, link="cloglog", **TRIALS)
+    close(fit.params, [-np.inf, *limit.params], 1e-6)
+    close(fit.bse[1:], limit.bse, 1e-5)
+
+
+def test_a_hyperbola_ends_at_an_exponential():
+    rows = {"x": DOSE, "y": [1, 0.75, 0.5, 0.3, 0.15, 0.02]}
+    fit = ll.gnm("y = (1 + r * x / s)^(-s); log(r), log(s) ~ 1", rows)
+    close(fit.params, [*ll.gnm("y = exp(-r * x); log(r) ~ 1", rows).params, np.inf], 1e-6)
+
+
+@pytest.mark.parametrize(
+    "knee", ["max(x - m, 0)", "where(x > m, x - m, 0)", "(abs(x - m) + x - m) / 2"]
+)
+@pytest.mark.parametrize("seed", range(2))
+def test_the_knee_of_a_broken_stick_can_be_at_a_row(knee, seed):
+    rows = {"x": 0.75 * np.arange(1, 9), "y": [7.66, 4.01, 3.41, 6.04, 6.43, 5.65, 6.87, 7.36]}
+    fit = ll.gnm(f"y = a + b * {knee}; a, b, m ~ 1", rows, seed=seed)
+    design = np.c_[np.ones(8), (rows["x"] - 2.25).clip(0)]
+    (a, b), (squares,), *_ = np.linalg.lstsq(design, rows["y"], rcond=None)
+    close(fit.params, [a, b, 2.25], 1e-6)
+    slopes = np.c_[design, -b * (rows["x"] > 2.25)]
+    close(fit.bse**2, np.linalg.inv(slopes.T @ slopes).diagonal() * squares / 5, 1e-5)
+
+
+def test_knees_of_several_groups_under_a_constraint():
+    x = np.tile(np.arange(8.0), 2)
+    y = np.array([5, 5, 3, 6, 7, 8, 9, 10, 5, 5, 5, 5, 3, 6, 7, 8.0])
+    rows = {"x": x, "y": y, "g": np.repeat(["p", "q"], 8)}
+    lines = "y = a + b * max(x - m, 0); a ~ 1; b, m ~ 0 + g"
+    fit = ll.gnm(lines, rows, constrain="b.g[p] = b.g[q]")
+    grid = np.arange(0, 7, 0.125)
+    designs = {(p, q): np.c_[x**0, (x - np.repeat([p, q], 8)).clip(0)] for p in grid for q in grid}
+    squares = {at: np.linalg.lstsq(own, y, rcond=None)[1][0] for at, own in designs.items()}
+    close(fit.params[-2:], min(squares, key=squares.get), 1e-6)
+    close(fit.deviance, min(squares.values()), 1e-6)
