@@ -248,7 +248,7 @@ class Chase:
                 stride, length, last, growth = stride / 4, length / 4, None, 1
                 successes, failures = 0, failures + 1
                 if length < SHORTEST_STRIDE * reach:
-                    break
+                    return state, np.inf if _is_past_maximum(problem, state, trial) else left
                 continue
             middles.append(reach + length / 2)
             slopes.append(max(state.deviance - trial.deviance, noise) / length)
@@ -287,11 +287,7 @@ class Chase:
         signs = self._must_diverge[order] * 1.0
         aliases = before.solver(held & False).null_space()
         aliased = has_entries(aliases) | held & ~self._must_diverge
-        moved = (
-            abs(live_rows(now.problem, state.coefficients) @ directions)
-            > STILL * self._problem.parts[0].unit
-        )
-        is_true = (moved.sum(axis=0) == 0) | self._problem.parts[0].family.saturates
+        is_true = _move_no_cell(directions, now.problem, state.coefficients)
         # Even the logarithm of a runaway goes on at more than `STILL` of the way that it has come.
         travel = np.abs(state.coefficients - self.origin) * ~held
         felt = np.where(now.units > 0, np.minimum(before.units, now.units), before.units)
@@ -324,14 +320,24 @@ class Chase:
 
 def vetted(runaways: Runaways, rest: Problem, coefficients: Array) -> Runaways:
     """A tangent that could bring back a vanishing cell, which no bound guards, is not true."""
-    is_true = runaways.is_true
-    for part in rest.parts if runaways else ():
+    if not runaways:
+        return runaways
+    # The iterations may have gone on since the tangents were taken.
+    is_true = runaways.is_true & _move_no_cell(runaways.directions, rest, coefficients)
+    for part in rest.parts:
         if len(cells := np.flatnonzero(part.live & (part.escape != 0))):
             rows = part.anchored_rows(part.at(coefficients), cells)[0]
             harm = scale_rows(rows @ runaways.directions, -part.escape.ravel()[cells])
             harm = harm.maximum(-harm.multiply(runaways.signs == 0))
             is_true = is_true & ((harm > STILL * part.unit).sum(axis=0) == 0)
     return replace(runaways, is_true=is_true)
+
+
+def _move_no_cell(directions: Sparse, rest: Problem, coefficients: Array) -> Array:
+    """Or none that matters, where the link saturates."""
+    first = rest.parts[0]
+    moved = abs(live_rows(rest, coefficients) @ directions) > STILL * first.unit
+    return (moved.sum(axis=0) == 0) | first.family.saturates
 
 
 def back_in_valley(problem: Problem, state: State, stride: Array) -> Array:
@@ -360,6 +366,13 @@ def _is_smooth(problem: Problem, state: State) -> bool:
     move = nudge(problem, state.coefficients)
     change = problem.evaluate(state.coefficients + move).deviance - state.deviance
     return bool(abs(change + 2 * move @ state.score) <= LEFT_OVER * dispersion_of(problem, state))
+
+
+def _is_past_maximum(problem: Problem, state: State, trial: State) -> bool:
+    """Whether a short stride did a harm beyond rounding, yet too slight for a failed refit."""
+    harm, scale = trial.deviance - state.deviance, dispersion_of(problem, state)
+    is_slight = 10 * rounding(problem, trial) < harm < LEFT_OVER * scale
+    return is_slight and _is_smooth(problem, trial)
 
 
 def _decay_length(places: list[float], slopes: list[float]) -> float:

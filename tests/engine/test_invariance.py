@@ -220,3 +220,11 @@ def test_what_diverges_as_the_log_of_a_log_is_not_finite():
         "tie_scale",
         "tie_mode",
     ]
+
+
+def test_a_maximum_far_along_a_flat_valley_is_no_limit():
+    table = matches("generalised_davidson", 475)[0]
+    fit = ll.models.generalised_davidson().fit(table)
+    assert not np.isinf(fit.params[["draw", "tie_scale"]]).any()
+    # The side that always loses still draws, in 1 of its 14 away matches.
+    close(fit.predict({"home": [1], "away": [0]}), [[13 / 14, 1 / 14, 0]], 1e-4)
