@@ -1,6 +1,5 @@
 """Analysis of deviance."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
 from typing import Literal, get_args
@@ -19,6 +18,7 @@ from loglin.inference.hypotheses import (
     score_statistic,
     sequential_models,
 )
+from loglin.inference.irregular import p_value
 from loglin.inference.result import Result
 
 TestName = Literal["lr", "f", "score"]
@@ -72,7 +72,8 @@ def anova(
     labels, results = zip(*models, strict=True)
     drop = kind == "drop" and len(fits) == 1
     pairs = [(result, results[0]) for result in results[1:]] if drop else list(pairwise(results))
-    tests = [_compare(pair, chosen, max(results, key=_size), is_mixed) for pair in pairs]
+    pairs = [(min(pair, key=_size), max(pair[::-1], key=_size)) for pair in pairs]
+    tests = [_compare(*pair, chosen, max(results, key=_size), is_mixed) for pair in pairs]
     columns = {
         "df_resid": [result.df_resid for result in results],
         "deviance": [result.deviance for result in results],
@@ -82,8 +83,12 @@ def anova(
             "parameters": [model_rank(result) for result in results],
             "llf": [_llf(fits[0], result) for result in results],
         }
-    for name in ("df", "statistic", "p_value"):
+    for name in ("df", "statistic"):
         columns[name] = [np.nan, *(getattr(each, name) for each in tests)]
+    columns["p_value"] = [
+        np.nan,
+        *(p_value(t, *pair) for t, pair in zip(tests, pairs, strict=True)),
+    ]
     return pd.DataFrame(columns, pd.Index(labels, name="model" if fits[1:] else "term"))
 
 
@@ -99,8 +104,7 @@ def _size(result: Result) -> int:
     return model_rank(result) + result.strata
 
 
-def _compare(pair: Sequence[Result], test: str, largest: Result, is_mixed: bool) -> Test:
-    small, large = sorted(pair, key=_size)
+def _compare(small: Result, large: Result, test: str, largest: Result, is_mixed: bool) -> Test:
     df = _size(large) - _size(small)
     if test == "score":
         if small.strata != large.strata:
