@@ -1,6 +1,7 @@
 """Counting what the data supply, and what the parameters take."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from loglin.engine.part import Part
 from loglin.engine.solution import Solution
 from loglin.engine.solvers import identified
 
-MOST_OPERATIONS = 1e11
+MOST_OPERATIONS, DRAWS = 1e11, 16
 
 
 def observations(parts: Sequence[Part], counted: bool) -> float:
@@ -27,18 +28,18 @@ def pearson_statistic(parts: Sequence[Part], coefficients: Array) -> float:
     return float(sum(part.pearson(part.at(coefficients)).sum() for part in parts))
 
 
-def shrinkage(solution: Solution, penalties: Sequence[Part]) -> float | None:
-    """How many parameters' worth some penalties take away; None if that costs too much to find.
+def shrinkage(solution: Solution, penalties: Sequence[Part]) -> float:
+    """How many parameters' worth some penalties take away.
 
-    It is the trace of their information times the inverse of the whole.
+    It is the trace of their information times the inverse of the whole, which seeded draws
+    estimate where a factorisation would cost too much.
     """
     problem, at = solution.problem, solution.coefficients
     whole = problem.evaluate(at).information.sparse()
     own = problem.of_parts(penalties).evaluate(at).information.sparse()
     elimination = Elimination(abs(whole) + abs(own), identified(problem.free, solution.null_space))
-    if elimination.cost > MOST_OPERATIONS:
-        return None
-    try:
-        return float(Cholesky(elimination, whole).inverse.multiply(own).sum())
-    except np.linalg.LinAlgError:
-        return None
+    if elimination.cost <= MOST_OPERATIONS:
+        with suppress(np.linalg.LinAlgError):
+            return float(Cholesky(elimination, whole).inverse.multiply(own).sum())
+    draws = problem.of_parts(penalties).drawn_scores(at, DRAWS, np.random.default_rng(0))
+    return float(np.vdot(draws, solution.solver.solve(draws))) / DRAWS

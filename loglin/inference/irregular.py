@@ -47,7 +47,7 @@ def _is_restriction(small: Result, large: Result) -> bool:
 def largest_root_test(test: Test, rows: int, columns: int | None) -> float:
     """For the best product in a table of normal noise, symmetric if it has no `columns` of its own.
 
-    The draws are tridiagonal matrices with the same roots (Dumitriu and Edelman 2002).
+    The draws are tridiagonal matrices with the same roots, so each costs only its side.
     """
     if rows == 1:
         return test.p_value

@@ -117,14 +117,9 @@ class Result:
     def _spent(self) -> float:
         """The degrees of freedom that the coefficients take from the data."""
         solution = self.solution
-        # Shrunken estimates leave larger residuals. Counting them in full would inflate the
-        # dispersion, which is the safe side where the trace costs too much.
-        if (
-            self.priors
-            and self.family.dispersion is None
-            and (taken := shrinkage(solution, self.priors))
-        ):
-            return self.rank - taken
+        if self.priors and self.family.dispersion is None:
+            # Shrunken estimates leave larger residuals.
+            return self.rank - shrinkage(solution, self.priors)
         if self.priors and not self.marginal:
             return solution.of_parts(self.parts).rank
         return self.rank

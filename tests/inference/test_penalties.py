@@ -258,6 +258,9 @@ def test_a_sparse_ridge_has_the_same_degrees_of_freedom(solver):
     close([fit.deviance, fit.df_resid, fit.dispersion], totals, 0, 1e-6)
 
 
-def test_ratings_count_in_full_where_the_trace_costs_too_much(monkeypatch):
+def test_the_trace_is_estimated_where_it_costs_too_much(monkeypatch):
+    table, model = ll.datasets.simulate_season(300, 600), ll.models.least_squares(prior=2)
+    exact = model.fit(table).df_resid
     monkeypatch.setattr("loglin.fitting.freedom.MOST_OPERATIONS", -1)
-    assert ll.models.least_squares(prior=2).fit(season(2)[0]).df_resid == 60 - 10
+    # Within three of its standard errors, which are at most the root of twice the trace over 16.
+    assert 0 < abs(model.fit(table).df_resid - exact) < 3 * np.sqrt(2 * (exact - 299) / 16)
