@@ -64,7 +64,7 @@ class RegressionFit(Fit):
             result = Result.of(Task.of(regression, constrain, how))
         except ConvergenceError as error:
             if error.state and not error.state.is_valid and type(regression) is Regression:
-                regression.refuse_impossible_rows(error.state.coefficients)
+                regression.refuse_impossible_rows()
             raise
         # Only what `update` needs: the rest of a context such as `globals()` would not pickle.
         context = {k: v for k, v in (call[2]["context"] or {}).items() if k in formula}
@@ -260,7 +260,7 @@ class RegressionFit(Fit):
                     total + weight * np.where(np.isnan(mean), 0, mean),
                     mass + weight * ~np.isnan(mean),
                 )
-            return total / mass
+            return np.where(np.isinf(centre), mean_of(self.family, centre), total / mass)
 
     def term_contributions(self, data: Any = None, *, offset: Any = None) -> pd.DataFrame:
         """A column for each term's share of the predictor, which aliased terms split freely."""

@@ -240,7 +240,7 @@ class Results(NamedTuple):
     def of(cls, model: Declaration, source: Table) -> "Results":
         reading = model.response.read(source)
         played = reading.played
-        refuse_lone_scores(source, reading.to_come, model.response.columns(source), model.sides)
+        refuse_lone_scores(source, reading.to_come, model.response.results)
         copies, influence = (
             None if column is None else source.weights(column)
             for column in (model.weights, model.influence)
@@ -291,8 +291,8 @@ def compile_matches(
     matches = Matches(
         model, source, repeats=repeats, **design, **results.of_played(model, table, like)
     )
-    if results.influence is not None and (model.priors or matches.compiled.tree.effects):
-        refuse_faded_results(model, source, results.influence, results.played, matches.to_come)
+    if matches.to_come.any():
+        refuse_faded_results(model, source, matches.played, matches.to_come)
     if isinstance(matches.observed, Places):
         refuse_double_entries(table, matches.observed.contest, lineups.first, items)
         sizes = {

@@ -1,5 +1,6 @@
 """The kinds of thing that a match can yield: one of a table of outcomes, or a number."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -60,6 +61,12 @@ class Response(ABC):
         """Which cells have a likelihood of their own, as the result of some counts has not."""
         results = [own.result.name for own in self.measures if isinstance(own, Counts)]
         return np.array([block not in results for block, _ in self.layout.labels])
+
+    @property
+    def results(self) -> list[str]:
+        """The arithmetic that reads a match's result from its columns."""
+        blocks = self.layout.blocks[:1]
+        return [own.condition for b in blocks for own in b.outcomes.values() if own.condition]
 
     @abstractmethod
     def columns(self, source: Table) -> list[str]:
@@ -242,6 +249,10 @@ class NumericResponse(Response):
     context: Mapping[str, Any]
     layout = Layout(())
     pools = False
+
+    @property
+    def results(self) -> list[str]:
+        return [re.sub(r"^I\(", "(", self.expression.text)]
 
     def columns(self, source: Table) -> list[str]:
         return self.expression.columns(source)

@@ -8,7 +8,7 @@ from loglin.engine.steps import FIRST_DAMPING, DampedStepper, dispersion_of
 
 # In standard errors: how near a kink counts as on it, and the least jump in the score that is one.
 ON_KINK, JUMP = 1e-7, 1e-4
-MOST_KINKS = 30
+MOST_KINKS, MOST_NARROWINGS = 30, 12
 
 
 class KinkStepper(DampedStepper):
@@ -40,10 +40,37 @@ class KinkStepper(DampedStepper):
         step = super()._solve(state, ridge)
         return self._mixed() if len(self._sides) > 1 else step
 
+    def _search(self, state: State, step: Array) -> State | None:
+        """A full step that fails has often crossed a kink, which damping would only creep up to."""
+        low, high = (0.0, state), (1.0, self._moved(state, step))
+        if self._is_bold or not high[1].is_valid or high[1].deviance < state.deviance:
+            return super()._search(state, step)
+        shortest, slope = ON_KINK / self._length(state, step) / 2, state.score @ step
+        for _ in range(MOST_NARROWINGS):
+            (a, left), (b, right) = low, high
+            falls, rises = 2 * left.score @ step, -2 * right.score @ step
+            if b - a < shortest or not min(falls, rises) > 1e-3 * slope:
+                break
+            # Where the tangents at the two ends meet.
+            meet = (left.deviance - right.deviance + falls * a + rises * b) / (falls + rises)
+            middle = (
+                np.clip(meet, a + shortest / 2, b - shortest / 2) if a < meet < b else (a + b) / 2
+            )
+            trial = self._moved(state, middle * step)
+            low, high = (
+                ((middle, trial), high) if trial.score @ step > 0 else (low, (middle, trial))
+            )
+        best = min(low[1], high[1], key=lambda own: own.deviance)
+        is_useful = best.deviance < state.deviance and self._accepts(state, best)
+        return best if is_useful else super()._search(state, step)
+
+    def _length(self, state: State, step: Array) -> float:
+        return np.sqrt(state.information.magnitude @ step**2 / dispersion_of(self.problem, state))
+
     def _across(self, state: State, step: Array) -> State | None:
         """The state a hair's breadth along the step, if it is on a side not yet seen."""
         magnitude, typical = state.information.magnitude, dispersion_of(self.problem, state)
-        if not (length := np.sqrt(magnitude @ step**2 / typical)):
+        if not (length := self._length(state, step)):
             return None
         there = self.problem.evaluate(state.coefficients + step * ON_KINK / length)
         sizes = np.sqrt(np.maximum(magnitude, there.information.magnitude) * typical)

@@ -15,6 +15,7 @@ from loglin.engine.arrays import (
     Array,
     Sparse,
     clean_difference,
+    has_entries,
     ratio,
     scale_rows,
 )
@@ -172,6 +173,15 @@ class Part:
         live = np.ones(self.y.shape, dtype=bool) if self.weights is None else self.weights > 0
         if self.strata:
             live &= self.strata.spread(self.stratum_escape == 0)
+        if self.family.walls and isinstance(self.predictor, LinearPredictor) and not self.strata:
+            # A line through the origin has its mean on the wall there, whatever its slope.
+            offset = self.predictor.offset
+            with np.errstate(all="ignore"):
+                point = self.family.at(
+                    self.y, np.zeros(live.shape) + (0 if offset is None else offset)
+                )
+            is_moved = has_entries(self.predictor.design.rows()).reshape(live.shape)
+            live &= is_moved | ~_is_certain(point, self.y)
         return live if self.dropped is None else live & ~self.dropped
 
     @cached_property
@@ -257,6 +267,8 @@ class Part:
         assert strata
         if self.dropped is not None:
             eta[self.dropped] = LOG_OF_NOTHING
+        if not self.is_linear:
+            np.maximum(eta, LOG_OF_NOTHING, out=eta)
         top = strata.max(eta)
         strata.update(np.subtract, eta, top)
         kernel = np.vdot(counts, eta)
@@ -308,10 +320,11 @@ class Part:
 
     def count_certain(self, coefficients: Array) -> int:
         """The live cells that say nothing, since a curve leaves them only one response."""
-        if self.is_linear or self.is_scored or self.strata or not self.is_data:
+        if self.is_linear or self.is_scored or not self.is_data:
             return 0
         with np.errstate(all="ignore"):
-            point = self.family.at(self.y, self.predictor.at(coefficients)[0])
+            eta = self.predictor.at(coefficients)[0]
+            point = self.family.at(self.y, np.where(np.isinf(eta), eta, 1) if self.strata else eta)
         return int(np.count_nonzero(self.live & _is_certain(point, self.y)))
 
     def _behind_barrier(self, point: Pointwise, eta: Array) -> Pointwise:
@@ -334,7 +347,8 @@ class Part:
 
     def _profile(self, strata: Strata, eta: Array) -> Array:
         """Solve every stratum's score equation at once, by secant steps within a bracket."""
-        family, live = self.family, self.live
+        family, live = self.family, self.live & ~np.isinf(eta)
+        eta = np.where(np.isinf(eta), 0, eta)
         weights = self.prior_weights() * live
         low = family.predictor_range[0] + strata.max(np.where(live, -eta, -1e300))
         high = family.predictor_range[1] - strata.max(np.where(live, eta, -1e300))

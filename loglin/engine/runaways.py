@@ -258,6 +258,7 @@ class Chase:
             left *= not (gain <= noise and length > reach / 5)
             # The gains can die away long before what converges along the curve has settled.
             is_far = not enough or np.abs(state.coefficients - self.origin).max() > settled
+            is_far |= left == 0 and _has_settled(state.coefficients, moved, last)
             if (is_far and left <= enough * (state.deviance + scale)) or (
                 enough and reach > FURTHEST
             ):
@@ -373,6 +374,13 @@ def _is_past_maximum(problem: Problem, state: State, trial: State) -> bool:
     harm, scale = trial.deviance - state.deviance, dispersion_of(problem, state)
     is_slight = 10 * rounding(problem, trial) < harm < LEFT_OVER * scale
     return is_slight and _is_smooth(problem, trial)
+
+
+def _has_settled(coefficients: Array, moved: Array, last: Array | None) -> bool:
+    """Whether each coefficient has stopped or keeps up its pace. Further on is only overflow."""
+    if last is None:
+        return False
+    return bool(((ratio(moved, last) > 0.9) | (np.abs(moved) <= 1e-9 * np.abs(coefficients))).all())
 
 
 def _decay_length(places: list[float], slopes: list[float]) -> float:

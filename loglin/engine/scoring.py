@@ -61,6 +61,16 @@ def maximise(
             return Ascent(problem, start, control, like).run()
         except AtEdge as found:
             return _within_edges(problem, start, control, found.iterations)
+        except ConvergenceError as error:
+            if (
+                not error.state
+                or not (on_edge := _at_cliffs(problem, error.state.coefficients)).any()
+            ):
+                raise
+            solution = Ascent(problem.holding(on_edge), error.state.coefficients, control).run()
+            if (_at_cliffs(problem, solution.state.coefficients) != on_edge).any():
+                raise
+            return replace(solution, on_edge=on_edge)
 
 
 def improve(
@@ -82,6 +92,19 @@ def improve(
                 return state, taken
             state = better
     return state, steps
+
+
+def _at_cliffs(problem: Problem, at: Array) -> Array:
+    """The coefficients that pull towards 0, past which the likelihood drops, as powers do."""
+    state = problem.evaluate(at)
+    if problem.is_linear or not state.is_valid:
+        return np.zeros(len(at), dtype=bool)
+    typical = dispersion_of(problem, state)
+    found = (at * state.score < 0) & (at**2 * state.information.magnitude < 1e-10 * typical)
+    for index in np.flatnonzero(found):
+        beyond = np.where(np.arange(len(at)) == index, -at, at)
+        found[index] = problem.deviance(beyond) > state.deviance + 1e-3 * typical
+    return found
 
 
 def _between_walls(problem: Problem, start: Array, control: Control) -> Solution:

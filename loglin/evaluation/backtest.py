@@ -59,8 +59,11 @@ def _as_of_then(model: Declaration, table: Table, rows: Array) -> Table:
     if model.influence is None or model.step is not None:
         return past
     influence = table.weights(model.influence)
-    now, then = (np.nanmax(own, initial=0).clip(max=1) for own in (influence, influence[rows]))
-    lifted = {table.source(model.influence): influence[rows] / (then or 1) * now}
+    halves = np.array_split(influence[rows], 2)
+    early, then, now = (np.nanmax(own, initial=0).clip(max=1) for own in (*halves, influence))
+    if not early < then:
+        return past  # They have not been rising, so they are no decay.
+    lifted = {table.source(model.influence): influence[rows] / then * now}
     return replace(past, frame=past.frame.assign(**lifted))
 
 

@@ -11,7 +11,7 @@ from scipy.special import softmax
 
 from loglin.contests.declaration import Declaration
 from loglin.contests.steps import require_number
-from loglin.contests.unplayed import refuse_lone_scores
+from loglin.contests.unplayed import refuse_faded_results, refuse_lone_scores
 from loglin.data.table import Table
 from loglin.engine.arrays import Array
 from loglin.engine.factored import FactoredDesign
@@ -25,7 +25,7 @@ from loglin.errors import DataError, ModelError
 from loglin.evaluation.backtest import backtest, leads, refuse_hindsight
 from loglin.evaluation.scores import brier, log_loss, mean_with_error, ranked_probability
 from loglin.fitting.options import Options
-from loglin.formula.conditions import Conditions, condition_columns
+from loglin.formula.conditions import Conditions
 from loglin.league.table import whole_if_possible
 from loglin.ratings.estimation import estimate, limit_refits
 from loglin.ratings.opening import track
@@ -144,6 +144,8 @@ def compare(
             chances[name] = _aligned(system.probabilities, table, name).to_numpy().T[:, tested]
             continue
         if isinstance(system, Declaration) and system.step is None:
+            played = source.frame.index.isin(table.frame.index)
+            refuse_faded_results(system, source, played, ~played)
             final, lead = _refitted(system, table, tested, int(refits), int(window or len(table)))
         else:
             final, lead = _tracked(system, table, name)
@@ -183,7 +185,7 @@ def _played(
         table.refuse(repeated, "The index repeats a label", "Call reset_index() on the data.")
     conditions = Conditions(table)
     results = np.array([conditions.holds(f"({margin}) {sign} 0") for sign in (">", "==", "<")])
-    refuse_lone_scores(table, conditions.missing, condition_columns(margin))
+    refuse_lone_scores(table, conditions.missing, [margin])
     rows = np.flatnonzero(~conditions.missing)
     rows = rows[Timeline.of(table.take(rows), time, dayfirst).rows(slice(None))]
     return table.take(rows), results[:, rows]

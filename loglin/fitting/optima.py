@@ -10,6 +10,7 @@ import pandas as pd
 from loglin.data.table import listing
 from loglin.engine.arrays import Array
 from loglin.engine.observed import quick
+from loglin.engine.problem import Problem
 from loglin.engine.runaways import FADED, LEFT_OVER
 from loglin.engine.scoring import Control, improve, maximise
 from loglin.engine.solution import Solution
@@ -93,6 +94,7 @@ class Explorer:
             self._attempt(self._starter.start(self._rng, at_random=True))
         self._explore()
         with np.errstate(all="ignore"):
+            self._scan_knees()
             return self._probe() if self._is_cheap else None
 
     def _attempt_by_block(self, wanted: int) -> float:
@@ -140,6 +142,13 @@ class Explorer:
             and self._is_better(_deviance(self._failure), self._best, 100)
         ):
             self._attempt(self._failure.state.coefficients, counted=False)
+
+    def _scan_knees(self) -> None:
+        knees = self._starter.knees() if self._problem.has_kinks else []
+        for knee in knees * (1 + (len(knees) > 1)):
+            at = self._best.before_limit if self._best else self._first
+            for start in knee.starts(self._quick, at):
+                self._attempt(start, counted=False)
 
     def _probe(self) -> None:
         """Go on from whatever other shapes of the nonlinear terms beat the best."""
@@ -208,14 +217,13 @@ class Explorer:
         """Starts with what diverges held at finite values, in case the limit is only local."""
         runaways, origin = limit.runaways, limit.before_limit
         each = np.flatnonzero(runaways.held & (np.abs(limit.coefficients) > np.abs(origin)))
-        hopeless = HOPELESS * (abs(limit.state.deviance) + self._problem.magnitude)
         groups = [each, *each[:MOST_RETURNS, None][: len(each) * (len(each) > 1)]]
         for group in groups:
             held = np.isin(np.arange(len(origin)), group)
             for values in (self._first, 2 * self._first - origin):
                 start = np.where(held, values, origin)
                 state = improve(self._quick.holding(held), start, "auto", 10, 0.1)[0]
-                if not state.deviance > hopeless:
+                if not is_hopeless(self._problem, state.deviance, limit):
                     yield state.coefficients
 
     def _attempt(self, start: Array, counted: bool = True) -> None:
@@ -274,6 +282,10 @@ class Explorer:
         state, problem = than.state, self._problem
         slack = margin * LEFT_OVER * dispersion_of(problem, state) + rounding(problem, state)
         return deviance < state.deviance - slack
+
+
+def is_hopeless(problem: Problem, deviance: float, best: Solution) -> bool:
+    return deviance > HOPELESS * (abs(best.state.deviance) + problem.magnitude)
 
 
 def _deviance(failure: ConvergenceError) -> float:

@@ -209,13 +209,15 @@ class Regression:
     def check(self, coefficients: Array, is_start: bool) -> None:
         """The family has its own range."""
 
-    def refuse_impossible_rows(self, start: Array) -> None:
+    def refuse_impossible_rows(self) -> None:
         """Where no start is valid, the cause may be a row whose mean no parameter moves."""
         (part,) = self.parts(self.compiled.tree, "sparse")
-        local, ends = part.at(start), self.family.support
-        is_stuck = np.isin(local.mean[0], ends) & ~has_entries(local.design.rows())
-        if (wrong := is_stuck & part.live[0] & (local.mean[0] != self.y)).any():
-            y, mean = self.y[wrong][0], local.mean[0, wrong][0]
+        with np.errstate(all="ignore"):
+            eta, design = part.predictor.at(np.full(self.compiled.size, 0.1))
+            means = self.family.link.inverse(eta[0])
+        is_stuck = np.isin(means, self.family.support) & ~has_entries(design.rows())
+        if (wrong := (is_stuck | np.isinf(eta[0])) & part.live[0] & (means != self.y)).any():
+            y, mean = self.y[wrong][0], means[wrong][0]
             self.table.take(self.used).refuse(
                 wrong,
                 f"The response is {y:g}, but the model makes its mean {mean:g}",

@@ -19,6 +19,7 @@ from loglin.engine.arrays import Array, Sparse, has_entries, ratio, scale_rows
 from loglin.engine.problem import Problem
 from loglin.engine.scoring import improve
 from loglin.engine.starting import regress, regression_start
+from loglin.fitting.knees import Knee
 from loglin.formula.factors import Inputs
 from loglin.formula.nonlinear import TERMS, DiagonalReference, Product
 from loglin.formula.tree import Linear, Node, Nonlinear, Sum
@@ -51,6 +52,10 @@ class Starter:
     def nearby(self) -> Array | None:
         """A point near the plainest start, if there is one, at which nothing holds by symmetry."""
         return None
+
+    def knees(self) -> list[Knee]:
+        """What places each kink along a covariate, where that is known."""
+        return []
 
     def start(self, rng: np.random.Generator, at_random: bool = False) -> Array:
         coefficients = self._given.copy()

@@ -121,24 +121,33 @@ def steadied(root: Expr, unknowns: frozenset[Any]) -> Expr:
 def _steady(node: Expr, args: list[Expr], unknowns: frozenset[Any]) -> Expr:
     x, y = args[0], args[-1]
     match node.op:
-        case "log" if small := _less_one(x):
+        case "log" if small := _less(x, ONE):
             return apply("log1p", small)
-        case "^" if y.leaves & unknowns and (small := _less_one(x)):
+        case "^" if y.leaves & unknowns and (small := _less(x, ONE)):
             return apply("power1p", small, y)
+        case "^" if y.leaves & unknowns and x.op == "/" and is_positive(top := x.args[0]):
+            if rest := _less(x.args[1], top):
+                return apply("power1p", steadied(rest / top, unknowns), -y)
         case "-" if y is ONE and x.op == "exp":
             return apply("expm1", *x.args)
         case "-" if x is ONE and y.op == "exp":
             return -apply("expm1", *y.args)
         case "*" if x.op == y.op == "exp":
             return apply("exp", x.args[0] + y.args[0])
+        case "/" if y.op == "exp":
+            return (
+                apply("exp", x.args[0] - y.args[0])
+                if x.op == "exp"
+                else x * apply("exp", -y.args[0])
+            )
     return apply(node.op, *args, value=node.value)
 
 
-def _less_one(node: Expr) -> Expr | None:
-    """What it adds to 1, if it is written so."""
-    if node.op == "+" and ONE in node.args:
-        return node.args[node.args[0] is ONE]
-    return -node.args[1] if node.op == "-" and node.args[0] is ONE else None
+def _less(node: Expr, part: Expr) -> Expr | None:
+    """What it adds to a part, if it is written so."""
+    if node.op == "+" and part in node.args:
+        return node.args[node.args[0] is part]
+    return -node.args[1] if node.op == "-" and node.args[0] is part else None
 
 
 @lru_cache(maxsize=4096)

@@ -1,5 +1,6 @@
 """Equations compiled against data: one term, whose arguments are their predictors and columns."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -141,9 +142,12 @@ class Assembly:
         for name, value in self._equations.of_numbers().items():
             own = {symbol(key): symbol(place[declared[key.name].shown]) for key in value.leaves}
             derived[name] = substitute(value, own)
-        for line in (line for line in declared.values() if line.scale and line.word):
-            for name in (name for name in place if name.startswith(f"{line.shown}[")):
-                if line.right == line.word:
+        for line in (line for line in declared.values() if line.scale):
+            # Only where each level has the whole value, and not a difference from another's.
+            factor = re.fullmatch(r"0\s*\+\s*(\w+)", line.right)
+            first = f"{line.shown}.{factor[1]}[" if factor else f"{line.shown}["
+            for name in place if factor or line.right == line.word else ():
+                if name.startswith(first):
                     natural = f"{line.name}{name.removeprefix(line.shown)}"
                     derived[natural] = apply(INVERSES[str(line.scale)], symbol(place[name]))
         derived = {name: value for name, value in derived.items() if name not in place}

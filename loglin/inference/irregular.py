@@ -37,7 +37,7 @@ def p_value(test: Test, small: Result, large: Result) -> float:
 def _is_open(term: Nonlinear, result: Result) -> bool:
     """Whether it is a product in which more than one factor is estimated."""
     free = [np.isnan(result.task.fixed[own.parameters()]).any() for own in term.arguments]
-    return isinstance(term.function, Product) and sum(free) > 1
+    return isinstance(term.function, Product) and bool(sum(free) > 1)
 
 
 def _is_restriction(small: Result, large: Result) -> bool:

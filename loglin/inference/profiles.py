@@ -11,6 +11,7 @@ from loglin.engine.problem import Problem
 from loglin.engine.solution import Solution
 from loglin.engine.walls import inside_range
 from loglin.errors import ConvergenceError
+from loglin.fitting.optima import is_hopeless
 from loglin.formula.tree import Sum
 from loglin.inference.estimates import Estimates
 from loglin.inference.result import Result
@@ -70,9 +71,14 @@ class Profile:
             start = start if self.se > 0 else task.start(problem)
             if problem.parts[0].family.walls and (start := inside_range(problem, start)) is None:
                 return np.inf
+        elif not afresh:
+            # Across a jump, what suited the nearest value can be worse than no start at all.
+            afresh = is_hopeless(problem, problem.deviance(start), self._result.solution)
         try:
             solution = task.solve_nearby(problem, None if afresh else start)
-        except ConvergenceError:
+        except ConvergenceError as error:
+            if afresh and not (error.state.is_valid or problem.edges or self._rises.get(value)):
+                return np.inf  # No start has the value inside the range of the model.
             if afresh:
                 raise
             return self.excess(value, afresh=True)
@@ -144,7 +150,7 @@ class Profile:
 
         is_concave = self._result.task.problem.is_concave
         least = NEAREST * min(abs(step), abs(start) or np.inf)
-        doublings, failures, short_steps, level = 0, 0, 0, np.nan
+        doublings, failures, short_steps, level, longest, jump = 0, 0, 0, np.nan, 0.0, np.nan
         while doublings < DOUBLINGS:
             # The fit may be bad only beside a pole, and good again on its far side.
             end, is_wary = start + step, not is_concave and short_steps < MOST_SHORT_STEPS
@@ -154,8 +160,10 @@ class Profile:
                 if self._is_inside(end, critical) != inside:
                     root = brentq(distance, start, end, xtol=1e-9 * abs(end - start))
                     is_at_wall = np.inf in (self.excess(start), self.excess(end))
-                    if is_concave or is_at_wall:
+                    # A jump that the search meets again is the likelihood's own.
+                    if is_concave or is_at_wall or abs(root - jump) < least:
                         return root
+                    jump = root
                     if self.excess(root) > critical**2:
                         self._visited.pop(root, None)
                     if not self._is_inside(root, critical - 1e-3):
@@ -168,9 +176,12 @@ class Profile:
                     continue
                 else:
                     start, step, earlier, level = end, 2 * step, level, self.excess(end)
-                    if np.isfinite(self.estimate) and abs(level - earlier) < LEVEL * level:
+                    is_level = abs(level - earlier) < LEVEL * level and abs(step) > longest
+                    longest = max(longest, abs(step))
+                    if np.isfinite(self.estimate) and is_level:
                         break
-                doublings += 1
+                # Steps that failures have shortened show nothing of what lies far out.
+                doublings += not failures or abs(step) >= longest
             except ConvergenceError:
                 step, failures = (end - start) / 4, failures + 1
                 if failures > 20 and not self.se > 0 and self._result.solution.on_edge is not None:

@@ -130,12 +130,13 @@ def test_one_score_without_the_other_is_refused(use, blank):
 
 
 def test_a_fixture_may_have_what_is_known_before_the_match():
-    rows = pd.DataFrame({"p1": "A", "p2": "B", "s1": [2, 0, 2, None], "s2": [0, 2, 0, None]})
-    table = {"W": ll.Outcome("s1 + start > s2", (1, 0)), "L": ll.Outcome("s1 + start < s2", (0, 1))}
-    model = ll.Model("result ~ strength(p1, p2)", ll.Outcomes("result", table))
-    assert "1 fixture to come" in model.fit(rows.assign(start=0.5)).summary()
-    with pytest.raises(ll.DataError, match="s1 is blank beside s2"):
-        model.fit(rows.assign(start=0.5, s2=rows["s2"].fillna(1)))
+    rows = pd.DataFrame({"p": "A", "q": "B", "FTHG": [2, 0, 3, None], "FTAG": [0, 2, 0, None]})
+    rows = rows.assign(line=[-1, 0.5, 1, 2], first_leg=1)
+    for response in ("FTHG - FTAG", "FTHG - line", "first_leg + FTHG"):
+        model = ll.Model(f"I({response}) ~ strength(p, q)", family="gaussian")
+        assert "1 fixture to come" in model.fit(rows).summary()
+    with pytest.raises(ll.DataError, match="FTHG is blank beside FTAG"):
+        model.replace(formula="I(FTHG - FTAG) ~ strength(p, q)").fit(rows.fillna({"FTAG": 1}))
 
 
 def test_blank_tries_leave_the_result_in():

@@ -107,11 +107,14 @@ def test_errors_are_those_of_a_weighted_proportion():
 
 def test_a_far_fixture_does_not_hand_the_say_to_the_prior():
     rows = games("A-B 3-2", "A-B 2-0", time=range(7))
-    table = pd.concat([rows, pd.DataFrame([{"home": "A", "away": "B", "time": 30}])])
+    table = pd.concat(
+        [rows, pd.DataFrame([{"home": "A", "away": "B", "time": 30}])], ignore_index=True
+    )
     model = ll.models.bradley_terry(prior=1, influence="w")
     faded = table.assign(w=ll.decay_weights(table["time"], 2))
-    with pytest.raises(ll.DataError, match=r"prior outweighs them.*times of the results"):
-        model.fit(faded)
+    for use in (model.fit, BT.fit, lambda own: ll.compare_ratings({"bt": model}, own)):
+        with pytest.raises(ll.DataError, match=r"Every result has faded.*times of the results"):
+            use(faded)
     cured = table.assign(w=ll.decay_weights(table["time"].where(table["home_score"].notna()), 2))
     close(model.fit(cured).params, model.fit(cured[:7]).params)
     bare = model.replace(prior=0)
@@ -128,3 +131,15 @@ def test_a_backtest_counts_decay_from_the_end_of_each_fold():
         chances = model.fit(past).predict(rows[k : k + 1]).to_numpy()[0]
         lost = int(rows["home_score"][k] < rows["away_score"][k])
         close(found.scores["log_loss", "bt"][k], -np.log(chances[lost]))
+
+
+def test_other_influences_are_left_as_they_are():
+    rows = games("A-B 3-1", "B-C 2-1", "A-C 1-1", "A-B 1-2", time=range(12), w=0.25)
+    model, last = ll.models.bradley_terry(prior=1, influence="w"), rows["time"] == 11
+    scores = (
+        ll.cross_validate({"bt": model}, own, rolling="time", folds=6).scores
+        for own in (rows, rows.assign(w=rows["w"].mask(last, 1)))
+    )
+    close(*scores)
+    fixture = pd.DataFrame([{"home": "A", "away": "B", "w": 1}])
+    close(model.fit(pd.concat([rows, fixture])).params, model.fit(rows).params)

@@ -1,6 +1,7 @@
 """Curves as pharmacology and psychophysics write them, against SciPy on the plain likelihood."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import optimize, special, stats
 from support import close
@@ -125,3 +126,85 @@ def test_knees_of_several_groups_under_a_constraint():
     squares = {at: np.linalg.lstsq(own, y, rcond=None)[1][0] for at, own in designs.items()}
     close(fit.params[-2:], min(squares, key=squares.get), 1e-6)
     close(fit.deviance, min(squares.values()), 1e-6)
+
+
+LOG_LOGISTIC = "y = expit(a + b * log(x)); a, b ~ 1"
+
+
+def assay(dead):
+    return {"x": [0, 1, 2, 4, 8], "y": np.array(dead) / 10, "n": [10] * 5}
+
+
+def test_a_control_keeps_the_slope_above_0():
+    fit = ll.gnm(LOG_LOGISTIC, assay([0, 3, 5, 4, 6]), **TRIALS)
+    (low, high), slopes = fit.profile_intervals().to_numpy()
+    dosed = ll.gnm("y ~ log(x)", pd.DataFrame(assay([0, 3, 5, 4, 6]))[1:], **TRIALS)
+    close(
+        [low, *slopes],
+        [dosed.profile_intervals().iloc[0, 0], 0, dosed.profile_intervals().iloc[1, 1]],
+        1e-5,
+    )
+    # At the intercept's upper end, the best slope is just above 0.
+    level = dosed.update(constrain={"Intercept": high, "log(x)": 0})
+    close(level.deviance - dosed.deviance, stats.chi2.isf(0.05, 1), 1e-4)
+
+
+def test_a_flat_response_beside_a_control_has_a_slope_of_0_and_no_error():
+    fit = ll.gnm(LOG_LOGISTIC, assay([0, 5, 4, 5, 4]), **TRIALS)
+    close([*fit.params, fit.bse["b"]], [special.logit(0.45), 0, np.nan], 1e-5)
+
+
+def test_controls_that_died_are_named():
+    with pytest.raises(ll.DataError, match=r"response is 0.1, .* mean 0 in row 0"):
+        ll.gnm("y = expit(b * (log(x) - m)); b, m ~ 1", assay([1, 3, 5, 4, 6]), **TRIALS)
+
+
+@pytest.mark.parametrize(
+    ("lines", "options"),
+    [
+        ("y ~ 0 + x", {"link": "identity"}),
+        ("log(mean(y)) = b * log(x); b ~ 1", {"eliminate": "g"}),
+        ("y = a * x^b; log(a) ~ 1 + Random(g, sd=0.5); b ~ 1", {}),
+    ],
+)
+def test_controls_in_other_models_of_counts(lines, options):
+    rows = pd.DataFrame({"x": [*DOSE] * 2, "y": [*DEAD, *DEAD**2], "g": np.repeat(["p", "q"], 6)})
+    fit, dosed = (
+        ll.gnm(lines, own, family="poisson", **options) for own in (rows, rows[rows.x > 0])
+    )
+    close([*fit.params, *fit.bse, fit.df_resid], [*dosed.params, *dosed.bse, dosed.df_resid])
+    close(fit.predict(rows[:1]), [0])
+
+
+def test_each_level_has_its_own_median_dose():
+    rows = pd.DataFrame({"x": [*DOSE, *2 * DOSE], "y": [*DEAD / 10] * 2, "g": [*"ppppppqqqqqq"]})
+    fit = ll.gnm("y = expit(b * log(x / ed)); b ~ 1; log(ed) ~ 0 + g", rows.assign(n=10), **TRIALS)
+    close(fit.estimate("ed.g[q]").estimate, 2 * np.exp(fit.params["log(ed).g[p]"]))
+    close(fit.profile_intervals("ed.g[q]"), np.exp(fit.profile_intervals("log(ed).g[q]")))
+
+
+@pytest.mark.parametrize(
+    "curve", ["a * (1 - (1 + x / s)^(-p))", "a * (1 - (s / (s + x))^p)"], ids=["sum", "ratio"]
+)
+def test_both_shapes_of_a_beta_poisson_curve_run_off(curve):
+    rows = {"x": np.arange(9), "y": [0.1, 0.5, 1.6, 3, 4.4, 5.6, 6.3, 7, 7.3]}
+    fit = ll.gnm(f"y = {curve}; a, log(s), log(p) ~ 1", rows)
+    limit = ll.gnm("y = a * (1 - exp(-k * x)); a, log(k) ~ 1", rows)
+    close(fit.params, [limit.params["a"], np.inf, np.inf], 1e-5)
+    close(fit.predict({"x": [1e6]}), limit.predict({"x": [1e6]}), 1e-5)
+
+
+def test_a_knee_in_a_paired_model_is_sought_in_the_units_of_its_covariate():
+    rng = np.random.default_rng(0)
+    km = 100 * rng.integers(15, size=600)
+    won = rng.random(600) < special.expit(0.002 * (km - 700).clip(0))
+    rows = pd.DataFrame({"home": "A", "away": "B", "km": km, "result": np.where(won, "H", "A")})
+    lead = "strength[home] - strength[away] + b * max(km - k, 0)"
+    model = ll.Model(
+        f"P(result = H) = expit({lead}); P(result = A) = rest; b, k ~ 1", {"H": (1, 0), "A": (0, 1)}
+    )
+    grid = [
+        ll.gnm("y ~ x", {"y": won * 1, "x": (km - k).clip(0)}, family="binomial").llf
+        for k in range(0, 1400, 25)
+    ]
+    assert 0 <= model.fit(rows).llf - max(grid) + 1e-7 < 0.01
