@@ -134,7 +134,7 @@ class Chances:
         logs = [below[0]]
         for low, high in pairwise(range(len(ends))):
             tails = log_of_gap(above[low], above[high]), log_of_gap(below[high], below[low])
-            logs.append(apply("where", apply(">", ends[low] + ends[high], 0), *tails))
+            logs.append(apply("where", apply("exceeds", ends[low] + ends[high], 0), *tails))
         logs = [[*logs, above[-1]][rank] for rank in np.argsort(np.argsort(gaps))]
         return apply("exp", stacked(logs) if position is None else logs[position])
 
@@ -182,7 +182,7 @@ def _rest(logs: list[Expr], complements: list[Expr]) -> Expr:
     """The complement of the likeliest, less the others: that keeps its digits in the tails."""
     top, left, others = logs[0], complements[0], None
     for log, complement in zip(logs[1:], complements[1:], strict=True):
-        pick: Callable[..., Expr] = partial(apply, "where", apply(">", log, top))
+        pick: Callable[..., Expr] = partial(apply, "where", apply("exceeds", log, top))
         lesser = pick(top, log)
         others = lesser if others is None else apply("logaddexp", others, lesser)
         top, left = pick(log, top), pick(complement, left)

@@ -119,13 +119,14 @@ NAMED = {
     "log1mexp": Function(_log1mexp, ("-exp(x - v)",)),
     "log_hyp0f1": Function(_log_hyp0f1, (None, "exp(log_hyp0f1(x + 1, y) - v) / x")),
 }
-# What `steadied` writes for powers near 1.
+# For accuracy: powers near 1, and the choice between two forms of one value, which is no kink.
 STEADY = {
+    "exceeds": Function(np.greater, _STEP),
     "power1p": Function(_power1p, ("y * power1p(x, y - 1)", "xlog1py(v, x)")),
     "xlog1py": Function(special.xlog1py, ("log1p(y)", "x / (1 + y)")),
 }
 FUNCTIONS = COMPARISONS | LOGIC | OPERATORS | NAMED | STEADY
-KINKED = {"min", "max", "abs", *COMPARISONS}
+KINKED = {"min", "max", "abs", "<", "<=", ">", ">="}
 
 # Functions that are short for other arithmetic, of this many arguments.
 SHORTHAND = {
@@ -143,7 +144,7 @@ SHORTHAND = {
     # By Stirling's series for a large size, where the two lgammas would cancel.
     "negative_binomial": (
         3,
-        "exp(xlogy(x, y) - lgamma(x + 1) - (z + x) * log1p(y / z) + where(z > 1000,"
+        "exp(xlogy(x, y) - lgamma(x + 1) - (z + x) * log1p(y / z) + where(exceeds(z, 1000),"
         " (z + x - 0.5) * log1p(x / z) - x - x / (12 * z * (z + x)),"
         " lgamma(z + max(x, 0)) - lgamma(z) - x * log(z)))",
     ),

@@ -208,3 +208,10 @@ def test_a_knee_in_a_paired_model_is_sought_in_the_units_of_its_covariate():
         for k in range(0, 1400, 25)
     ]
     assert 0 <= model.fit(rows).llf - max(grid) + 1e-7 < 0.01
+
+
+def test_only_what_the_user_wrote_is_a_kink():
+    season, draws = ll.datasets.simulate_season(4, 60, sport="football"), ll.models.davidson()
+    rest = "P(result = H) = expit(h); P(result = D) = expit(d); P(result = A) = rest; h, d ~ 1"
+    for model in (ll.models.thurstone(draws=True), ll.Model(rest, draws.outcomes)):
+        assert not model.fit(season)._result.task.problem.has_kinks
