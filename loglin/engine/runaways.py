@@ -85,7 +85,7 @@ class Chase:
         """A state at least as good, further out, if anything is running off."""
         travel = (state.coefficients - self.origin) ** 2 * self._peak
         # A step that sharpens exponentially is at its limit before it has come far.
-        is_late = is_last and self._iterations > CREEPING / 4 and state.information.is_dense
+        is_late = is_last and self._iterations > CREEPING / 2 and state.information.is_dense
         moved = travel > (0.1 if is_late else 10) * dispersion_of(self._problem, state)
         if not (moved | (state.information.magnitude < FADED * self._peak))[~self.held].any():
             return None
