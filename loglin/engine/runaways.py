@@ -85,8 +85,8 @@ class Chase:
         """A state at least as good, further out, if anything is running off."""
         travel = (state.coefficients - self.origin) ** 2 * self._peak
         # A step that sharpens exponentially is at its limit before it has come far.
-        is_late = is_last and self._iterations > CREEPING / 2 and state.information.is_dense
-        moved = travel > (0.1 if is_late else 10) * dispersion_of(self._problem, state)
+        least = 0 if is_last and self._has_lost_rank(state) else 10
+        moved = travel > least * dispersion_of(self._problem, state)
         if not (moved | (state.information.magnitude < FADED * self._peak))[~self.held].any():
             return None
         if self._pushes > MOST_PUSHES + self.held.sum():
@@ -136,6 +136,15 @@ class Chase:
         self._hold(trailing, state.coefficients - self.origin, first, True)
         self._strides[self._must_diverge] = (state.coefficients - self.origin)[self._must_diverge]
         return state
+
+    def _has_lost_rank(self, state: State) -> bool:
+        if self._iterations < CREEPING / 5 or self._problem.size > MOST_SUSPECTS:
+            return False
+        ranks = []
+        for own in (state.information, self._problem.evaluate(self.origin).information):
+            units = ratio(self._problem.free * 1.0, np.sqrt(own.magnitude))
+            ranks.append(np.linalg.matrix_rank(own.dense() * units * units[:, None], FADED))
+        return bool(ranks[0] < ranks[1])
 
     def _has_gained(self, state: State, pushed: State) -> bool:
         return pushed.deviance < state.deviance - LEFT_OVER * dispersion_of(self._problem, state)

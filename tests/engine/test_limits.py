@@ -251,3 +251,11 @@ def test_an_unbeaten_team_is_infinite_where_the_link_has_lost_its_slope():
     lines = "P(result) = ordered(strength[home] - strength[away], link='cloglog', symmetric=False)"
     rows = games("A-B 3-0", "B-A 0-2", "B-C 3-2-2", "C-B 2-2-1")
     assert ll.Model(lines, ll.models.davidson().outcomes).fit(rows).params["strength[A]"] == np.inf
+
+
+def test_a_search_that_meets_an_unprovable_limit_still_beats_the_nested_model():
+    season = "14A 30A 23H 30A 42H 04D 24A 34A 12H 52H 51A 21A 01A 03H 12H 15H 50D 52H 35A 50H 05D"
+    season += " 20A 12H 02H 13H 04A 40H 51D 30A 05A"
+    records = {"H": "1-0", "A": "0-1", "D": "0-0-1"}
+    table = games(*(f"t{home}-t{away} {records[result]}" for home, away, result in season.split()))
+    assert ll.models.generalised_davidson().fit(table).llf > ll.models.davidson().fit(table).llf

@@ -35,6 +35,12 @@ LIMITS = {
         [7.3, 4.3, 3, -INF],
         [3, 3, 10, *[11.6] * 5],
     ),
+    "a step that sharpens in few iterations": (
+        "y = a + b * tanh((x - m) / s); a, b, m, log(s) ~ 1",
+        [4, 6, 8, 15, 7, 11, 13, 14],
+        [8.5, 3.5, 3, -INF],
+        [5, 5, 8, *[12] * 5],
+    ),
     "a step from a wall": (
         "y = b * expit(k * (x - m)); b, k, m ~ 1",
         [0, 0, 0, 9, 7, 8],
