@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from numbers import Integral, Real
 
 import numpy as np
+import pandas as pd
 
 from loglin.contests.declaration import Declaration
 from loglin.contests.lineups import Lineups, covariates_of
@@ -24,6 +25,8 @@ from loglin.strengths.fitted import Fitted, overall_strengths
 
 Fold = tuple[Array, Array]
 SAMPLE = 1000
+# Influences whose ranks follow the order of the matches as closely as this are a decay.
+DECAYING = 0.8
 COPIES = "(copies)"
 
 
@@ -58,12 +61,12 @@ def _as_of_then(model: Declaration, table: Table, rows: Array) -> Table:
     past = table.take(rows)
     if model.influence is None or model.step is not None:
         return past
-    influence = table.weights(model.influence)
-    halves = np.array_split(influence[rows], 2)
-    early, then, now = (np.nanmax(own, initial=0).clip(max=1) for own in (*halves, influence))
-    if not early < then:
-        return past  # They have not been rising, so they are no decay.
-    lifted = {table.source(model.influence): influence[rows] / then * now}
+    influence = pd.Series(past.weights(model.influence))
+    with np.errstate(invalid="ignore"):
+        rises = len(rows) > 1 and np.corrcoef(influence.rank(), influence.index)[0, 1] > DECAYING
+    if not (rises and influence.max() < 1):
+        return past
+    lifted = {table.source(model.influence): influence.to_numpy() / influence.max()}
     return replace(past, frame=past.frame.assign(**lifted))
 
 

@@ -7,6 +7,22 @@ from loglin.formula.expressions import ONE, ZERO, Expr, apply, nodes_of, substit
 MOST_CHANCES = 6
 
 
+def with_expits(mean: Expr) -> Expr:
+    """With each share such as a / (a + b) or 1 / (1 + b) written as the chance that it is."""
+    shares = {}
+    for node in nodes_of(mean):
+        if node.op == "/" and node.args[1].op == "+" and all(map(_is_size, node.args[1].args)):
+            top, parts = node.args[0], node.args[1].args
+            if (own := top if top in parts else ONE) in parts:
+                odds = _log_of_size(own) - _log_of_size(parts[parts[0] is own])
+                shares[node] = apply("expit", odds) * (ONE if own is top else top)
+    return substitute(mean, shares) if shares else mean
+
+
+def _log_of_size(node: Expr) -> Expr:
+    return node.args[1] * log_of(node.args[0]) if node.op == "^" else log_of(node)
+
+
 def logit_of(mean: Expr) -> Expr | None:
     """With every digit of both tails, if it is a mixture of chances and of numbers from 0 to 1."""
     chances = _outermost_chances(mean)

@@ -124,11 +124,13 @@ def _with_stand_ins(text: str, names: Sequence[str]) -> str:
 
 
 def _parse(text: str, code: str, names: Sequence[str]) -> Quantity:
+    known = [*names, *derived_from(names)]
     for found in re.finditer(r"(?<![\w.])[^\W\d][\w.]*(\[[^\]]*\])?", code):
         word = found.group()
         if not (arity(word) or word == "pi" or STAND_IN.fullmatch(word)):
+            word = re.sub(f" {STAND_IN.pattern} ", lambda own: known[int(own[1])], word)
             raise FormulaError(
-                f"{word!r}, in {text!r}, is not a parameter.{suggest(word, names)} "
+                f"{word!r}, in {text!r}, is not a parameter.{suggest(word, known)} "
                 f"The parameters are {listing(names, 12)}."
             )
     derived = list(derived_from(names).values())

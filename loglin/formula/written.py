@@ -21,7 +21,7 @@ from loglin.formula.expressions import Expr, apply, nodes_of, substitute, symbol
 from loglin.formula.factors import Covariate, Inputs
 from loglin.formula.functions import INVERSES
 from loglin.formula.inventory import leaves, nonlinear_terms
-from loglin.formula.mixtures import logit_of
+from loglin.formula.mixtures import logit_of, with_expits
 from loglin.formula.nonlinear import Term
 from loglin.formula.quantities import Names
 from loglin.formula.statements import Statement, response_text
@@ -144,10 +144,9 @@ class Assembly:
             derived[name] = substitute(value, own)
         for line in (line for line in declared.values() if line.scale):
             # Only where each level has the whole value, and not a difference from another's.
-            factor = re.fullmatch(r"0\s*\+\s*(\w+)", line.right)
-            first = f"{line.shown}.{factor[1]}[" if factor else f"{line.shown}["
-            for name in place if factor or line.right == line.word else ():
-                if name.startswith(first):
+            factor = re.fullmatch(r"(?:0\s*\+\s*)?(\w+)", line.right)
+            for name in place if factor else ():
+                if factor and name.startswith((f"{line.shown}.{factor[1]}[", f"{line.shown}[")):
                     natural = f"{line.name}{name.removeprefix(line.shown)}"
                     derived[natural] = apply(INVERSES[str(line.scale)], symbol(place[name]))
         derived = {name: value for name, value in derived.items() if name not in place}
@@ -232,6 +231,7 @@ class Mean:
         self.equations.refuse_unused()
         link = link_of(line)
         if link is None and not has_additions:
+            mean = with_expits(mean) if family.support == UNIT else mean
             if family.support == UNIT and mean.op in ("expit", "Phi"):
                 link, mean = LINKS["logit" if mean.op == "expit" else "probit"], mean.args[0]
             elif family.support == UNIT and (logit := logit_of(mean)):

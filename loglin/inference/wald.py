@@ -82,10 +82,14 @@ class Estimate:
         return float(self.tidy()["p_value"].iloc[0])
 
     def __repr__(self) -> str:
-        head = f"{self.name} = {self.estimate:.4g}"
+        # A year needs more than four digits beside an error of a few months.
+        with np.errstate(all="ignore"):
+            more = np.nan_to_num(np.log10(np.divide(abs(self.estimate), self.se)) - 1, posinf=0)
+        form = f".{4 + int(np.clip(more, 0, 6))}g"
+        head = f"{self.name} = {self.estimate:{form}}"
         if self.note:
             return f"{head} ({self.note})"
-        return f"{head} (SE {self.se:.4g}; 95% interval {self.lower:.4g} to {self.upper:.4g})"
+        return f"{head} (SE {self.se:.4g}; 95% interval {self.lower:{form}} to {self.upper:{form}})"
 
 
 @dataclass(frozen=True, repr=False)

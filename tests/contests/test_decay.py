@@ -121,10 +121,11 @@ def test_a_far_fixture_does_not_hand_the_say_to_the_prior():
     close(*(bare.fit(own).contrast("A", "B").estimate for own in (faded, cured)))
 
 
-def test_a_backtest_counts_decay_from_the_end_of_each_fold():
+@pytest.mark.parametrize("now", [None, 20])
+def test_a_backtest_counts_decay_from_the_end_of_each_fold(now):
     rows = games("A-B 3-1", "B-C 2-1", "A-C 1-1", "A-B 1-2", time=range(12))
     model = ll.models.bradley_terry(prior=1, influence="w")
-    decayed = rows.assign(w=ll.decay_weights(rows["time"], 2))
+    decayed = rows.assign(w=ll.decay_weights(rows["time"], 2, now=now))
     found = ll.cross_validate({"bt": model}, decayed, rolling="time", folds=6, burn_in=0.5)
     for k in range(6, 12):
         past = rows[:k].assign(w=ll.decay_weights(rows["time"][:k], 2))

@@ -215,3 +215,15 @@ def test_only_what_the_user_wrote_is_a_kink():
     rest = "P(result = H) = expit(h); P(result = D) = expit(d); P(result = A) = rest; h, d ~ 1"
     for model in (ll.models.thurstone(draws=True), ll.Model(rest, draws.outcomes)):
         assert not model.fit(season)._result.task.problem.has_kinks
+
+
+@pytest.mark.parametrize("share", ["1 / (1 + (ed / x)^b)", "x^b / (ed^b + x^b)"])
+def test_every_way_of_writing_a_log_logistic_curve_is_one_model(share):
+    fit, plain = (
+        ll.gnm(
+            f"y = c + (1 - c) * {own}; logit(c), b, log(ed) ~ 1", assay([0, 2, 5, 6, 9]), **TRIALS
+        )
+        for own in (share, "expit(b * log(x / ed))")
+    )
+    assert fit.params["logit(c)"] == -np.inf
+    close([*fit.params, *fit.bse, fit.df_resid], [*plain.params, *plain.bse, 2], 1e-6)
