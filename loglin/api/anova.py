@@ -14,6 +14,7 @@ from loglin.formula.statements import lone_formula
 from loglin.inference.hypotheses import (
     Test,
     model_rank,
+    model_size,
     models_without_each_term,
     score_statistic,
     sequential_models,
@@ -63,7 +64,7 @@ def anova(
             "likelihood. Use fit.wald_test(...)."
         )
     if len(fits) > 1:
-        largest = max(fits, key=lambda fit: _size(fit._result))
+        largest = max(fits, key=lambda fit: model_size(fit._result))
         models = [(_label(k, fit), fit._on_cells_of(largest)) for k, fit in enumerate(fits, 1)]
     elif kind == "sequential":
         models = list(sequential_models(fits[0]._result))
@@ -72,8 +73,8 @@ def anova(
     labels, results = zip(*models, strict=True)
     drop = kind == "drop" and len(fits) == 1
     pairs = [(result, results[0]) for result in results[1:]] if drop else list(pairwise(results))
-    pairs = [(min(pair, key=_size), max(pair[::-1], key=_size)) for pair in pairs]
-    tests = [_compare(*pair, chosen, max(results, key=_size), is_mixed) for pair in pairs]
+    pairs = [(min(pair, key=model_size), max(pair[::-1], key=model_size)) for pair in pairs]
+    tests = [_compare(*pair, chosen, max(results, key=model_size), is_mixed) for pair in pairs]
     columns = {
         "df_resid": [result.df_resid for result in results],
         "deviance": [result.deviance for result in results],
@@ -100,12 +101,8 @@ def _llf(fit: Fit, result: Result) -> float:
     return replace(fit, _result=result).llf
 
 
-def _size(result: Result) -> int:
-    return model_rank(result) + result.strata
-
-
 def _compare(small: Result, large: Result, test: str, largest: Result, is_mixed: bool) -> Test:
-    df = _size(large) - _size(small)
+    df = model_size(large) - model_size(small)
     if test == "score":
         if small.strata != large.strata:
             raise ModelError("A score test needs the same eliminated factor in both fits.")

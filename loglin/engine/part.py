@@ -90,6 +90,7 @@ class Part:
         trials: Of successes and failures, whose weight is this times the row's own.
         barrier: The weight of a log barrier that keeps each predictor off the family's walls.
         is_steep: Whether some rows of the design may dwarf the others.
+        certain: The cells that a line puts on a wall whatever its slope, as it does the origin.
     """
 
     predictor: Predictor
@@ -102,12 +103,24 @@ class Part:
     barrier: float = 0.0
     trials: Array | None = None
     is_steep: bool = False
+    certain: Array | None = None
     is_scored: ClassVar[bool] = False
 
     def without(self, cells: Array) -> "Part":
         if not cells.any():
             return self
         return replace(self, dropped=cells if self.dropped is None else cells | self.dropped)
+
+    def with_certain_cells(self) -> "Part":
+        predictor = self.predictor
+        if not (self.family.walls and isinstance(predictor, LinearPredictor)) or self.strata:
+            return self
+        fixed = np.zeros(self.y.shape) + (0 if predictor.offset is None else predictor.offset)
+        is_moved = has_entries(predictor.design.rows()).reshape(fixed.shape)
+        with np.errstate(all="ignore"):
+            return replace(
+                self, certain=_is_certain(self.family.at(self.y, fixed), self.y) & ~is_moved
+            )
 
     def evenly_weighted(self) -> "Part":
         return EvenPart(
@@ -173,15 +186,8 @@ class Part:
         live = np.ones(self.y.shape, dtype=bool) if self.weights is None else self.weights > 0
         if self.strata:
             live &= self.strata.spread(self.stratum_escape == 0)
-        if self.family.walls and isinstance(self.predictor, LinearPredictor) and not self.strata:
-            # A line through the origin has its mean on the wall there, whatever its slope.
-            offset = self.predictor.offset
-            with np.errstate(all="ignore"):
-                point = self.family.at(
-                    self.y, np.zeros(live.shape) + (0 if offset is None else offset)
-                )
-            is_moved = has_entries(self.predictor.design.rows()).reshape(live.shape)
-            live &= is_moved | ~_is_certain(point, self.y)
+        if self.certain is not None:
+            live &= ~self.certain
         return live if self.dropped is None else live & ~self.dropped
 
     @cached_property

@@ -55,22 +55,27 @@ def maximise(
     """
     is_large_and_dense = control.solver == "dense" and problem.size > DENSE_SIZE
     with nullcontext() if is_large_and_dense else one_thread(), np.errstate(all="ignore"):
-        if problem.may_diverge and any(part.family.walls for part in problem.parts):
-            return _between_walls(problem, start, control)
         try:
-            return Ascent(problem, start, control, like).run()
-        except AtEdge as found:
-            return _within_edges(problem, start, control, found.iterations)
+            return _within_range(problem, start, control, like)
         except ConvergenceError as error:
-            if (
-                not error.state
-                or not (on_edge := _at_cliffs(problem, error.state.coefficients)).any()
-            ):
+            at = error.state.coefficients if error.state else start
+            if not (on_edge := _at_cliffs(problem, at)).any():
                 raise
-            solution = Ascent(problem.holding(on_edge), error.state.coefficients, control).run()
-            if (_at_cliffs(problem, solution.state.coefficients) != on_edge).any():
+            solution = _within_range(problem.holding(on_edge), at, control, None)
+            if (_at_cliffs(problem, solution.coefficients) != on_edge).any():
                 raise
             return replace(solution, on_edge=on_edge)
+
+
+def _within_range(
+    problem: Problem, start: Array, control: Control, like: Solver | None
+) -> Solution:
+    if problem.may_diverge and any(part.family.walls for part in problem.parts):
+        return _between_walls(problem, start, control)
+    try:
+        return Ascent(problem, start, control, like).run()
+    except AtEdge as found:
+        return _within_edges(problem, start, control, found.iterations)
 
 
 def improve(
@@ -247,7 +252,7 @@ class Ascent:
                     continue
             if converged:
                 return self._solution(iteration)
-            if better is None:
+            if better is None or (self._chase and self._is_graded and progress.is_circling()):
                 break
             self._state = better
         message = f"No convergence after {iteration} iterations (deviance {state.deviance:.8g})"
@@ -413,6 +418,11 @@ class Progress:
 
     def has_stalled(self) -> bool:
         return min(self.decrements[:-20], default=np.inf) <= 2 * min(self.decrements[-20:])
+
+    def is_circling(self) -> bool:
+        """Long after the deviance has stopped, the steps are no shorter."""
+        earlier, recent = min(self._deviances[:-40], default=np.inf), min(self._deviances[-40:])
+        return earlier - recent < 1e-6 * abs(recent) and self.has_stalled()
 
     def is_worth_grading(self) -> bool:
         return len(self.decrements) > 20

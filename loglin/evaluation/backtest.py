@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from numbers import Integral, Real
 
 import numpy as np
-import pandas as pd
 
 from loglin.contests.declaration import Declaration
 from loglin.contests.lineups import Lineups, covariates_of
 from loglin.contests.matches import Matches
+from loglin.data.decay import is_decay
 from loglin.data.table import Table
 from loglin.data.times import read_times
 from loglin.engine.arrays import Array
@@ -25,8 +25,6 @@ from loglin.strengths.fitted import Fitted, overall_strengths
 
 Fold = tuple[Array, Array]
 SAMPLE = 1000
-# Influences whose ranks follow the order of the matches as closely as this are a decay.
-DECAYING = 0.8
 COPIES = "(copies)"
 
 
@@ -61,12 +59,10 @@ def _as_of_then(model: Declaration, table: Table, rows: Array) -> Table:
     past = table.take(rows)
     if model.influence is None or model.step is not None:
         return past
-    influence = pd.Series(past.weights(model.influence))
-    with np.errstate(invalid="ignore"):
-        rises = len(rows) > 1 and np.corrcoef(influence.rank(), influence.index)[0, 1] > DECAYING
-    if not (rises and influence.max() < 1):
+    influence = past.weights(model.influence)
+    if not (is_decay(influence) and influence.max() < 1):
         return past
-    lifted = {table.source(model.influence): influence.to_numpy() / influence.max()}
+    lifted = {table.source(model.influence): influence / influence.max()}
     return replace(past, frame=past.frame.assign(**lifted))
 
 

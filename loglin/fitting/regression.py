@@ -244,7 +244,8 @@ class Regression:
         )
         strata = None if self.profiled is None else FactorStrata(self.profiled[None])
         weights, trials = _row(self.weights), _row(self.trials)
-        return [Part(predictor, self.family, self.y[None], weights, strata, trials=trials)]
+        part = Part(predictor, self.family, self.y[None], weights, strata, trials=trials)
+        return [part.with_certain_cells()]
 
 
 def _row(values: Array | None) -> Array | None:

@@ -153,7 +153,7 @@ class Task:
         is_tied = self.tied and chosen[self.tied.rows.indices].any()
         return bool(np.isnan(self.fixed[chosen]).all() and not is_tied)
 
-    def starting_at(self, coefficients: Array) -> "Task":
+    def starting_at(self, coefficients: Array | None) -> "Task":
         return replace(self, search=replace(self.search, start=coefficients))
 
     def with_terms(self, tree: Sum) -> "Task":

@@ -106,6 +106,10 @@ def model_rank(result: Result) -> int:
     )
 
 
+def model_size(result: Result) -> int:
+    return model_rank(result) + result.strata
+
+
 def _ties(result: Result) -> int:
     return len(result.task.tied.pivots) if result.task.tied else 0
 

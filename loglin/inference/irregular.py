@@ -3,45 +3,76 @@
 A product takes the best of all shapes, so it gains the largest root of a random matrix.
 """
 
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from itertools import product
+
 import numpy as np
 
 from loglin.engine.arrays import Array
+from loglin.errors import ConvergenceError, ModelError
 from loglin.formula.nonlinear import Product
 from loglin.formula.tree import Nonlinear
-from loglin.inference.hypotheses import Test
+from loglin.inference.hypotheses import Test, model_size
 from loglin.inference.result import Result
 
 MOST_DRAWS, MOST_ENTRIES = 200_000, 4_000_000
+# What switches a term off: a factor of 0, or a log that is as good as minus infinity.
+OFF = (0.0, -100.0)
 
 
 def p_value(test: Test, small: Result, large: Result) -> float:
     """The test's own if it is regular, and NaN if its law is not known."""
     if not (test.df > 1 and test.statistic >= 0):
         return test.p_value
-    before, after = ({t.label: t for t in own.task.tree.terms} for own in (small, large))
-    added = [term for label, term in after.items() if label not in before]
-    products = [term for term in added if isinstance(term, Nonlinear) and _is_open(term, large)]
-    if not (products and before.keys() <= after.keys()):
-        is_lost = small.solution.aliases.shape[1] > large.solution.aliases.shape[1]
-        return np.nan if is_lost and _is_restriction(small, large) else test.p_value
-    arguments = products[0].arguments
-    if len(added) > 1 or len(arguments) > 2 or any(own.nonlinear for own in arguments):
-        return np.nan
-    left, right = (own.parameters() for own in arguments)
+    slack = 1e-5 * (abs(small.marginal_deviance) + small.dispersion)
+    for term, without in _switched_off(large, small):
+        spare = model_size(without) - model_size(small)
+        if spare >= 0 and without.marginal_deviance <= small.marginal_deviance + slack:
+            is_plain = isinstance(term.function, Product) and len(term.arguments) == 2
+            is_plain &= not (spare or any(own.nonlinear for own in term.arguments))
+            return _of_product(test, term, without, large) if is_plain else np.nan
+    return test.p_value
+
+
+def _switched_off(large: Result, small: Result) -> Iterator[tuple[Nonlinear, Result]]:
+    """Fits in which one argument of a new term leaves other parameters without effect."""
+    task, at = large.task, large.solution.before_limit
+    # A term that both fits estimate in full is not the one in question.
+    free, theirs = (
+        {n for n, v in zip(own.task.names, own.task.fixed, strict=True) if np.isnan(v)}
+        for own in (large, small)
+    )
+    is_new = np.isin(task.names, list(free - theirs))
+    before = task.problem.evaluate(at).information.magnitude
+    for term in (own for own in task.tree.nonlinear[::-1] if is_new[own.parameters()].any()):
+        arguments = {tuple(own.parameters()) for own in term.arguments if not own.effects}
+        for value, members in product(OFF, sorted(arguments)):
+            held = np.isin(np.arange(len(at)), members) & task.problem.free
+            off = np.where(held, value, at)
+            with np.errstate(all="ignore"):
+                state = task.problem.evaluate(off)
+            idle = task.problem.free & (state.information.magnitude < 1e-30 * before)
+            is_homogeneous = len(arguments) < len(term.arguments) == 2
+            if state.is_valid and (idle & (~held | is_homogeneous)).any():
+                with suppress(ConvergenceError, ModelError):
+                    yield term, _holding(large, held | idle, off)
+
+
+def _holding(result: Result, held: Array, values: Array) -> Result:
+    task = replace(result.task, fixed=np.where(held, values, result.task.fixed), penalties=())
+    return Result.of(task.starting_at(None), result.weights_are_counts)
+
+
+def _of_product(test: Test, term: Nonlinear, without: Result, large: Result) -> float:
+    left, right = (own.parameters() for own in term.arguments)
     if np.array_equal(left, right):
         return largest_root_test(test, test.df, None)
-    rows = int(np.clip((test.df + 1 + len(left) - len(right)) // 2, 1, test.df))
+    # With one factor's scores given, the other adds as many parameters as it has dimensions.
+    given = np.isin(np.arange(len(large.task.fixed)), right) & large.task.problem.free
+    rows = model_size(_holding(large, given, large.solution.before_limit)) - model_size(without)
     return largest_root_test(test, *sorted([rows, test.df + 1 - rows]))
-
-
-def _is_open(term: Nonlinear, result: Result) -> bool:
-    """Whether it is a product in which more than one factor is estimated."""
-    free = [np.isnan(result.task.fixed[own.parameters()]).any() for own in term.arguments]
-    return isinstance(term.function, Product) and bool(sum(free) > 1)
-
-
-def _is_restriction(small: Result, large: Result) -> bool:
-    return small.task.names == large.task.names and bool(small.task.tree.nonlinear)
 
 
 def largest_root_test(test: Test, rows: int, columns: int | None) -> float:
@@ -49,7 +80,7 @@ def largest_root_test(test: Test, rows: int, columns: int | None) -> float:
 
     The draws are tridiagonal matrices with the same roots, so each costs only its side.
     """
-    if rows == 1:
+    if rows <= 1:
         return test.p_value
     rng, draws = np.random.default_rng(0), min(MOST_DRAWS, MOST_ENTRIES // rows + 1000)
     falling = np.arange(rows)[:, None]

@@ -131,8 +131,8 @@ def test_one_score_without_the_other_is_refused(use, blank):
 
 def test_a_fixture_may_have_what_is_known_before_the_match():
     rows = pd.DataFrame({"p": "A", "q": "B", "FTHG": [2, 0, 3, None], "FTAG": [0, 2, 0, None]})
-    rows = rows.assign(line=[-1, 0.5, 1, 2], first_leg=1)
-    for response in ("FTHG - FTAG", "FTHG - line", "first_leg + FTHG"):
+    rows = rows.assign(line=[1, 0, 1, 2], FTHT=1)
+    for response in ("FTHG - FTAG", "FTHG - line", "FTHT + FTHG"):
         model = ll.Model(f"I({response}) ~ strength(p, q)", family="gaussian")
         assert "1 fixture to come" in model.fit(rows).summary()
     with pytest.raises(ll.DataError, match="FTHG is blank beside FTAG"):

@@ -154,6 +154,11 @@ def test_a_flat_response_beside_a_control_has_a_slope_of_0_and_no_error():
     close([*fit.params, fit.bse["b"]], [special.logit(0.45), 0, np.nan], 1e-5)
 
 
+def test_a_flat_count_beside_a_control_has_a_power_of_0():
+    rows = {"x": DOSE, "y": [0, 6, 5, 4, 3, 3]}
+    close(ll.gnm("y = a * x^b; a, b ~ 1", rows, family="poisson").params, [4.2, 0], 1e-5)
+
+
 def test_controls_that_died_are_named():
     with pytest.raises(ll.DataError, match=r"response is 0.1, .* mean 0 in row 0"):
         ll.gnm("y = expit(b * (log(x) - m)); b, m ~ 1", assay([1, 3, 5, 4, 6]), **TRIALS)
@@ -174,6 +179,8 @@ def test_controls_in_other_models_of_counts(lines, options):
     )
     close([*fit.params, *fit.bse, fit.df_resid], [*dosed.params, *dosed.bse, dosed.df_resid])
     close(fit.predict(rows[:1]), [0])
+    if "Random" not in lines:
+        close(fit.profile_intervals(), dosed.profile_intervals(), 1e-5)
 
 
 def test_each_level_has_its_own_median_dose():

@@ -67,3 +67,29 @@ def test_a_rate_with_nothing_to_act_on_has_no_p_value():
     assert np.isnan(ll.anova(fit.update(constrain={"b": 0}), fit)["p_value"]).all()
     assert np.isnan(ll.anova(ll.gnm("y ~ Mult(1, Exp(0 + x))", rows))["p_value"]).all()
     assert 0 < ll.anova(fit.update(constrain={"k": 0.3, "a": 1}), fit)["p_value"].iloc[1] < 1
+
+
+def test_the_spelling_of_a_model_changes_no_p_value():
+    table = table_of(np.random.default_rng(0).poisson(500, (4, 5)))
+    small = ll.gnm("y ~ r + c", table, family="poisson")
+    forms = ["y ~ r + c + Mult(r, c)", "y ~ 0 + C(r) + c + Mult(c, r)"]
+    forms += ["y = exp(a[r] + b[c] + u[r] * v[c])"]
+    found = [ll.anova(small, small.update(own))["p_value"].iloc[1] for own in forms]
+    close(found, [found[0], found[0], np.nan])
+
+
+def test_a_factor_has_the_dimensions_that_the_smaller_model_leaves_it():
+    rng = np.random.default_rng(0)
+    table = table_of(rng.poisson(500, (3, 4, 4))) | {"l": np.repeat([*"pqr"], 16)}
+    found = ll.anova(ll.gnm("y ~ l*r + l*c + r:c + Mult(l, r:c)", table, family="poisson")).iloc[-1]
+    roots = np.linalg.svd(rng.normal(size=(DRAWS, 2, 9)), compute_uv=False)[:, 0]
+    agrees(found["p_value"], roots**2 >= found["statistic"])
+
+
+def test_a_second_exponential_has_no_p_value_but_a_background_has():
+    x = np.arange(14.0)
+    rows = {"x": x, "y": 5 * np.exp(-x) + 3 * np.exp(-x / 6) + np.cos(3 * x) / 20}
+    one = ll.gnm("y = a * exp(-k * x); log(a), log(k) ~ 1", rows)
+    two = one.update("y = a * exp(-k * x) + b * exp(-j * x); log(a), log(k), log(b), log(j) ~ 1")
+    line = one.update("y = a * exp(-k * x) + c + d * x; log(a), log(k), c, d ~ 1")
+    assert [np.isnan(ll.anova(one, own)["p_value"].iloc[1]) for own in (two, line)] == [True, False]
