@@ -1,16 +1,14 @@
 """Fisher scoring: the one loop that fits every model."""
 
 from collections.abc import Sequence
-from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from loglin.engine.arrays import EPSILON, Array
 from loglin.engine.directions import Centring, Directions, Runaways
-from loglin.engine.edges import EDGE_BARRIERS, NEAR, AtEdge, steepness
+from loglin.engine.edges import NEAR, AtEdge
 from loglin.engine.graded_solver import rests_on_light_cells
-from loglin.engine.information import DENSE_SIZE
 from loglin.engine.kinks import KinkStepper
 from loglin.engine.problem import Problem, State
 from loglin.engine.recession import FAINT, drop_vanishing_cells, suspects
@@ -18,8 +16,7 @@ from loglin.engine.runaways import CLOSE, LEFT_OVER, NEGLIGIBLE, Chase, vetted
 from loglin.engine.solution import Solution
 from loglin.engine.solvers import METHODS, Solver
 from loglin.engine.steps import DampedStepper, GradedStepper, Stepper, dispersion_of, rounding
-from loglin.engine.threads import one_thread
-from loglin.engine.walls import BARRIERS, has_room, touches_wall, walled_cells
+from loglin.engine.walls import touches_wall
 from loglin.errors import ConvergenceError, ModelError
 
 REFIT_STEPS, FEWEST_COASTING = 12, 200_000
@@ -46,38 +43,6 @@ class Control:
             raise ModelError("tolerance must be positive, and max_iterations at least 0.")
 
 
-def maximise(
-    problem: Problem, start: Array, control: Control, like: Solver | None = None
-) -> Solution:
-    """The maximum likelihood estimate, extended to infinity where the supremum lies there.
-
-    `like` is the solver of a similar problem, whose work may serve again.
-    """
-    is_large_and_dense = control.solver == "dense" and problem.size > DENSE_SIZE
-    with nullcontext() if is_large_and_dense else one_thread(), np.errstate(all="ignore"):
-        try:
-            return _within_range(problem, start, control, like)
-        except ConvergenceError as error:
-            at = error.state.coefficients if error.state else start
-            if not (on_edge := _at_cliffs(problem, at)).any():
-                raise
-            solution = _within_range(problem.holding(on_edge), at, control, None)
-            if (_at_cliffs(problem, solution.coefficients) != on_edge).any():
-                raise
-            return replace(solution, on_edge=on_edge)
-
-
-def _within_range(
-    problem: Problem, start: Array, control: Control, like: Solver | None
-) -> Solution:
-    if problem.may_diverge and any(part.family.walls for part in problem.parts):
-        return _between_walls(problem, start, control)
-    try:
-        return Ascent(problem, start, control, like).run()
-    except AtEdge as found:
-        return _within_edges(problem, start, control, found.iterations)
-
-
 def improve(
     problem: Problem, start: Array, method: str, steps: int, tolerance: float
 ) -> tuple[State, int]:
@@ -97,89 +62,6 @@ def improve(
                 return state, taken
             state = better
     return state, steps
-
-
-def _at_cliffs(problem: Problem, at: Array) -> Array:
-    """The coefficients that pull towards 0, past which the likelihood drops, as powers do."""
-    state = problem.evaluate(at)
-    if problem.is_linear or not state.is_valid:
-        return np.zeros(len(at), dtype=bool)
-    typical = dispersion_of(problem, state)
-    found = (at * state.score < 0) & (at**2 * state.information.magnitude < 1e-10 * typical)
-    for index in np.flatnonzero(found):
-        beyond = np.where(np.arange(len(at)) == index, -at, at)
-        found[index] = problem.deviance(beyond) > state.deviance + 1e-3 * typical
-    return found
-
-
-def _between_walls(problem: Problem, start: Array, control: Control) -> Solution:
-    """Approach a maximum that may lie on the edge of the means' range from inside."""
-    steps, state, way = 0, problem.evaluate(start), list[Array]()
-    for share in BARRIERS:
-        weight = share * dispersion_of(problem, state) / np.mean(problem.parts[0].prior_weights())
-        behind = replace(problem, parts=tuple(p.with_barrier(weight) for p in problem.parts))
-        try:
-            solution = Ascent(behind, start, control).run()
-        except ConvergenceError:
-            if share < BARRIERS[2]:
-                break  # Rounding hides so low a barrier, and the last was near enough.
-            raise
-        bare = replace(behind, parts=tuple(p.with_barrier(0) for p in solution.problem.parts))
-        earlier, state = state, bare.evaluate(solution.coefficients)
-        walled, steps = walled_cells(bare, earlier, state), steps + solution.iterations
-        # From a stand-in for infinity, the next run could not tell that anything had run off.
-        problem, start = bare if problem.is_linear else problem, solution.before_limit
-        way.append(solution.coefficients)
-        if not walled and share < BARRIERS[0]:
-            solution = Ascent(problem, start, control).run()
-            return replace(solution, iterations=steps + solution.iterations)
-        if share < BARRIERS[1] and not has_room(bare, state.coefficients):
-            break
-    moves = np.abs(np.diff(way[-3:], axis=0))
-    if len(way) > 2 and (moves[1] > np.maximum(moves[0] / 3, 0.01 * np.abs(way[-1]))).any():
-        # What moves as far each time that the barrier falls reaches its wall only at infinity.
-        with suppress(ConvergenceError):
-            limit = Ascent(problem, way[0], control).run()
-            slack = LEFT_OVER * dispersion_of(problem, state)
-            if limit.runaways and limit.state.deviance < state.deviance + slack:
-                return replace(limit, iterations=steps + limit.iterations)
-    return replace(
-        solution, problem=bare, state=state, iterations=steps, is_graded=True, walled=walled
-    )
-
-
-def _within_edges(problem: Problem, start: Array, control: Control, steps: int) -> Solution:
-    """Approach a maximum at which some probability that the user wrote is 0, from inside."""
-    assert problem.edges
-    parts = problem.steep().parts
-    barriers = problem.edges.barriers(start)
-    typical = dispersion_of(problem, problem.evaluate(start))
-    way = [start]
-    for share in EDGE_BARRIERS:
-        lowered = (replace(each, barrier=share * typical) for each in barriers)
-        behind = replace(problem, parts=(*parts, *lowered), edges=None)
-        state, taken = improve(behind, way[-1], control.solver, 2 * REFIT_STEPS, np.sqrt(share) / 3)
-        way, steps = [*way, state.coefficients], steps + taken
-    earlier, last = (steepness(barriers, at) for at in way[-2:])
-    on_edge = problem.free & (last > 30 * earlier)
-    alone = replace(problem, edges=None).holding(on_edge)
-    if on_edge.sum() == 1 and alone.evaluate(inside := np.where(on_edge, way[-1], way[1])).is_valid:
-        # With that one held, what diverges beside the edge shows as it does anywhere.
-        with suppress(ConvergenceError):
-            solution = Ascent(alone, inside, control).run()
-            is_clear = not problem.edges.are_near(solution.coefficients, alone.free)
-            if is_clear and solution.state.deviance <= state.deviance:
-                return replace(solution, iterations=steps + solution.iterations, on_edge=on_edge)
-    solution = Ascent(behind, way[-1], control, way=way).run()
-    bare = replace(solution.problem, parts=solution.problem.parts[: len(parts)])
-    on_edge = problem.free & (steepness(barriers, solution.coefficients) > 30 * earlier)
-    return replace(
-        solution,
-        problem=bare,
-        state=bare.holding(solution.runaways.held).evaluate(solution.coefficients),
-        iterations=steps + solution.iterations,
-        on_edge=on_edge if on_edge.any() else None,
-    )
 
 
 class Ascent:

@@ -16,9 +16,10 @@ from loglin.data.table import Table
 from loglin.engine.arrays import Array
 from loglin.engine.factored import FactoredDesign
 from loglin.engine.families import POISSON
+from loglin.engine.maximum import maximise
 from loglin.engine.part import LinearPredictor, Part
 from loglin.engine.problem import Problem
-from loglin.engine.scoring import Control, maximise
+from loglin.engine.scoring import Control
 from loglin.engine.slots import Slot
 from loglin.engine.strata import BlockStrata
 from loglin.errors import DataError, ModelError

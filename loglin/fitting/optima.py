@@ -9,10 +9,11 @@ import pandas as pd
 
 from loglin.data.table import listing
 from loglin.engine.arrays import Array
+from loglin.engine.maximum import maximise
 from loglin.engine.observed import quick
 from loglin.engine.problem import Problem
 from loglin.engine.runaways import FADED, LEFT_OVER
-from loglin.engine.scoring import Control, improve, maximise
+from loglin.engine.scoring import Control, improve
 from loglin.engine.solution import Solution
 from loglin.engine.steps import dispersion_of, rounding
 from loglin.engine.swarm import ENTERED

@@ -135,11 +135,7 @@ def _steady(node: Expr, args: list[Expr], unknowns: frozenset[Any]) -> Expr:
         case "*" if x.op == y.op == "exp":
             return apply("exp", x.args[0] + y.args[0])
         case "/" if y.op == "exp":
-            return (
-                apply("exp", x.args[0] - y.args[0])
-                if x.op == "exp"
-                else x * apply("exp", -y.args[0])
-            )
+            return steadied(x * apply("exp", -y.args[0]), unknowns)
     return apply(node.op, *args, value=node.value)
 
 

@@ -11,12 +11,19 @@ def with_expits(mean: Expr) -> Expr:
     """With each share such as a / (a + b) or 1 / (1 + b) written as the chance that it is."""
     shares = {}
     for node in nodes_of(mean):
-        if node.op == "/" and node.args[1].op == "+" and all(map(_is_size, node.args[1].args)):
+        if node.op == "/" and node.args[1].op == "+" and all(map(_has_log, node.args[1].args)):
             top, parts = node.args[0], node.args[1].args
             if (own := top if top in parts else ONE) in parts:
                 odds = _log_of_size(own) - _log_of_size(parts[parts[0] is own])
                 shares[node] = apply("expit", odds) * (ONE if own is top else top)
     return substitute(mean, shares) if shares else mean
+
+
+def _has_log(node: Expr) -> bool:
+    """Wherever it has a value, as a power that is estimated needs a base of at least 0."""
+    if node.op in ("*", "/"):
+        return all(map(_has_log, node.args))
+    return is_positive(node) or (node.op == "^" and node.args[1].op != "number")
 
 
 def _log_of_size(node: Expr) -> Expr:
@@ -76,5 +83,4 @@ def _is_falling(node: Expr) -> bool:
 def _is_size(node: Expr) -> bool:
     if node.op in ("*", "/"):
         return all(map(_is_size, node.args))
-    is_data = node.op == "symbol" and isinstance(node.value, Datum)
-    return is_data or is_positive(node) or (node.op == "^" and node.args[1].op != "number")
+    return _has_log(node) or (node.op == "symbol" and isinstance(node.value, Datum))

@@ -8,9 +8,9 @@ import numpy as np
 from loglin.contests.cells import Cells
 from loglin.engine.arrays import Array, ratio
 from loglin.engine.families import find_family
+from loglin.engine.maximum import maximise
 from loglin.engine.part import Part
 from loglin.engine.problem import Problem
-from loglin.engine.scoring import maximise
 from loglin.engine.steps import Stepper
 from loglin.errors import ModelError
 from loglin.fitting.options import Options

@@ -234,3 +234,10 @@ def test_every_way_of_writing_a_log_logistic_curve_is_one_model(share):
     )
     assert fit.params["logit(c)"] == -np.inf
     close([*fit.params, *fit.bse, fit.df_resid], [*plain.params, *plain.bse, 2], 1e-6)
+
+
+def test_a_share_of_a_covariate_may_be_negative():
+    x = np.array([-0.4, -0.2, 0.5, 1, 3])
+    rows = {"x": x, "y": 0.5 + 0.4 * x / (2 + x)}
+    fit = ll.gnm("y = 0.5 + 0.4 * (x / (h + x)); log(h) ~ 1", rows, family="binomial")
+    close(fit.params, [np.log(2)], 1e-6)
