@@ -1,6 +1,5 @@
 """The kinds of thing that a match can yield: one of a table of outcomes, or a number."""
 
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -252,7 +251,7 @@ class NumericResponse(Response):
 
     @property
     def results(self) -> list[str]:
-        return [re.sub(r"^I\(", "(", self.expression.text)]
+        return [self.expression.text]
 
     def columns(self, source: Table) -> list[str]:
         return self.expression.columns(source)

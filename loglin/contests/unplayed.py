@@ -6,8 +6,10 @@ from contextlib import suppress
 from itertools import combinations
 from operator import ne
 
+import numpy as np
+
 from loglin.contests.declaration import Declaration
-from loglin.data.decay import is_decay
+from loglin.data.decay import GRADES, is_decay
 from loglin.data.table import Table
 from loglin.engine.arrays import Array
 from loglin.errors import LoglinError
@@ -17,7 +19,8 @@ from loglin.formula.expressions import nodes_of
 # The share of a fixture's weight that the latest result may have faded to.
 RECENT = 0.9
 SIDES = re.compile(
-    "home|away|visitor|guest|road|for|against|winner|loser|left|right", re.IGNORECASE
+    "(?i)home|away|visitor|guest|road|for|against|winner|loser|left|right|white|black|team"
+    "|opp(onent)?"
 )
 
 
@@ -38,16 +41,17 @@ def _twins(source: Table, results: Iterable[str]) -> Iterator[tuple[str, str]]:
     nodes = []
     for text in results:
         with suppress(LoglinError):
-            nodes += nodes_of(parse_condition(text))
+            nodes += nodes_of(parse_condition(re.sub(r"^I(?=\()|\bnp\.", "", text)))
     names = dict.fromkeys(
         node.value for node in nodes if node.op == "name" and node.value in source
     )
     elsewhere = {own.value for node in nodes if node.op != "+" for own in node.args}
-    for first, second in combinations(names, 2):
-        is_near = len(first) == len(second) > 1 and sum(map(ne, first, second)) == 1
-        is_sided = SIDES.sub("", first) == SIDES.sub("", second) != ""
-        if is_sided or (is_near and elsewhere & {first, second}):
-            yield first, second
+    pairs = list(combinations(names, 2))
+    bare = {name: SIDES.sub("", name).strip("_") for name in names}
+    yield from ((a, b) for a, b in pairs if bare[a] == bare[b] != "")
+    near = [(a, b) for a, b in pairs if len(a) == len(b) > 1 and sum(map(ne, a, b)) == 1]
+    # Among several that are as near, there is no telling which are scores.
+    yield from (pair for pair in near if len(near) == 1 and elsewhere.intersection(pair))
 
 
 def refuse_faded_results(model: Declaration, source: Table, played: Array, to_come: Array) -> None:
@@ -58,8 +62,10 @@ def refuse_faded_results(model: Declaration, source: Table, played: Array, to_co
     is_weighed = bool(model.priors) or model.has_random_terms
     for name in filter(None, [model.weights, model.influence if is_weighed else None]):
         weights = source.weights(name)
-        latest, has_now = weights[played].max(), not weights[to_come].all()
-        if latest < RECENT and source.is_whole and not has_now and is_decay(weights[played]):
+        latest, coming = weights[played].max(), weights[to_come & ~np.isnan(weights)]
+        if not (latest < RECENT and source.is_whole and (coming >= latest).all()):
+            continue
+        if is_decay(weights[played]) or len(np.unique(coming)) > GRADES:
             source.forbid(
                 to_come & (weights == 1),
                 f"Every result has faded, to a {name!r} of {latest:.2g} or less, since that is 1 "

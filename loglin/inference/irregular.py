@@ -11,29 +11,49 @@ from itertools import product
 import numpy as np
 
 from loglin.engine.arrays import Array
+from loglin.engine.observed import quick
+from loglin.engine.scoring import improve
 from loglin.errors import ConvergenceError, ModelError
 from loglin.formula.nonlinear import Product
-from loglin.formula.tree import Nonlinear
+from loglin.formula.tree import Nonlinear, Sum
 from loglin.inference.hypotheses import Test, model_size
 from loglin.inference.result import Result
 
 MOST_DRAWS, MOST_ENTRIES = 200_000, 4_000_000
 # What switches a term off: a factor of 0, or a log that is as good as minus infinity.
-OFF = (0.0, -100.0)
+OFF, WITHIN_REACH = (0.0, -100.0), 10
 
 
 def p_value(test: Test, small: Result, large: Result) -> float:
     """The test's own if it is regular, and NaN if its law is not known."""
     if not (test.df > 1 and test.statistic >= 0):
         return test.p_value
-    slack = 1e-5 * (abs(small.marginal_deviance) + small.dispersion)
+    slack, large = 1e-5 * (abs(small.marginal_deviance) + small.dispersion), _unidentified(large)
     for term, without in _switched_off(large, small):
         spare = model_size(without) - model_size(small)
-        if spare >= 0 and without.marginal_deviance <= small.marginal_deviance + slack:
-            is_plain = isinstance(term.function, Product) and len(term.arguments) == 2
+        gain = small.marginal_deviance - without.marginal_deviance
+        is_product = isinstance(term.function, Product)
+        # Equations that merely fit better need not contain the smaller model.
+        if spare >= 0 and gain >= -slack and (is_product or gain <= slack):
+            is_plain = is_product and len(term.arguments) == 2
             is_plain &= not (spare or any(own.nonlinear for own in term.arguments))
             return _of_product(test, term, without, large) if is_plain else np.nan
     return test.p_value
+
+
+def _unidentified(result: Result) -> Result:
+    """Without the constraints on its nonlinear terms, if they only choose among equal fits."""
+    task = result.task
+    products = [own for own in task.tree.nonlinear if isinstance(own.function, Product)]
+    within = np.isin(np.arange(len(task.fixed)), Sum(tuple(products)).parameters())
+    if not (within & ~task.problem.free).any():
+        return result
+    fixed, start = np.where(within, np.nan, task.fixed), result.estimates().values
+    task = replace(task, fixed=fixed, tied=None, penalties=()).starting_at(start)
+    with suppress(ConvergenceError):
+        free = Result.of(task, result.weights_are_counts)
+        return free if model_size(free) == model_size(result) else result
+    return result
 
 
 def _switched_off(large: Result, small: Result) -> Iterator[tuple[Nonlinear, Result]]:
@@ -55,7 +75,10 @@ def _switched_off(large: Result, small: Result) -> Iterator[tuple[Nonlinear, Res
                 state = task.problem.evaluate(off)
             idle = task.problem.free & (state.information.magnitude < 1e-30 * before)
             is_homogeneous = len(arguments) < len(term.arguments) == 2
-            if state.is_valid and (idle & (~held | is_homogeneous)).any():
+            if not (state.is_valid and (idle & (~held | is_homogeneous)).any()):
+                continue
+            rough = improve(quick(task.problem).holding(held | idle), off, "auto", 20, 0.01)[0]
+            if rough.deviance < small.solution.state.deviance + WITHIN_REACH * small.dispersion:
                 with suppress(ConvergenceError, ModelError):
                     yield term, _holding(large, held | idle, off)
 

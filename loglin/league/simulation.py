@@ -10,7 +10,6 @@ from scipy import linalg
 
 from loglin.contests.matches import Matches
 from loglin.contests.responses import draw_outcomes
-from loglin.data.table import listing
 from loglin.engine.arrays import Array, Sparse, ratio
 from loglin.errors import DataError, LimitError, ModelError
 from loglin.formula.factors import Inputs
@@ -21,7 +20,7 @@ from loglin.league.standings import Games, Tiebreak, positions
 from loglin.league.table import TOP, whole_if_possible, without_lone_group
 from loglin.progress import run_all
 from loglin.reports.summary import Report, Summary
-from loglin.strengths.fitted import Fitted, Maximised, overall_strengths
+from loglin.strengths.fitted import Fitted, Maximised
 
 MOST_CELLS = 2_000_000_000
 MOST_STORED = 50_000_000
@@ -64,7 +63,8 @@ def simulate_rest(
     slopes = matches.predictor(inputs).at(fitted.values)[1].rows()
     root, drawn, df = np.zeros((0, 0)), slopes[:, :0], np.inf
     if uncertainty:
-        _refuse_infinite_strengths(season, fitted)
+        if fitted.is_limit and matches.layout.blocks:
+            _refuse_foregone_results(season, fitted)
         # Random effects may be very many, and the fixtures need few of them.
         is_random = bool(matches.compiled.tree.effects)
         used = np.unique(slopes.indices) if is_random else np.arange(matches.compiled.size)
@@ -176,14 +176,15 @@ class _Play:
         return points, layout.winners.take(drawn[0]), drawn
 
 
-def _refuse_infinite_strengths(season: Season, fitted: Fitted) -> None:
-    """No draw can move them, so a few wins would make a title certain."""
-    strengths = overall_strengths(fitted)[season.remaining > 0] if fitted.is_limit else pd.Series()
-    if len(names := strengths.index[strengths.abs() == np.inf]):
-        raise ModelError(
-            f"The results so far give {listing(names, 5)} an infinite strength, whose uncertainty "
-            "can't be drawn. Fit with a prior, such as prior=2, or with method='firth'."
-        )
+def _refuse_foregone_results(season: Season, fitted: Fitted) -> None:
+    """No draw can move an infinite estimate, so a few wins would make a title certain."""
+    winners = fitted.matches.layout.winners
+    chances = fitted.forecast(season.inputs)[: len(winners)]
+    season.fixtures.forbid(
+        np.any([chances[winners == side].sum(axis=0) == 0 for side in set(winners) - {0}], axis=0),
+        "An infinite estimate, whose uncertainty can't be drawn, gives one side no chance",
+        "Fit with a prior, such as prior=2, and fix an infinite advantage with constrain=.",
+    )
 
 
 def _check_size(draws: int, cells: int, items: int, positions: int) -> None:

@@ -93,3 +93,20 @@ def test_a_second_exponential_has_no_p_value_but_a_background_has():
     two = one.update("y = a * exp(-k * x) + b * exp(-j * x); log(a), log(k), log(b), log(j) ~ 1")
     line = one.update("y = a * exp(-k * x) + c + d * x; log(a), log(k), c, d ~ 1")
     assert [np.isnan(ll.anova(one, own)["p_value"].iloc[1]) for own in (two, line)] == [True, False]
+
+
+@pytest.mark.parametrize(
+    "constrain",
+    [{"Mult(., c).r[0]": 0, "Mult(., c).r[2]": 1}, {"Mult(., c).r[0]": 1, "Mult(r, .).c[0]": 1}],
+)
+def test_constraints_that_only_identify_a_product_change_no_p_value(constrain):
+    table = table_of(np.random.default_rng(0).poisson(500, (3, 6)))
+    fit = ll.gnm("y ~ r + c + Mult(r, c)", table, family="poisson")
+    close(*(ll.anova(own)["p_value"].iloc[-1] for own in (fit, fit.update(constrain=constrain))))
+
+
+def test_equations_that_contain_a_model_in_the_ordinary_way_keep_chi_squared():
+    season = ll.datasets.ice_hockey()
+    small, large = ll.models.davidson(), ll.models.generalised_davidson(advantage="at_home")
+    found = ll.anova(small.fit(season), large.fit(season)).iloc[1]
+    close(found["p_value"], stats.chi2.sf(found["statistic"], 3))

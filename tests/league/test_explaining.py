@@ -204,7 +204,7 @@ def test_a_few_wins_make_no_title_certain():
     played = games("A-B 2-0", "B-C 1-1", "C-A 0-1")
     season = pd.concat([played, pd.DataFrame({"home": [*"BCBC"] * 2, "away": [*"AACB"] * 2})])
     model = ll.models.bradley_terry()
-    with pytest.raises(ll.ModelError, match=r"'A' an infinite strength.*prior=2"):
+    with pytest.raises(ll.DataError, match=r"infinite estimate.* one side no chance.*prior=2"):
         model.fit(season).simulate_table()
     for fit in (model.fit(season, method="firth"), model.replace(prior=2).fit(season)):
         assert 0.5 < fit.simulate_table(top=1).table.iloc[0]["top_1"] < 0.95
