@@ -140,11 +140,8 @@ class Chase:
     def _has_lost_rank(self, state: State) -> bool:
         if self._iterations < CREEPING / 5 or self._problem.size > MOST_SUSPECTS:
             return False
-        ranks = []
-        for own in (state.information, self._problem.evaluate(self.origin).information):
-            units = ratio(self._problem.free * 1.0, np.sqrt(own.magnitude))
-            ranks.append(np.linalg.matrix_rank(own.dense() * units * units[:, None], FADED))
-        return bool(ranks[0] < ranks[1])
+        earlier, free = self._problem.evaluate(self.origin), self._problem.free
+        return clear_rank(state, free, FADED) < clear_rank(earlier, free, FADED)
 
     def _has_gained(self, state: State, pushed: State) -> bool:
         return pushed.deviance < state.deviance - LEFT_OVER * dispersion_of(self._problem, state)
@@ -326,6 +323,12 @@ class Chase:
                 is_slowing = (late < share**1.25 * early) & (moved > -1.25 * np.log(share) * late)
                 bounds += 2 * late * is_slowing
         return bounds
+
+
+def clear_rank(state: State, free: Array, least: float) -> int:
+    """How many directions keep this share of the information of the coefficients in them."""
+    units = ratio(free * 1.0, np.sqrt(state.information.magnitude))
+    return int(np.linalg.matrix_rank(state.information.dense() * units * units[:, None], least))
 
 
 def vetted(runaways: Runaways, rest: Problem, coefficients: Array) -> Runaways:

@@ -41,6 +41,7 @@ class Solution:
         is_graded: Whether only a `GradedSolver` is accurate here.
         walled: For each part, the cells whose mean is at an end of its range, if there are any.
         on_edge: Which coefficients hold some probability at 0, if any do.
+        adrift: Which have lost their hold on a plateau, and so have no value to show.
     """
 
     problem: Problem
@@ -52,6 +53,7 @@ class Solution:
     is_graded: bool = False
     walled: tuple[Array, ...] = ()
     on_edge: Array | None = None
+    adrift: Array | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         # Sparse factorisations don't pickle, and can be made again.

@@ -18,7 +18,7 @@ from loglin.fitting.knees import Knee
 from loglin.fitting.starts import MOST_GUESSED_CELLS, Starter
 from loglin.formula.calculus import affine_nodes
 from loglin.formula.equations import Datum
-from loglin.formula.expressions import nodes_of
+from loglin.formula.expressions import Expr, nodes_of
 from loglin.formula.factors import Inputs
 from loglin.formula.functions import KINKED, NAMED
 from loglin.formula.tree import Linear, Sum
@@ -72,7 +72,7 @@ class EquationStarter(Starter):
 
     def knees(self) -> list[Knee]:
         found: dict[Role, list[Knee]] = {}
-        for kink in (node for node in nodes_of(self._written.root) if node.op in KINKED):
+        for kink in (node for node in nodes_of(self._written.root) if _is_a_place(node)):
             along = [np.unique(x) for key, x in self._covariates.items() if key in kink.leaves]
             roles = (role for key, role in self._written.roles.items() if key in kink.leaves)
             for role in (role for role in roles if along and role in self._directions):
@@ -313,6 +313,11 @@ class EquationStarter(Starter):
                     direction = self._directions[role]
                     trial = np.where(direction != 0, direction * value, trial)
         return trial
+
+
+def _is_a_place(node: Expr) -> bool:
+    """A kink; or x - m, about which a smooth curve can sharpen into a step."""
+    return node.op in KINKED or (node.op == "-" and all(own.op == "symbol" for own in node.args))
 
 
 def _on_scale(role: Role, value: Any) -> Any:

@@ -2,17 +2,19 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from loglin.data.table import listing
-from loglin.engine.arrays import Array
+from loglin.engine.arrays import Array, has_entries
+from loglin.engine.hold import Hold
 from loglin.engine.maximum import maximise
 from loglin.engine.observed import quick
 from loglin.engine.problem import Problem
-from loglin.engine.runaways import FADED, LEFT_OVER
+from loglin.engine.runaways import FADED, LEFT_OVER, MOST_SUSPECTS, clear_rank
 from loglin.engine.scoring import Control, improve
 from loglin.engine.solution import Solution
 from loglin.engine.steps import dispersion_of, rounding
@@ -80,9 +82,20 @@ class Explorer:
     def _verdict(self, names: list[str]) -> Solution:
         best, failure = self._best, self._failure
         if best and not (failure and self._is_better(failure.state.deviance, best, 100)):
-            return best
+            return self._with_adrift(best)
         assert failure
         raise explained(failure, names, len(self.reached))
+
+    def _with_adrift(self, best: Solution) -> Solution:
+        """What only this fit leaves undetermined may be on its way to a limit that was not seen."""
+        if self._starter.nearby is None or best.is_limit or not (self._is_cheap and best.nullity):
+            return best
+        with np.errstate(all="ignore"):
+            usual = Hold.of(best.problem, self._quick.evaluate(self._plain), "auto")
+            aliases = usual.solver(~best.problem.free).null_space()
+        if aliases.shape[1] >= best.nullity:
+            return best
+        return replace(best, adrift=has_entries(best.aliases) & ~has_entries(aliases))
 
     def _search(self, wanted: int) -> None:
         if self._problem.is_concave:
@@ -162,7 +175,12 @@ class Explorer:
         if not (len(loose) or is_sparse or self._count_optima() > 1):
             return
         shapes = Shapes(
-            self._starter.factors, self._quick, loose, dispersion_of(problem, best.state), self._rng
+            self._starter.factors,
+            self._starter.knees(),
+            self._quick,
+            loose,
+            dispersion_of(problem, best.state),
+            self._rng,
         )
         rivals = shapes.rivals(self._first, self._plain, best.before_limit, self._cost)
         for entry, end in zip(rivals.entries, rivals.ends, strict=True):
@@ -276,7 +294,10 @@ class Explorer:
             limit, finite = (earlier, solution) if earlier.runaways else (solution, earlier)
             if not self._is_better(finite.state.deviance, limit, 100):
                 is_as_good = not self._is_better(limit.state.deviance, finite, 1e-3)
-                return (is_as_good and finite.rank > limit.rank) == (finite is solution)
+                rank = finite.rank
+                if self._problem.size <= MOST_SUSPECTS:
+                    rank = min(rank, clear_rank(finite.state, finite.problem.free, FADED**2))
+                return (is_as_good and rank > limit.rank) == (finite is solution)
         return self._is_better(solution.state.deviance, earlier, 1 if earlier.runaways else 1e-3)
 
     def _is_better(self, deviance: float, than: Solution, margin: float) -> bool:

@@ -12,6 +12,7 @@ from loglin.engine.runaways import LEFT_OVER
 from loglin.engine.solution import Solution
 from loglin.engine.steps import dispersion_of
 from loglin.engine.swarm import ENTERED, Climb, climb
+from loglin.fitting.knees import Knee
 
 # A stride changes its parameter's information by a factor. Two errors change a loose one's by less.
 MOST_LOOSE, MOST_STRIDES, RESHAPED, BENT = 4, 10, 5, 2
@@ -47,6 +48,7 @@ class Shapes:
     """
 
     factors: list[range]
+    knees: list[Knee]
     problem: Problem
     loose: Array
     typical: float
@@ -63,6 +65,7 @@ class Shapes:
             strides = [[_stride(hold, own, way) for way in (1, -1)] for own in self.loose]
             starts = self._reshaped(rng.choice(parents, count), np.array(strides) * wideness)
             starts = self._shuffled(starts, np.exp(rng.uniform(-4, 1, count) * wideness))
+            starts = self._placed(starts) if wideness == 1 else starts
             # Half first suit the other parameters to their shapes, which they would else undo.
             shaped = problem.holding(np.array([np.any(own) for own in strides]) @ self.loose > 0)
             starts[::2] = climb(shaped, starts[::2], 10, SAME, typical).entries
@@ -87,6 +90,15 @@ class Shapes:
             lengths = rng.uniform(-MOST_STRIDES / 2, MOST_STRIDES, (count, 1)).clip(0)
             moved = points + lengths * rng.choice(both_ways, count)
             points = np.where(crosses, -points, moved)
+        return points
+
+    def _placed(self, points: Array) -> Array:
+        """Half have each place between two rows, where a stride from a wide curve seldom lands."""
+        for direction, places in self.knees:
+            drawn = self.rng.choice(places, (len(points), 1)) * direction
+            points = np.where(
+                (self.rng.random((len(points), 1)) < 0.5) & (direction != 0), drawn, points
+            )
         return points
 
     def _shuffled(self, points: Array, scales: Array) -> Array:

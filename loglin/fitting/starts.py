@@ -54,7 +54,7 @@ class Starter:
         return None
 
     def knees(self) -> list[Knee]:
-        """What places each kink along a covariate, where that is known."""
+        """What places each kink or step along a covariate, where that is known."""
         return []
 
     def start(self, rng: np.random.Generator, at_random: bool = False) -> Array:

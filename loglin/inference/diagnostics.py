@@ -39,7 +39,7 @@ def _residuals(part: Part, local: Local, kind: str) -> Array:
     with np.errstate(all="ignore"):
         deviance = part.prior_weights() * part.family.deviance(part.y.astype(float), local.mean)
         counts = part.live if part.family.saturates else local.weight > 0
-        return np.where(counts, np.sign(gap) * np.sqrt(deviance.clip(0)), 0)
+        return np.where(counts & (gap != 0), np.sign(gap) * np.sqrt(deviance.clip(0)), 0)
 
 
 def leverage(result: Result) -> Array:

@@ -250,6 +250,8 @@ class Estimates:
     def parameters(self) -> Array:
         """The values to show. An aliased one shows one of the many that fit equally well."""
         shown = np.where(self.without_effect, np.nan, self.values)
+        if self.solution.adrift is not None:
+            shown[self.solution.adrift] = np.nan
         if not self.solution.is_limit:
             return shown
         every, limits = sparse.eye_array(self.size, format="csr"), np.zeros(self.size)

@@ -77,6 +77,11 @@ def test_chances_that_round_to_1_are_no_wall():
     close(fit.params, likeliest(log_likelihood, [0, 2, 2]), 1e-6)
 
 
+def test_a_chance_that_rounds_to_1_has_a_residual_of_0():
+    fit = ll.gnm("y ~ x", {"x": [-1, -1, 1, 1, 1, 150], "y": [0, 1, 0, 1, 1, 1]}, family="binomial")
+    close((fit.residuals("deviance") ** 2).sum(), fit.deviance)
+
+
 def test_a_weibull_that_can_be_a_step_is_one():
     right = np.array([2, 3, 3, 4, 3, 4, *[5] * 6])
     fit = ll.gnm(WEIBULL, {"x": np.arange(1, 13), "y": right / 5, "n": [5] * 12}, **TRIALS)

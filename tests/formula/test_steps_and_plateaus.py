@@ -143,3 +143,23 @@ def test_an_association_whose_usual_starts_all_stop_at_a_finite_maximum():
     table = {"y": y, "r": r.astype(str), "c": c.astype(str)}
     # The best of 20 runs of BFGS on the definition. The finite maximum has 6.359.
     close(ll.gnm("y ~ r + c + Mult(r, c)", table, family="poisson").deviance, 4.713, 1e-3)
+
+
+def test_a_step_beats_the_tail_that_every_ordinary_start_runs_along():
+    rows = {"x": X[:8], "y": [4, 3, 8, 5, 5, 6, 7, 10], "w": [15, 19, 16, 13, 1, 11, 8, 12]}
+    lines = "y = a + b * tanh((x - m) / s); a, b, m, log(s) ~ 1"
+    fit = ll.gnm(lines, rows, family="poisson", weights="w")
+    assert fit.deviance < fit.update("y ~ I(x > 2)").deviance + 1e-4
+
+
+def test_a_start_that_stops_on_a_plateau_is_no_finite_estimate():
+    table = {"x": 2 * X[:6], "y": [0.6, 0.9, 0.8, 0.9, 1, 0.9], "n": [10] * 6}
+    lines = "y = 0.5 + (0.5 - l / 2) * Phi(a + b * x); logit(l), a, b ~ 1"
+    fit = ll.gnm(lines, table, family="binomial", weights="n")
+    close(fit.params, [special.logit(0.2), -INF, INF], 1e-5)
+
+
+def test_the_foot_of_a_curve_gives_no_finite_height():
+    fit = ll.gnm(HILL, {"x": 2 * X[:6], "y": [4, 7, 8, 8, 8, 16]}, family="poisson")
+    assert not np.isfinite(fit.params[["b", "m"]]).any()
+    close(fit.deviance, fit.update("y = a + b * x^k; a, log(b), k ~ 1").deviance, 1e-5)
