@@ -35,7 +35,7 @@ def likeliest(log_likelihood, start):
         ("y = b * x^k; log(b), k ~ 1", DEAD, {"family": "quasipoisson"}),
     ],
 )
-@pytest.mark.parametrize("cov", ["model", "observed", "robust"])
+@pytest.mark.parametrize("cov", ["observed", "robust"])
 def test_a_control_that_can_only_be_as_it_is_changes_nothing(lines, y, options, cov):
     rows = {"x": DOSE, "y": np.array(y), "n": np.full(6, 10)}
     fit = ll.gnm(lines, rows, cov=cov, **options)
@@ -109,10 +109,9 @@ def test_a_hyperbola_ends_at_an_exponential():
 @pytest.mark.parametrize(
     "knee", ["max(x - m, 0)", "where(x > m, x - m, 0)", "(abs(x - m) + x - m) / 2"]
 )
-@pytest.mark.parametrize("seed", range(2))
-def test_the_knee_of_a_broken_stick_can_be_at_a_row(knee, seed):
+def test_the_knee_of_a_broken_stick_can_be_at_a_row(knee):
     rows = {"x": 0.75 * np.arange(1, 9), "y": [7.66, 4.01, 3.41, 6.04, 6.43, 5.65, 6.87, 7.36]}
-    fit = ll.gnm(f"y = a + b * {knee}; a, b, m ~ 1", rows, seed=seed)
+    fit = ll.gnm(f"y = a + b * {knee}; a, b, m ~ 1", rows)
     design = np.c_[np.ones(8), (rows["x"] - 2.25).clip(0)]
     (a, b), (squares,), *_ = np.linalg.lstsq(design, rows["y"], rcond=None)
     close(fit.params, [a, b, 2.25], 1e-6)

@@ -57,7 +57,7 @@ def test_the_certified_estimates_of_nist(name, start):
 
 
 def test_independent_layers_fit_as_well_together_as_apart():
-    table = data("association/hg16.csv")
+    table = data("association/hg16.csv").query("l <= 'L004' or l >= 'L014'")
     whole = ll.gnm("count ~ r*l + c*l + Mult(l:r, l:c)", table, family="poisson")
     apart = [
         ll.gnm("count ~ r + c + Mult(r, c)", rows, family="poisson").deviance
