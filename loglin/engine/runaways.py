@@ -349,8 +349,10 @@ def vetted(runaways: Runaways, rest: Problem, coefficients: Array) -> Runaways:
 def _move_no_cell(directions: Sparse, rest: Problem, coefficients: Array) -> Array:
     """Or none that matters, where the link saturates."""
     first = rest.parts[0]
+    if first.family.saturates:
+        return np.ones(directions.shape[1], dtype=bool)
     moved = abs(live_rows(rest, coefficients) @ directions) > STILL * first.unit
-    return (moved.sum(axis=0) == 0) | first.family.saturates
+    return moved.sum(axis=0) == 0
 
 
 def back_in_valley(problem: Problem, state: State, stride: Array) -> Array:

@@ -78,9 +78,8 @@ class EquationStarter(Starter):
             for role in (role for role in roles if along and role in self._directions):
                 places = _on_scale(role, (along[0][1:] + along[0][:-1]) / 2)
                 direction, places = self._directions[role], places[np.isfinite(places)]
-                each = (
-                    np.diag(direction)[direction != 0] if 1 < direction.sum() <= MOST_KNEES else []
-                )
+                levels = np.flatnonzero(direction * (1 < direction.sum() <= MOST_KNEES))
+                each = [direction * (np.arange(len(direction)) == level) for level in levels]
                 found[role] = [Knee(own, places) for own in (direction, *each) if len(places)]
         return [knee for own in found.values() for knee in own][: MOST_KNEES + 1]
 
