@@ -240,7 +240,7 @@ class Results(NamedTuple):
     def of(cls, model: Declaration, source: Table) -> "Results":
         reading = model.response.read(source)
         played = reading.played
-        refuse_lone_scores(source, reading.to_come, model.response.results)
+        refuse_lone_scores(source, reading.to_come, model.response.columns(source))
         copies, influence = (
             None if column is None else source.weights(column)
             for column in (model.weights, model.influence)

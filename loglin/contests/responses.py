@@ -61,12 +61,6 @@ class Response(ABC):
         results = [own.result.name for own in self.measures if isinstance(own, Counts)]
         return np.array([block not in results for block, _ in self.layout.labels])
 
-    @property
-    def results(self) -> list[str]:
-        """The arithmetic that reads a match's result from its columns."""
-        blocks = self.layout.blocks[:1]
-        return [own.condition for b in blocks for own in b.outcomes.values() if own.condition]
-
     @abstractmethod
     def columns(self, source: Table) -> list[str]:
         """Those that a match needs in order to have a result."""
@@ -248,10 +242,6 @@ class NumericResponse(Response):
     context: Mapping[str, Any]
     layout = Layout(())
     pools = False
-
-    @property
-    def results(self) -> list[str]:
-        return [self.expression.text]
 
     def columns(self, source: Table) -> list[str]:
         return self.expression.columns(source)

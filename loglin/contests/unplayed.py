@@ -1,57 +1,32 @@
 """Rows without a result, which are fixtures unless they would silently change the fit."""
 
-import re
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from itertools import combinations
-from operator import ne
+from collections.abc import Iterable
 
 import numpy as np
 
 from loglin.contests.declaration import Declaration
-from loglin.data.decay import GRADES, is_decay
-from loglin.data.table import Table
+from loglin.data.table import Table, listing
 from loglin.engine.arrays import Array
-from loglin.errors import LoglinError
-from loglin.formula.conditions import parse_condition
-from loglin.formula.expressions import nodes_of
 
 # The share of a fixture's weight that the latest result may have faded to.
 RECENT = 0.9
-SIDES = re.compile(
-    "(?i)home|away|visitor|guest|road|for|against|winner|loser|left|right|white|black|team"
-    "|opp(onent)?"
-)
 
 
-def refuse_lone_scores(source: Table, unplayed: Array, results: Iterable[str]) -> None:
-    """A row with one side's score was played. `results` is the arithmetic that reads the scores."""
+def refuse_lone_scores(source: Table, unplayed: Array, columns: Iterable[str]) -> None:
+    """A row that has half of the columns which give a result, such as one score, was played."""
+    if not unplayed.any():
+        return
     rows = source.take(unplayed)
-    for pair in _twins(source, results) if len(rows) else ():
-        for blank, known in (pair, pair[::-1]):
-            rows.forbid(
-                rows.is_blank(blank) & ~rows.is_blank(known),
-                f"{rows.source(blank)} is blank beside {rows.source(known)}",
-                "Fill it in, or blank both if the match has no result.",
-            )
-
-
-def _twins(source: Table, results: Iterable[str]) -> Iterator[tuple[str, str]]:
-    """Columns named for the two sides, or by one letter apart unless they only add, as legs do."""
-    nodes = []
-    for text in results:
-        with suppress(LoglinError):
-            nodes += nodes_of(parse_condition(re.sub(r"^I(?=\()|\bnp\.", "", text)))
-    names = dict.fromkeys(
-        node.value for node in nodes if node.op == "name" and node.value in source
-    )
-    elsewhere = {own.value for node in nodes if node.op != "+" for own in node.args}
-    pairs = list(combinations(names, 2))
-    bare = {name: SIDES.sub("", name).strip("_") for name in names}
-    yield from ((a, b) for a, b in pairs if bare[a] == bare[b] != "")
-    near = [(a, b) for a, b in pairs if len(a) == len(b) > 1 and sum(map(ne, a, b)) == 1]
-    # Among several that are as near, there is no telling which are scores.
-    yield from (pair for pair in near if len(near) == 1 and elsewhere.intersection(pair))
+    columns = [name for name in columns if name in source]
+    blank = np.array([rows.is_blank(name) for name in columns]).reshape(len(columns), len(rows))
+    is_partial = blank.any(axis=0) & (2 * blank.sum(axis=0) <= len(columns))
+    if is_partial.any():
+        names, lacks = np.array([*map(rows.source, columns)]), blank[:, is_partial.argmax()]
+        rows.refuse(
+            is_partial,
+            f"{listing(names[lacks].tolist())} is blank beside {listing(names[~lacks].tolist())}",
+            "Fill it in. If the match has no result, blank them all or leave the row out.",
+        )
 
 
 def refuse_faded_results(model: Declaration, source: Table, played: Array, to_come: Array) -> None:
@@ -62,14 +37,13 @@ def refuse_faded_results(model: Declaration, source: Table, played: Array, to_co
     is_weighed = bool(model.priors) or model.has_random_terms
     for name in filter(None, [model.weights, model.influence if is_weighed else None]):
         weights = source.weights(name)
-        latest, coming = weights[played].max(), weights[to_come & ~np.isnan(weights)]
-        if not (latest < RECENT and source.is_whole and (coming >= latest).all()):
-            continue
-        if is_decay(weights[played]) or len(np.unique(coming)) > GRADES:
+        latest = weights[played].max()
+        if latest < RECENT and source.is_whole and weights[to_come].all():
             source.forbid(
                 to_come & (weights == 1),
                 f"Every result has faded, to a {name!r} of {latest:.2g} or less, since that is 1 "
                 "for the fixture",
                 "Give decay_weights the times of the results alone, as in "
-                "matches['date'].where(matches['home_score'].notna()), and now= for a later day.",
+                "matches['date'].where(matches['home_score'].notna()), and now= for a later day. "
+                "If the weights are as you mean them, blank those of the fixtures.",
             )

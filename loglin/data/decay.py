@@ -9,10 +9,9 @@ import pandas as pd
 
 from loglin.data.columns import Column
 from loglin.data.times import parse_times, read_dates
-from loglin.engine.arrays import Array
 from loglin.errors import DataError, ModelError
 
-DAY, GRADES = pd.Timedelta(days=1), 3
+DAY = pd.Timedelta(days=1)
 
 
 def decay_weights(
@@ -56,12 +55,6 @@ def decay_weights(
     else:
         ages = (column.max() if now is None else now) - column
     return (0.5 ** (ages.clip(lower=0) / span)).mask(ages < 0, 0.0).rename("weight")
-
-
-def is_decay(weights: Array) -> bool:
-    """Whether they follow the order of the rows as a decay does, and no grades of importance."""
-    ranks = pd.Series(weights).rank()
-    return ranks.nunique() > GRADES and abs(np.corrcoef(ranks, ranks.index)[0, 1]) > 0.8
 
 
 def _is_number(value: Any) -> bool:

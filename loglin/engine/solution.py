@@ -41,7 +41,7 @@ class Solution:
         is_graded: Whether only a `GradedSolver` is accurate here.
         walled: For each part, the cells whose mean is at an end of its range, if there are any.
         on_edge: Which coefficients hold some probability at 0, if any do.
-        adrift: Which have lost their hold on a plateau, and so have no value to show.
+        plain: Coefficients at which each has what effect it can, if any are known.
     """
 
     problem: Problem
@@ -53,7 +53,7 @@ class Solution:
     is_graded: bool = False
     walled: tuple[Array, ...] = ()
     on_edge: Array | None = None
-    adrift: Array | None = None
+    plain: Array | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         # Sparse factorisations don't pickle, and can be made again.
@@ -65,6 +65,12 @@ class Solution:
         if isinstance(last, DenseSolver) and not is_rough:
             self.__dict__["solver"] = last
         return self
+
+    def beside(self, plain: Array | None) -> "Solution":
+        """With a `plain` point, and what has been worked out so far."""
+        found = replace(self)
+        found.__dict__.update(self.__dict__, plain=plain)
+        return found
 
     def after(self, like: "Solution") -> None:
         """Take over the aliases of a large fit to like data, if a quick check bears them out."""
@@ -187,8 +193,19 @@ class Solution:
             # At a stand-in for infinity, a curve may have lost its slope to rounding.
             nearer = np.where(whole.free, self.coefficients / 8, self.coefficients)
             points += [nearer] * self.problem.evaluate(nearer).is_valid
-        found = (Directions.of(whole, at, self.method, self.centring).matrix for at in points)
-        return min(found, key=lambda basis: basis.shape[1])
+        return min(map(self._aliases_at, points), key=lambda basis: basis.shape[1])
+
+    @cached_property
+    def model_aliases(self) -> Sparse:
+        """Without those that only this fit has, as where a group of strengths is on a plateau."""
+        if self.plain is None or not self.aliases.shape[1]:
+            return self.aliases
+        with np.errstate(all="ignore"):
+            return min(self.aliases, self._aliases_at(self.plain), key=lambda basis: basis.shape[1])
+
+    def _aliases_at(self, point: Array) -> Sparse:
+        whole = self.problem.evenly_weighted()
+        return Directions.of(whole, point, self.method, self.centring).matrix
 
     @property
     def before_limit(self) -> Array:

@@ -10,7 +10,6 @@ import numpy as np
 from loglin.contests.declaration import Declaration
 from loglin.contests.lineups import Lineups, covariates_of
 from loglin.contests.matches import Matches
-from loglin.data.decay import is_decay
 from loglin.data.table import Table
 from loglin.data.times import read_times
 from loglin.engine.arrays import Array
@@ -60,9 +59,10 @@ def _as_of_then(model: Declaration, table: Table, rows: Array) -> Table:
     if model.influence is None or model.step is not None:
         return past
     influence = past.weights(model.influence)
-    if not (is_decay(influence) and influence.max() < 1):
+    top = min(np.nanmax(table.weights(model.influence)), 1)
+    if not 0 < influence.max() < top:
         return past
-    lifted = {table.source(model.influence): influence / influence.max()}
+    lifted = {table.source(model.influence): influence * top / influence.max()}
     return replace(past, frame=past.frame.assign(**lifted))
 
 

@@ -26,7 +26,7 @@ from loglin.errors import DataError, ModelError
 from loglin.evaluation.backtest import backtest, leads, refuse_hindsight
 from loglin.evaluation.scores import brier, log_loss, mean_with_error, ranked_probability
 from loglin.fitting.options import Options
-from loglin.formula.conditions import Conditions
+from loglin.formula.conditions import Conditions, condition_columns
 from loglin.league.table import whole_if_possible
 from loglin.ratings.estimation import estimate, limit_refits
 from loglin.ratings.opening import track
@@ -186,7 +186,7 @@ def _played(
         table.refuse(repeated, "The index repeats a label", "Call reset_index() on the data.")
     conditions = Conditions(table)
     results = np.array([conditions.holds(f"({margin}) {sign} 0") for sign in (">", "==", "<")])
-    refuse_lone_scores(table, conditions.missing, [margin])
+    refuse_lone_scores(table, conditions.missing, condition_columns(margin))
     rows = np.flatnonzero(~conditions.missing)
     rows = rows[Timeline.of(table.take(rows), time, dayfirst).rows(slice(None))]
     return table.take(rows), results[:, rows]

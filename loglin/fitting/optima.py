@@ -2,15 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from loglin.data.table import listing
-from loglin.engine.arrays import Array, has_entries
-from loglin.engine.hold import Hold
+from loglin.engine.arrays import Array
 from loglin.engine.maximum import maximise
 from loglin.engine.observed import quick
 from loglin.engine.problem import Problem
@@ -82,20 +80,9 @@ class Explorer:
     def _verdict(self, names: list[str]) -> Solution:
         best, failure = self._best, self._failure
         if best and not (failure and self._is_better(failure.state.deviance, best, 100)):
-            return self._with_adrift(best)
+            return best.beside(self._starter.nearby)
         assert failure
         raise explained(failure, names, len(self.reached))
-
-    def _with_adrift(self, best: Solution) -> Solution:
-        """What only this fit leaves undetermined may be on its way to a limit that was not seen."""
-        if self._starter.nearby is None or best.is_limit or not (self._is_cheap and best.nullity):
-            return best
-        with np.errstate(all="ignore"):
-            usual = Hold.of(best.problem, self._quick.evaluate(self._plain), "auto")
-            aliases = usual.solver(~best.problem.free).null_space()
-        if aliases.shape[1] >= best.nullity:
-            return best
-        return replace(best, adrift=has_entries(best.aliases) & ~has_entries(aliases))
 
     def _search(self, wanted: int) -> None:
         if self._problem.is_concave:

@@ -250,8 +250,9 @@ class Estimates:
     def parameters(self) -> Array:
         """The values to show. An aliased one shows one of the many that fit equally well."""
         shown = np.where(self.without_effect, np.nan, self.values)
-        if self.solution.adrift is not None:
-            shown[self.solution.adrift] = np.nan
+        if self.solution.plain is not None:
+            # What only this fit leaves undetermined may be on its way to a limit.
+            shown[self.aliased & ~has_entries(self.push(self.solution.model_aliases))] = np.nan
         if not self.solution.is_limit:
             return shown
         every, limits = sparse.eye_array(self.size, format="csr"), np.zeros(self.size)

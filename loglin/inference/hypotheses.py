@@ -101,7 +101,7 @@ def model_rank(result: Result) -> int:
     return (
         int(np.isnan(result.task.fixed).sum())
         - _ties(result)
-        - result.solution.aliases.shape[1]
+        - result.solution.model_aliases.shape[1]
         + own
     )
 

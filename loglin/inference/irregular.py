@@ -1,7 +1,4 @@
-"""Tests of a term whose absence leaves some parameters undetermined, where chi-squared fails.
-
-A product takes the best of all shapes, so it gains the largest root of a random matrix.
-"""
+"""Tests at or near a fit that leaves some parameters undetermined, where chi-squared fails."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -10,35 +7,81 @@ from itertools import product
 
 import numpy as np
 
-from loglin.engine.arrays import Array
+from loglin.engine.arrays import Array, has_entries
+from loglin.engine.directions import Directions
 from loglin.engine.observed import quick
+from loglin.engine.problem import Problem, State
 from loglin.engine.scoring import improve
+from loglin.engine.solvers import factorise_for_inference
 from loglin.errors import ConvergenceError, ModelError
 from loglin.formula.nonlinear import Product
 from loglin.formula.tree import Nonlinear, Sum
 from loglin.inference.hypotheses import Test, model_size
 from loglin.inference.result import Result
+from loglin.inference.roots import conditional_root_test, largest_root_test
 
-MOST_DRAWS, MOST_ENTRIES = 200_000, 4_000_000
 # What switches a term off: a factor of 0, or a log that is as good as minus infinity.
-OFF, WITHIN_REACH = (0.0, -100.0), 10
+OFF = (0.0, -100.0)
+# The F ratio, for one degree of freedom tested, from which a term can't bend far towards the noise.
+FIRM = 20
 
 
-def p_value(test: Test, small: Result, large: Result) -> float:
+def p_value(test: Test, small: Result, large: Result, is_score: bool) -> float:
     """The test's own if it is regular, and NaN if its law is not known."""
-    if not (test.df > 1 and test.statistic >= 0):
+    if not (large.task.tree.nonlinear and test.p_value < 1):
         return test.p_value
     slack, large = 1e-5 * (abs(small.marginal_deviance) + small.dispersion), _unidentified(large)
-    for term, without in _switched_off(large, small):
+    found = [test.p_value]
+    for term, without in _switched_off(large, small, test.df):
         spare = model_size(without) - model_size(small)
         gain = small.marginal_deviance - without.marginal_deviance
         is_product = isinstance(term.function, Product)
+        is_pair = is_product and len(term.arguments) == 2
         # Equations that merely fit better need not contain the smaller model.
-        if spare >= 0 and gain >= -slack and (is_product or gain <= slack):
-            is_plain = is_product and len(term.arguments) == 2
-            is_plain &= not (spare or any(own.nonlinear for own in term.arguments))
+        if spare >= 0 and gain >= -slack and (is_product or gain <= slack) and test.df > 1:
+            is_plain = is_pair and not (spare or any(own.nonlinear for own in term.arguments))
             return _of_product(test, term, without, large) if is_plain else np.nan
-    return test.p_value
+        if spare >= 0 or -gain >= _firm(-spare, test.df, small) or is_score:
+            continue
+        if is_pair and spare < -1:
+            found.append(conditional_root_test(test, max(-gain, 0) / large.dispersion, -spare))
+        elif not large.marginal:
+            found.append(_score_test(test, small, large).p_value)
+    return float(np.max(found))
+
+
+def _firm(size: int, df: int, small: Result) -> float:
+    """What a term of some size must gain, for chi-squared to hold in tests of a change to it."""
+    return FIRM * size * np.sqrt(df) * small.dispersion
+
+
+def _score_test(test: Test, small: Result, large: Result) -> Test:
+    """It keeps its level however weak a term is, since it leaves the term as it finds it."""
+    state, statistic = _at_fit_of(small, large), np.nan
+    if state:
+        solver = factorise_for_inference(large.task.problem, state, "auto")
+        statistic = float(state.score @ solver.solve(state.score))
+    if np.isinf(test.df_resid):
+        return Test(statistic / large.dispersion, test.df)
+    dispersion = (small.pearson_chi2 - statistic) / large.df_resid
+    return Test(statistic / test.df / dispersion, test.df, large.df_resid)
+
+
+def _at_fit_of(small: Result, large: Result) -> State | None:
+    """Where the larger model has the smaller's means, found by fitting it to them."""
+    task, theirs = large.task, small.solution.problem.parts
+    is_alike = [own.y.shape for own in task.problem.parts] == [own.y.shape for own in theirs]
+    if not is_alike or any(own.is_scored for own in theirs):
+        return None
+    means = (own.at(small.solution.coefficients).mean for own in theirs)
+    parts = (replace(own, y=y) for own, y in zip(task.problem.parts, means, strict=True))
+    exact = replace(task.problem, parts=tuple(parts))
+    for start in (None, large.solution.before_limit):
+        with suppress(ConvergenceError):
+            near = improve(exact, task.starting_at(start).start(exact), "auto", 200, 1e-9)[0]
+            if near.deviance < 1e-4 * small.dispersion:
+                return task.problem.evaluate(near.coefficients)
+    return None
 
 
 def _unidentified(result: Result) -> Result:
@@ -56,8 +99,8 @@ def _unidentified(result: Result) -> Result:
     return result
 
 
-def _switched_off(large: Result, small: Result) -> Iterator[tuple[Nonlinear, Result]]:
-    """Fits in which one argument of a new term leaves other parameters without effect."""
+def _switched_off(large: Result, small: Result, df: int) -> Iterator[tuple[Nonlinear, Result]]:
+    """Fits near the smaller one, in which one argument leaves new parameters undetermined."""
     task, at = large.task, large.solution.before_limit
     # A term that both fits estimate in full is not the one in question.
     free, theirs = (
@@ -73,14 +116,25 @@ def _switched_off(large: Result, small: Result) -> Iterator[tuple[Nonlinear, Res
             off = np.where(held, value, at)
             with np.errstate(all="ignore"):
                 state = task.problem.evaluate(off)
+            if not (state.is_valid and held.any()):
+                continue
             idle = task.problem.free & (state.information.magnitude < 1e-30 * before)
             is_homogeneous = len(arguments) < len(term.arguments) == 2
-            if not (state.is_valid and (idle & (~held | is_homogeneous)).any()):
+            rest, tested = task.problem.holding(held), is_new | (held & is_new).any()
+            is_lost = (idle & (tested & ~held | is_homogeneous)).any()
+            if not is_lost and _undetermined(rest, off, tested) <= _undetermined(rest, at, tested):
                 continue
-            rough = improve(quick(task.problem).holding(held | idle), off, "auto", 20, 0.01)[0]
-            if rough.deviance < small.solution.state.deviance + WITHIN_REACH * small.dispersion:
+            rough = improve(quick(rest).holding(idle), off, "auto", 20, 0.01)[0]
+            reach = _firm(int(held.sum()), df, small)
+            if rough.deviance < small.solution.state.deviance + reach:
                 with suppress(ConvergenceError, ModelError):
                     yield term, _holding(large, held | idle, off)
+
+
+def _undetermined(problem: Problem, at: Array, chosen: Array) -> int:
+    """How many combinations of the chosen parameters can move without changing the fit."""
+    moves = Directions.of(problem, at, "auto", None).matrix[np.flatnonzero(chosen)]
+    return int(np.linalg.matrix_rank(moves[has_entries(moves)].toarray())) if moves.nnz else 0
 
 
 def _holding(result: Result, held: Array, values: Array) -> Result:
@@ -96,46 +150,3 @@ def _of_product(test: Test, term: Nonlinear, without: Result, large: Result) -> 
     given = np.isin(np.arange(len(large.task.fixed)), right) & large.task.problem.free
     rows = model_size(_holding(large, given, large.solution.before_limit)) - model_size(without)
     return largest_root_test(test, *sorted([rows, test.df + 1 - rows]))
-
-
-def largest_root_test(test: Test, rows: int, columns: int | None) -> float:
-    """For the best product in a table of normal noise, symmetric if it has no `columns` of its own.
-
-    The draws are tridiagonal matrices with the same roots, so each costs only its side.
-    """
-    if rows <= 1:
-        return test.p_value
-    rng, draws = np.random.default_rng(0), min(MOST_DRAWS, MOST_ENTRIES // rows + 1000)
-    falling = np.arange(rows)[:, None]
-    below = rng.chisquare(rows - falling[1:], (rows - 1, draws))
-    if columns is None:
-        diagonal, beside, cells = rng.normal(size=(rows, draws)), below / 2, rows * (rows + 1) // 2
-        total = (diagonal**2).sum(axis=0) + below.sum(axis=0)
-    else:
-        diagonal, cells = rng.chisquare(columns - falling, (rows, draws)), rows * columns
-        beside = diagonal[:-1] * below
-        diagonal[1:] += below
-        total = diagonal.sum(axis=0)
-    gain: Array | float = test.statistic
-    whole = Test(test.statistic, cells)
-    if np.isfinite(test.df_resid):
-        # The dispersion is what the product leaves of the table, and of any replicates.
-        spare, odds = (
-            max(test.df_resid + test.df - cells, 0),
-            test.statistic * test.df / test.df_resid,
-        )
-        gain = (total + rng.gamma(spare / 2, 2, draws)) * odds / (1 + odds)
-        whole = Test(odds * spare / cells, cells, spare)
-    count = _reaches(diagonal, beside, np.sqrt(gain) if columns is None else gain).sum()
-    # Beyond the draws there is a bound: a product gains no more than the whole interaction.
-    return float(np.fmin((count + 1) / (draws + 1), whole.p_value))
-
-
-def _reaches(diagonal: Array, beside: Array, level: Array | float) -> Array:
-    """Whether the largest root does, as a negative pivot shows. `beside` holds squares."""
-    pivot = level - diagonal[0]
-    reaches = pivot <= 0
-    for own, square in zip(diagonal[1:], beside, strict=True):
-        pivot = level - own - square / pivot
-        reaches |= pivot <= 0
-    return reaches

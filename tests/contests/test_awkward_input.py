@@ -125,18 +125,17 @@ def test_a_missing_score_is_a_fixture_to_come(blank):
 )
 def test_one_score_without_the_other_is_refused(use, blank):
     rows = games("A-B 3-1-1")
-    with pytest.raises(ll.DataError, match=f"{blank} is blank beside .* in row 2. Fill"):
+    with pytest.raises(ll.DataError, match=f"'{blank}' is blank beside .* in row 2. Fill"):
         use(rows.assign(**{blank: rows[blank].drop(2)}))
 
 
-def test_a_fixture_may_have_what_is_known_before_the_match():
-    rows = pd.DataFrame({"p": "A", "q": "B", "FTHG": [2, 0, 3, None], "FTAG": [0, 2, 0, None]})
-    rows = rows.assign(line=[1, 0, 1, 2], FTHT=1)
-    for response in ("FTHG - FTAG", "FTHG - line", "FTHT + FTHG"):
-        model = ll.Model(f"I({response}) ~ strength(p, q)", family="gaussian")
-        assert "1 fixture to come" in model.fit(rows).summary()
-    with pytest.raises(ll.DataError, match="FTHG is blank beside FTAG"):
-        model.replace(formula="I(FTHG - FTAG) ~ strength(p, q)").fit(rows.fillna({"FTAG": 1}))
+@pytest.mark.parametrize("response", ["x - y", "x + line - y", "log((1 + x) / (1 + y))", "x + y"])
+def test_a_fixture_lacks_both_scores_whatever_their_names(response):
+    rows = pd.DataFrame({"p": "A", "q": "B", "x": [2, 0, 3, None], "y": [0, 2, 0, None], "line": 1})
+    model = ll.Model(f"I({response}) ~ strength(p, q)", family="gaussian")
+    assert "1 fixture to come" in model.fit(rows).summary()
+    with pytest.raises(ll.DataError, match=r"'x' is blank beside .*'y'.* in row 3"):
+        model.fit(rows.fillna({"y": 1}))
 
 
 def test_blank_tries_leave_the_result_in():

@@ -112,6 +112,9 @@ def test_a_far_fixture_does_not_hand_the_say_to_the_prior():
     )
     model = ll.models.bradley_terry(prior=1, influence="w")
     faded = table.assign(w=ll.decay_weights(table["time"], 2))
+    postponed = pd.concat([faded, faded[-1:].assign(w=1e-6)]).sort_values("away_score")
+    with pytest.raises(ll.DataError, match="Every result has faded"):
+        model.fit(postponed)
     for use in (model.fit, BT.fit, lambda own: ll.compare_ratings({"bt": model}, own)):
         with pytest.raises(ll.DataError, match=r"Every result has faded.*times of the results"):
             use(faded)
@@ -121,26 +124,24 @@ def test_a_far_fixture_does_not_hand_the_say_to_the_prior():
     close(*(bare.fit(own).contrast("A", "B").estimate for own in (faded, cured)))
 
 
-@pytest.mark.parametrize("now", [None, 20])
-def test_a_backtest_counts_decay_from_the_end_of_each_fold(now):
+@pytest.mark.parametrize("wait", [0, 3])
+def test_a_backtest_counts_decay_from_the_end_of_each_fold(wait):
     rows = games("A-B 3-1", "B-C 2-1", "A-C 1-1", "A-B 1-2", time=range(12))
     model = ll.models.bradley_terry(prior=1, influence="w")
-    decayed = rows.assign(w=ll.decay_weights(rows["time"], 2, now=now))
+    decayed = rows.assign(w=ll.decay_weights(rows["time"], 2, now=11 + wait))
     found = ll.cross_validate({"bt": model}, decayed, rolling="time", folds=6, burn_in=0.5)
     for k in range(6, 12):
-        past = rows[:k].assign(w=ll.decay_weights(rows["time"][:k], 2))
+        past = rows[:k].assign(w=ll.decay_weights(rows["time"][:k], 2, now=k - 1 + wait))
         chances = model.fit(past).predict(rows[k : k + 1]).to_numpy()[0]
         lost = int(rows["home_score"][k] < rows["away_score"][k])
         close(found.scores["log_loss", "bt"][k], -np.log(chances[lost]))
 
 
-def test_other_influences_are_left_as_they_are():
-    rows = games("A-B 3-1", "B-C 2-1", "A-C 1-1", "A-B 1-2", time=range(12), w=0.25)
-    model, last = ll.models.bradley_terry(prior=1, influence="w"), rows["time"] == 11
-    scores = (
-        ll.cross_validate({"bt": model}, own, rolling="time", folds=6).scores
-        for own in (rows, rows.assign(w=rows["w"].mask(last, 1)))
+@pytest.mark.parametrize(("usual", "last"), [(0.25, 0.25), (1, 5), (3, 50)])
+def test_a_backtest_leaves_influences_that_have_not_faded(usual, last):
+    rows = games(
+        "A-B 3-1", "B-C 2-1", "A-C 1-1", "A-B 1-2", time=range(12), w=[usual] * 11 + [last]
     )
-    close(*scores)
-    fixture = pd.DataFrame([{"home": "A", "away": "B", "w": 1}])
-    close(model.fit(pd.concat([rows, fixture])).params, model.fit(rows).params)
+    model = ll.models.bradley_terry(prior=1, influence="w")
+    found = ll.cross_validate({"bt": model}, rows, rolling="time", folds=6)
+    close(found.scores["log_loss", "bt"][11], -np.log(model.fit(rows[:11]).predict(rows)["A"][11]))

@@ -105,8 +105,72 @@ def test_constraints_that_only_identify_a_product_change_no_p_value(constrain):
     close(*(ll.anova(own)["p_value"].iloc[-1] for own in (fit, fit.update(constrain=constrain))))
 
 
-def test_equations_that_contain_a_model_in_the_ordinary_way_keep_chi_squared():
-    season = ll.datasets.ice_hockey()
-    small, large = ll.models.davidson(), ll.models.generalised_davidson(advantage="at_home")
+def league(spread, repeats, seed):
+    sides = np.array([(i, j) for i in range(6) for j in range(6) if i != j] * repeats)
+    half = np.linspace(-spread, spread, 6)[sides] @ [0.5, -0.5]
+    weights = np.c_[np.exp(half), np.full(len(half), 0.7), np.exp(-half)]
+    lost = np.random.default_rng(seed).multinomial(1, weights / weights.sum(axis=1)[:, None])
+    rows = {"home": sides[:, 0], "away": sides[:, 1], "away_score": np.ones(len(half))}
+    return rows | {"home_score": lost @ [2, 1, 0]}
+
+
+def test_a_change_to_a_firm_term_keeps_chi_squared():
+    season = league(2, 40, 0)
+    small, large = ll.models.davidson(), ll.models.generalised_davidson(advantage=True)
     found = ll.anova(small.fit(season), large.fit(season)).iloc[1]
     close(found["p_value"], stats.chi2.sf(found["statistic"], 3))
+
+
+@pytest.mark.parametrize("advantage", [False, True])
+def test_the_shape_of_draws_among_equal_teams_is_judged_by_its_score(advantage):
+    season = league(0, 6, 3)
+    small = ll.models.davidson(advantage=advantage).fit(season)
+    large = ll.models.generalised_davidson(advantage=advantage).fit(season)
+    found = ll.anova(small, large).iloc[1]
+    # At Davidson's model, the two exponents add these terms to the log weight of a draw.
+    chances = small.predict(season)
+    terms = {"lead": np.log(chances["H"] / chances["A"])}
+    terms["closeness"] = np.log(chances["H"] * chances["A"] / (1 - chances["D"]) ** 2)
+    rows = {key: np.repeat(np.asarray(own), 3) for key, own in (season | terms).items()}
+    side = np.tile([1, 0, -1], len(chances))
+    rows |= {"y": (rows["home_score"] - 1 == side) * 1, "side": side, "draw": (side == 0) * 1}
+    rows |= {f"t{k}": side * ((rows["home"] == k) * 1 - (rows["away"] == k)) for k in range(5)}
+    formula = "y ~ t0 + t1 + t2 + t3 + t4 + draw" + " + side" * advantage
+    rows["id"] = np.repeat(np.arange(len(chances)), 3)
+    linear = ll.gnm(formula, rows, family="poisson", eliminate="id")
+    score = ll.anova(linear, linear.update(". ~ . + draw:lead + draw:closeness"), test="score")
+    assert found["p_value"] > 2 * stats.chi2.sf(found["statistic"], 2)
+    assert found["p_value"] == pytest.approx(score["p_value"].iloc[1], rel=1e-3)
+
+
+def test_a_power_of_a_faint_slope_has_the_exact_f_test_of_its_constructed_variable():
+    x = np.linspace(1, 5, 30)
+    rows = {"x": x, "z": x * np.log(x), "y": np.random.default_rng(8).normal(x / 4)}
+    line = ll.gnm("y ~ x", rows)
+    found = ll.anova(line, line.update("y = a + b * x^c; a, b, c ~ 1")).iloc[1]
+    exact = line.update(". ~ . + z").pvalues["z"]
+    assert exact > stats.f.sf(found["statistic"], 1, 27)
+    assert found["p_value"] == pytest.approx(exact, rel=1e-3)
+
+
+@pytest.mark.parametrize("strength", [0, 0.02])
+@pytest.mark.parametrize("shape", [(3, 4, 4), (6, 2, 3)])
+def test_layers_of_a_faint_association_are_judged_given_its_gain(shape, strength):
+    rng, (layer, row, column) = np.random.default_rng(4), np.indices(shape)
+    table = table_of(rng.poisson(2000 * np.exp(strength * (row - 1) * (column - 1))))
+    table["l"] = layer.ravel().astype(str)
+    none = ll.gnm("y ~ l*r + l*c", table, family="poisson")
+    found = ll.anova(none, *map(none.update, [". ~ . + r:c", ". ~ . + Mult(l, r:c)"]))
+    signal, gain = found["statistic"].iloc[1:]
+    tables = rng.normal(size=(DRAWS, shape[0], (shape[1] - 1) * (shape[2] - 1)))
+    tables[:, 0] = np.eye(tables.shape[2])[0] * np.sqrt(signal)
+    roots = np.linalg.svd(tables, compute_uv=False)[:, 0]
+    agrees(found["p_value"].iloc[2], roots**2 - signal >= gain)
+
+
+def test_a_lapse_rate_costs_one_degree_of_freedom_where_its_curve_is_a_step():
+    sides = np.array([(i, j) for i in range(10) for j in range(10) if i != j] * 2)
+    won = np.random.default_rng(4).integers(2, size=len(sides))
+    rows = {"home": sides[:, 0], "away": sides[:, 1], "home_score": won, "away_score": 1 - won}
+    large = ll.models.crowd().fit(rows)
+    assert ll.anova(ll.models.bradley_terry().fit(rows), large)["df"].iloc[1] == 1
