@@ -59,8 +59,12 @@ def _at_cliffs(problem: Problem, at: Array) -> Array:
     typical = dispersion_of(problem, state)
     found = (at * state.score < 0) & (at**2 * state.information.magnitude < 1e-10 * typical)
     for index in np.flatnonzero(found):
-        beyond = np.where(np.arange(len(at)) == index, -at, at)
-        found[index] = problem.deviance(beyond) > state.deviance + 1e-3 * typical
+        # One that is far out on a plateau has as little effect, but is not at 0.
+        nearer, beyond = (
+            problem.deviance(np.where(np.arange(len(at)) == index, share * at, at))
+            for share in (1e-3, -1)
+        )
+        found[index] = beyond > state.deviance + 1e-3 * typical >= nearer
     return found
 
 
