@@ -41,7 +41,9 @@ COUNTS = WINS.assign(H=WINS.home_score * WINS.n + WINS.season, A=WINS.away_score
 SETS = WINS.assign(**{s: WINS[s] + (WINS[s] | WINS.n % 2) for s in ("home_score", "away_score")})
 WEEKS = GOALS.assign(week=GOALS.index // 50)
 MARGIN = ll.Number("margin", "home_score - away_score")
-WITH_MARGIN = "P(result) = ordered(lead); margin = b * lead; b ~ 1; lead ~ difference(home, away)"
+WITH_MARGIN = (
+    "P(result) = ordered(lead); margin = b * lead; log(b) ~ 1; lead ~ difference(home, away)"
+)
 FIXTURES = pd.DataFrame(permutations(TEAMS, 2), columns=["home", "away"]).assign(judge="a", week=1)
 BUDGETS = pd.DataFrame({"budget": [2.0, 1.5, 0.0, -1.0, 0.5]}, TEAMS)
 BT = models.bradley_terry()

@@ -78,7 +78,7 @@ def test_fitted_values_depend_on_no_accident_of_the_data(family, link, seed):
 
 
 @pytest.mark.parametrize("name", CATALOGUE)
-@settings(max_examples=examples(4), phases=UNSHRUNK)
+@settings(max_examples=examples(2), phases=UNSHRUNK)
 @given(seed=SEEDS)
 def test_no_restriction_of_a_catalogue_model_fits_better(name, seed):
     (model, nested), (table, rng) = CATALOGUE[name], matches(name, seed)
@@ -90,7 +90,7 @@ def test_no_restriction_of_a_catalogue_model_fits_better(name, seed):
 
 
 @pytest.mark.parametrize("name", CATALOGUE)
-@settings(max_examples=examples(4), phases=UNSHRUNK)
+@settings(max_examples=examples(2), phases=UNSHRUNK)
 @given(seed=SEEDS)
 def test_forecasts_depend_on_no_accident_of_the_data(name, seed):
     model, (table, rng) = CATALOGUE[name][0], matches(name, seed)

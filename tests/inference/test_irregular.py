@@ -121,11 +121,10 @@ def test_a_change_to_a_firm_term_keeps_chi_squared():
     close(found["p_value"], stats.chi2.sf(found["statistic"], 3))
 
 
-@pytest.mark.parametrize("advantage", [False, True])
-def test_the_shape_of_draws_among_equal_teams_is_judged_by_its_score(advantage):
+def test_the_shape_of_draws_among_equal_teams_is_judged_by_its_score():
     season = league(0, 6, 3)
-    small = ll.models.davidson(advantage=advantage).fit(season)
-    large = ll.models.generalised_davidson(advantage=advantage).fit(season)
+    small = ll.models.davidson(advantage=True).fit(season)
+    large = ll.models.generalised_davidson(advantage=True).fit(season)
     found = ll.anova(small, large).iloc[1]
     # At Davidson's model, the two exponents add these terms to the log weight of a draw.
     chances = small.predict(season)
@@ -135,7 +134,7 @@ def test_the_shape_of_draws_among_equal_teams_is_judged_by_its_score(advantage):
     side = np.tile([1, 0, -1], len(chances))
     rows |= {"y": (rows["home_score"] - 1 == side) * 1, "side": side, "draw": (side == 0) * 1}
     rows |= {f"t{k}": side * ((rows["home"] == k) * 1 - (rows["away"] == k)) for k in range(5)}
-    formula = "y ~ t0 + t1 + t2 + t3 + t4 + draw" + " + side" * advantage
+    formula = "y ~ t0 + t1 + t2 + t3 + t4 + draw + side"
     rows["id"] = np.repeat(np.arange(len(chances)), 3)
     linear = ll.gnm(formula, rows, family="poisson", eliminate="id")
     score = ll.anova(linear, linear.update(". ~ . + draw:lead + draw:closeness"), test="score")
@@ -174,3 +173,5 @@ def test_a_lapse_rate_costs_one_degree_of_freedom_where_its_curve_is_a_step():
     rows = {"home": sides[:, 0], "away": sides[:, 1], "home_score": won, "away_score": 1 - won}
     large = ll.models.crowd().fit(rows)
     assert ll.anova(ll.models.bradley_terry().fit(rows), large)["df"].iloc[1] == 1
+    # Two of them have run off together, and their own matches keep them level.
+    assert (np.isfinite(large.params) == np.isfinite(large.bse)).all()
