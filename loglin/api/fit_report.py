@@ -128,7 +128,7 @@ def _optima_note(fit: Fit) -> str:
     what = "Penalised deviances" if fit._result.solution.problem.penalties else "Deviances"
     found = (f"{deviance:.6g} ({starts})" for deviance, starts in optima.itertuples(False))
     found = (each.replace("nan", "no convergence") for each in found)
-    rivals = " There are several maxima, and the errors describe only the best."
+    rivals = " Standard errors describe the best maximum; profile_intervals allows for the others."
     return (
         f"{what} that the starts reached, and how many each: {', '.join(found)}."
         + rivals * bool(optima["deviance"].count() > 1)

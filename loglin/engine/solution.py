@@ -42,6 +42,7 @@ class Solution:
         walled: For each part, the cells whose mean is at an end of its range, if there are any.
         on_edge: Which coefficients hold some probability at 0, if any do.
         plain: Coefficients at which each has what effect it can, if any are known.
+        rivals: Where the other starts of the search for this one led.
     """
 
     problem: Problem
@@ -54,6 +55,7 @@ class Solution:
     walled: tuple[Array, ...] = ()
     on_edge: Array | None = None
     plain: Array | None = None
+    rivals: tuple[Array, ...] = ()
 
     def __getstate__(self) -> dict[str, Any]:
         # Sparse factorisations don't pickle, and can be made again.
@@ -66,10 +68,10 @@ class Solution:
             self.__dict__["solver"] = last
         return self
 
-    def beside(self, plain: Array | None) -> "Solution":
-        """With a `plain` point, and what has been worked out so far."""
+    def beside(self, plain: Array | None, rivals: tuple[Array, ...]) -> "Solution":
+        """With what a search has learnt, and what has been worked out so far."""
         found = replace(self)
-        found.__dict__.update(self.__dict__, plain=plain)
+        found.__dict__.update(self.__dict__, plain=plain, rivals=rivals)
         return found
 
     def after(self, like: "Solution") -> None:

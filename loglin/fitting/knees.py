@@ -1,5 +1,7 @@
 """The place of a kink, whose likelihood can have a maximum between any two rows."""
 
+from collections.abc import Iterable
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +12,12 @@ from loglin.engine.scoring import improve
 
 # Places across the whole range; and, in rows, to each side of the best so far.
 ACROSS, BESIDE = 16, np.array([0, 1, 2, 3, 4, 6, 9, 14, 22, 35, 60, 100, 200, 500])
-STEPS, KEPT = 4, 3
+STEPS, KEPT, FINER, MOST_PEAKS = 4, 3, 64, 8
+
+
+class Point(NamedTuple):
+    deviance: float
+    coefficients: Array
 
 
 class Knee(NamedTuple):
@@ -21,19 +28,34 @@ class Knee(NamedTuple):
 
     def starts(self, problem: Problem, best: Array) -> list[Array]:
         """The likeliest few, of fits with the knee held across its range and near its best."""
-        own, count = self.direction != 0, len(self.places)
-        held, fits = problem.holding(own), dict[int, tuple[float, Array]]()
+        return _likeliest(self._scan(problem, best, ACROSS), KEPT)
 
-        def scan(ranks: Array, start: Array) -> list[int]:
+    def peaks(self, problem: Problem, best: Array) -> list[Array]:
+        """Those of a finer scan that are as good as their neighbours."""
+        fits = self._scan(problem, best, FINER)
+        around = np.array([np.inf, *(own.deviance for own in fits), np.inf])
+        is_peak = (around[1:-1] < around[:-2]) & (around[1:-1] <= around[2:])
+        return _likeliest(compress(fits, is_peak), MOST_PEAKS)
+
+    def _scan(self, problem: Problem, best: Array, across: int) -> list[Point]:
+        own, count = self.direction != 0, len(self.places)
+        held, fits = problem.holding(own), dict[int, Point]()
+
+        def scan(ranks: Array, start: Array) -> int:
             for rank in set(ranks.clip(0, count - 1).tolist()) - fits.keys():
                 at = np.where(own, self.direction * self.places[rank], start)
                 state = improve(held, at, "auto", STEPS, 0.01)[0]
-                fits[rank] = state.deviance if state.is_valid else np.inf, state.coefficients
-            return sorted(fits, key=lambda rank: fits[rank][0])
+                fits[rank] = Point(state.deviance if state.is_valid else np.inf, state.coefficients)
+            return min(fits, key=lambda rank: fits[rank].deviance)
 
         here = np.searchsorted(self.places, (best[own] / self.direction[own]).mean())
-        first = scan(np.r_[np.linspace(0, count - 1, ACROSS).astype(int), here], best)[0]
+        first = scan(np.r_[np.linspace(0, count - 1, across).astype(int), here], best)
         near = BESIDE[max(count / ACROSS, 2) >= BESIDE]
         for _ in range(2):
-            first = (order := scan(first + np.r_[near, -near], fits[first][1]))[0]
-        return [fits[rank][1] for rank in order[:KEPT] if fits[rank][0] < np.inf]
+            first = scan(first + np.r_[near, -near], fits[first].coefficients)
+        return [fits[rank] for rank in sorted(fits)]
+
+
+def _likeliest(fits: Iterable[Point], most: int) -> list[Array]:
+    ranked = sorted(fits, key=lambda own: own.deviance)[:most]
+    return [own.coefficients for own in ranked if own.deviance < np.inf]

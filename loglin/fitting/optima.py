@@ -49,6 +49,7 @@ class Explorer:
         self._iterations, self._quick = 0, quick(starter.problem)
         self._cost = 1 if self._quick is self._problem else COST_OF_SUMS
         self.reached: list[float] = []
+        self._ends: list[Array] = []
 
     @cached_property
     def _first(self) -> Array:
@@ -69,10 +70,12 @@ class Explorer:
         self._search(wanted)
         return self._verdict(names)
 
-    def nearest(self, names: list[str], checks_limit: bool) -> Solution:
-        """The optimum that the first start leads to, or one on the way back from its limit."""
+    def nearest(self, names: list[str], is_checked: bool) -> Solution:
+        """Where the first start leads. A check tries other knees, and the way back from a limit."""
         self._attempt(self._first)
-        if checks_limit and self._best and self._best.runaways:
+        if is_checked:
+            self._scan_knees()
+        if is_checked and self._best and self._best.runaways:
             for start in self._returns(self._best):
                 self._attempt(start, counted=False)
         return self._verdict(names)
@@ -80,7 +83,8 @@ class Explorer:
     def _verdict(self, names: list[str]) -> Solution:
         best, failure = self._best, self._failure
         if best and not (failure and self._is_better(failure.state.deviance, best, 100)):
-            return best.beside(self._starter.nearby)
+            rivals = tuple(end for end in self._ends if not np.array_equal(end, best.before_limit))
+            return best.beside(self._starter.nearby, rivals)
         assert failure
         raise explained(failure, names, len(self.reached))
 
@@ -94,8 +98,8 @@ class Explorer:
         for _ in range(wanted - 1):
             self._attempt(self._starter.start(self._rng, at_random=True))
         self._explore()
+        self._scan_knees()
         with np.errstate(all="ignore"):
-            self._scan_knees()
             return self._probe() if self._is_cheap else None
 
     def _attempt_by_block(self, wanted: int) -> float:
@@ -144,6 +148,7 @@ class Explorer:
         ):
             self._attempt(self._failure.state.coefficients, counted=False)
 
+    @np.errstate(all="ignore")
     def _scan_knees(self) -> None:
         knees = self._starter.knees() if self._problem.has_kinks else []
         for knee in knees * (1 + (len(knees) > 1)):
@@ -170,6 +175,7 @@ class Explorer:
             self._rng,
         )
         rivals = shapes.rivals(self._first, self._plain, best.before_limit, self._cost)
+        self._ends += list(rivals.ends)
         for entry, end in zip(rivals.entries, rivals.ends, strict=True):
             # Only a fit that sees a parameter run off can say so, so the entry comes first.
             self._pursue(entry, deviance := problem.deviance(end), 1)
@@ -255,6 +261,7 @@ class Explorer:
             if solution is first or self._prefers(solution):
                 self._best, counted = solution, True
         self.reached += [solution.state.deviance] * counted
+        self._ends.append(solution.before_limit)
 
     def _seen_to_its_limit(self, solution: Solution) -> Solution:
         """A fit that leapt onto a plateau takes itself for finite, so it walks on from the edge."""

@@ -1,6 +1,7 @@
 """Fitting a compiled formula: constraints, starts, and the best of several optima."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Protocol, Self
@@ -12,10 +13,11 @@ from loglin.engine.bias_reduction import BiasReduced
 from loglin.engine.constraints import Constraints
 from loglin.engine.edges import Edges
 from loglin.engine.effects import RandomEffects
+from loglin.engine.observed import quick
 from loglin.engine.part import Part
 from loglin.engine.problem import Problem
 from loglin.engine.solution import Solution
-from loglin.errors import ModelError
+from loglin.errors import ConvergenceError, ModelError
 from loglin.fitting.equation_starts import EquationStarter
 from loglin.fitting.freedom import observations
 from loglin.fitting.laplace import Effects, Laplace
@@ -30,6 +32,9 @@ from loglin.formula.compiler import Compiled
 from loglin.formula.factors import Inputs
 from loglin.formula.tree import Sum, with_effects
 from loglin.formula.written import equations_of
+
+# With more, a smooth curve's rival places are left to the search's own starts.
+FEW_CELLS = 2000
 
 
 class Observations(Protocol):
@@ -206,6 +211,18 @@ class Task:
         control = replace(self.search.control, tolerance=1e-6)
         explorer = Explorer(task._starter(problem), control, self.search.seed)
         return explorer.nearest(self.names, start is None)
+
+    def maxima_beside(self, best: Solution, within: float) -> list[Solution]:
+        """Those `within` reach of its deviance, from its search and a closer look at each knee."""
+        problem, starts, found = self.problem, list(best.rivals), []
+        if not problem.is_linear and (problem.has_kinks or problem.cells < FEW_CELLS):
+            for knee in self._starter(problem).knees():
+                starts += knee.peaks(quick(problem), best.before_limit)
+        for start in starts:
+            with suppress(ConvergenceError), np.errstate(all="ignore"):
+                if problem.deviance(start) < best.state.deviance + within:
+                    found.append(self.solve_nearby(problem, start))
+        return sorted(found, key=lambda own: own.state.deviance)
 
 
 def _at_start(effects: Effects, dispersion: float, is_middling: bool) -> Effects:

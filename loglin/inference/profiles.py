@@ -1,6 +1,7 @@
 """Profile likelihoods of linear functions of the parameters."""
 
 from contextlib import suppress
+from itertools import groupby
 
 import numpy as np
 from scipy import sparse
@@ -20,6 +21,8 @@ from loglin.inference.result import Result
 DOUBLINGS, LEVEL = 12, 1e-4
 # Rival ridges are sought with the parameters of nonlinear terms multiplied by these.
 RIVAL_SCALES = 0.1, 4
+# In dispersions, the gap between the deviances of one maximum; and how many others are followed.
+SAME, MOST_RIVALS = 1e-3, 8
 # A pole is approached to within this share of the first step, in at most so many short steps.
 NEAREST, MOST_SHORT_STEPS = 1e-3, 60
 
@@ -35,11 +38,10 @@ class Profile:
         self._shift = self.centre - (self._row @ solution.coefficients)[0]
         value, error = estimates.evaluate(row)
         self.estimate, self.se = value[0] + constant, error[0]
-        self._visited = {
-            self._shift + (self._row @ solution.before_limit)[0]: solution.before_limit
-        }
+        self._visited = {self._value_at(solution.before_limit): solution.before_limit}
         self._rises: dict[float, float] = {}
         self._threshold = np.inf
+        self._rivals: dict[float, Array] = {}
         self._direction = self._row.toarray()[0]
         # With no standard error to go by, the first step moves the predictor by about one unit.
         part = solution.problem.parts[0]
@@ -72,6 +74,8 @@ class Profile:
             if problem.parts[0].family.walls and (start := inside_range(problem, start)) is None:
                 return np.inf
         elif not afresh:
+            # Far from the estimate, its direction may be worse than none.
+            start = min(start, held.impose(self._visited[nearest]), key=problem.deviance)
             # Across a jump, what suited the nearest value can be worse than no start at all.
             afresh = is_hopeless(problem, problem.deviance(start), self._result.solution)
         try:
@@ -94,6 +98,10 @@ class Profile:
         """A better ridge if there is one, unless it leads to a mirror image of the estimate."""
         task, fitted = self._result.task, self._result.solution
         slack, linear = 1e-4 * self._dispersion, Sum(tuple(task.tree.linear)).parameters()
+        for start in self._rivals.values():
+            with suppress(ConvergenceError):
+                rival = task.solve_nearby(problem, start)
+                solution = min(solution, rival, key=lambda own: own.state.deviance)
         is_tried = task.tree.nonlinear and not (fitted.is_limit or problem.parts[0].family.walls)
         for factor in RIVAL_SCALES if is_tried else ():
             start = fitted.coefficients * factor
@@ -103,10 +111,32 @@ class Profile:
                 if rival.state.deviance < solution.state.deviance - slack:
                     top = task.solve_nearby(task.problem, held.impose(rival.before_limit))
                     is_as_good = abs(top.state.deviance - fitted.state.deviance) < slack
-                    value = self._shift + (self._row @ top.coefficients)[0]
+                    value = self._value_at(top.coefficients)
                     if not is_as_good or np.isclose(value, self.centre, 1e-3):
                         solution = rival
         return solution
+
+    def _value_at(self, coefficients: Array) -> float:
+        return float(self._shift + (self._row @ coefficients)[0])
+
+    def _accepted_maxima(self) -> dict[float, Array]:
+        """The others, by the quantity's value, where that is finite and in no mirror image."""
+        best, own = self._result.solution, self._value_at(self._result.solution.before_limit)
+        rivals = [
+            (rise, self._value_at(each.before_limit), each.before_limit)
+            for each in (best, *self._result.maxima)
+            if (rise := (each.state.deviance - best.state.deviance) / self._dispersion)
+            < self._threshold
+            and (each is best or not each.runaways.held[self._row.indices].any())
+        ]
+        found, mirrored = dict[float, Array](), list[float]()
+        for _, equals in groupby(rivals, lambda rival: round(rival[0] / SAME)):
+            # Of those that fit equally well, the nearest has the estimate's labelling.
+            (_, value, at), *others = sorted(equals, key=lambda rival: abs(rival[1] - own))
+            if all(abs(value - own) < abs(value - other) for other in mirrored):
+                found[value] = at
+            mirrored += [other for _, other, _ in others if not np.isclose(other, value, 0.01)]
+        return dict([*found.items()][1 : MOST_RIVALS + 1])
 
     def signed_roots(self, values: Array) -> Array:
         """NaN where the refit has no estimate."""
@@ -123,19 +153,31 @@ class Profile:
         if self.se == 0 or np.isnan(self.estimate) or np.isnan(self._dispersion):
             return (self.estimate,) * 2 if self.se == 0 else (np.nan, np.nan)
         self._threshold = critical**2
+        self._rivals = self._accepted_maxima()
         if np.isfinite(self.estimate):
             step = self.se * critical if self.se > 0 else self._unit
-            first, lower = dict(self._visited), self._bound(self.centre, -step, critical)
+            first, lower = dict(self._visited), self._outermost(self.centre, -step, critical)
             self._visited = first
-            upper = self._bound(self.centre, step, critical)
+            upper = self._outermost(self.centre, step, critical)
             return lower, upper
         # The finite stand-in may be anywhere, so search from before it ran off, or else from 0.
         start = next(iter(self._visited)) if self._result.solution.runaways else 0.0
         inside = self._is_inside(start, critical)
-        bound = self._bound(start, np.sign(self.estimate) * (-1 if inside else 1), critical, inside)
+        bound = self._outermost(
+            start, np.sign(self.estimate) * (-1 if inside else 1), critical, inside
+        )
         return (bound, np.inf) if self.estimate > 0 else (-np.inf, bound)
 
-    def _bound(self, start: float, step: float, critical: float, inside: bool = True) -> float:
+    def _outermost(self, start: float, step: float, critical: float, inside: bool = True) -> float:
+        """Rejected values may lie between two maxima that are both accepted."""
+        bound, outwards = self._bound(start, step, critical, inside), step if inside else -step
+        furthest = max([bound, *self._rivals], key=lambda value: value * outwards)
+        if furthest == bound:
+            return bound
+        self._visited = {furthest: self._rivals[furthest]}
+        return self._bound(furthest, outwards, critical, True)
+
+    def _bound(self, start: float, step: float, critical: float, inside: bool) -> float:
         from scipy.optimize import brentq
 
         def distance(value: float) -> float:
@@ -210,7 +252,7 @@ class Profile:
         along = self.excess(value)
         if along >= critical**2 and not self._result.task.problem.is_concave:
             with suppress(ConvergenceError):
-                if (afresh := self.excess(value, afresh=True)) < along - 1e-4:
+                if self.excess(value, afresh=True) < min(along - 1e-4, critical**2):
                     self._visited = {value: self._visited[value]}
-                    return afresh < critical**2
+                    return True
         return along < critical**2

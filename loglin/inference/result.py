@@ -53,6 +53,11 @@ class Result:
             task.starting_at(self.solution.coefficients) if self.solution.is_a_good_start else task
         )
 
+    @cached_property
+    def maxima(self) -> list[Solution]:
+        """Those that a likelihood-ratio test might not reject."""
+        return self.task.maxima_beside(self.solution, 25 * self.dispersion)
+
     @property
     def parts(self) -> tuple[Part, ...]:
         return self.solution.problem.without_priors().parts
