@@ -25,7 +25,7 @@ from loglin.contests.rankings import Places, refuse_double_entries, tie_sizes, w
 from loglin.contests.responses import Reading, Response
 from loglin.contests.tallies import Tally
 from loglin.contests.terms import StrengthSet, strength_sets, strength_terms
-from loglin.contests.unplayed import refuse_faded_results, refuse_lone_scores
+from loglin.contests.unplayed import refuse_faded_results, refuse_partial_results
 from loglin.data.table import Table, as_frame
 from loglin.engine.arrays import Array
 from loglin.engine.part import Predictor
@@ -240,7 +240,11 @@ class Results(NamedTuple):
     def of(cls, model: Declaration, source: Table) -> "Results":
         reading = model.response.read(source)
         played = reading.played
-        refuse_lone_scores(source, reading.to_come, model.response.columns(source))
+        beforehand = {model.weights, *seat_columns(model.sides)}
+        columns = [name for name in model.response.columns(source) if name not in beforehand]
+        refuse_partial_results(
+            source, reading.to_come, columns, model.response.read_together(source)
+        )
         copies, influence = (
             None if column is None else source.weights(column)
             for column in (model.weights, model.influence)

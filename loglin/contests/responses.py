@@ -12,7 +12,7 @@ from scipy import sparse
 from loglin.contests.layout import Layout
 from loglin.contests.measures import Counts, Measure, read_measure
 from loglin.contests.observed import Numbers, Observed, Tallies
-from loglin.contests.tallies import Tally, observe, refuse_partial_results
+from loglin.contests.tallies import Tally, observe
 from loglin.data.table import Table
 from loglin.engine.arrays import Array, Sparse, clean_difference, ratio, scale_rows
 from loglin.engine.designs import Design
@@ -20,6 +20,7 @@ from loglin.engine.families import POISSON, Family
 from loglin.engine.part import Part, Predictor
 from loglin.engine.strata import BlockStrata
 from loglin.fitting.regression import checked_response, trials_of
+from loglin.formula.conditions import compared_columns
 from loglin.formula.inventory import complete_rows
 from loglin.formula.syntax import Atom
 from loglin.formula.variables import Variable
@@ -64,6 +65,10 @@ class Response(ABC):
     @abstractmethod
     def columns(self, source: Table) -> list[str]:
         """Those that a match needs in order to have a result."""
+
+    def read_together(self, source: Table) -> list[list[str]]:
+        """Those columns again, as each comparison has them."""
+        return [self.columns(source)]
 
     @abstractmethod
     def read(self, source: Table) -> Reading: ...
@@ -137,10 +142,13 @@ class OutcomeTable(Response):
     def columns(self, source: Table) -> list[str]:
         return list(self.layout.blocks[0].columns)
 
+    def read_together(self, source: Table) -> list[list[str]]:
+        texts = (own.condition for own in self.layout.blocks[0].outcomes.values() if own.condition)
+        return [names for text in texts for names in compared_columns(text)]
+
     def read(self, source: Table) -> Reading:
         measured = {own.name: read_measure(own, source) for own in self.measures}
         tallies = observe(self.layout, source)
-        refuse_partial_results(self.layout.blocks[0], source, tallies[0].incomplete)
         return Reading(tallies[0].pattern >= 0, tallies[0].incomplete, tallies, measured)
 
     def observe(

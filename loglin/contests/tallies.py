@@ -1,6 +1,5 @@
 """Which outcome of each block each match had."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,9 +10,7 @@ from loglin.contests.layout import Layout
 from loglin.contests.outcomes import Outcomes
 from loglin.data.table import Table, listing, plain
 from loglin.engine.arrays import Array
-from loglin.formula.arithmetic import as_text
-from loglin.formula.conditions import Conditions, condition_columns, label_key, parse_condition
-from loglin.formula.expressions import Expr
+from loglin.formula.conditions import Conditions, condition_columns, label_key
 
 UNKNOWN = -1
 
@@ -163,35 +160,3 @@ def _refuse(block: Outcomes, table: Table, wrong: Array, conditions: Conditions)
         block.advice
         or "Correct the match or add an outcome; for draws, see the models davidson and krach.",
     )
-
-
-def refuse_partial_results(block: Outcomes, table: Table, incomplete: Array) -> None:
-    """A row whose known values already rule out some outcome of the first block was played."""
-    texts = [outcome.condition for outcome in block.outcomes.values() if outcome.condition]
-    if not incomplete.any() or not texts:
-        return
-    rows = table.take(incomplete)
-    played = np.zeros(len(rows), dtype=bool)
-    for clause in dict.fromkeys(c for text in texts for c in _clauses(parse_condition(text))):
-        conditions = Conditions(rows)
-        fails = ~conditions.holds(clause)
-        played |= fails & ~conditions.missing
-    if played.any():
-        columns = dict.fromkeys(name for text in texts for name in condition_columns(text))
-        blank = [n for n in columns if rows[n].isna().iloc[played.argmax()]] or columns
-        rows.refuse(
-            played,
-            f"The block {block.name} needs {listing(map(rows.source, blank))}, blank in a match "
-            "that is otherwise recorded,",
-            "Fill it in (ll.repair_results can, for tries), drop the row, or use a model that has "
-            "those columns in a block of their own.",
-        )
-
-
-def _clauses(node: Expr) -> Iterator[str]:
-    """The parts that `and` joins."""
-    if node.op == "and":
-        for part in node.args:
-            yield from _clauses(part)
-    else:
-        yield as_text(node)

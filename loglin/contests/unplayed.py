@@ -12,20 +12,24 @@ from loglin.engine.arrays import Array
 RECENT = 0.9
 
 
-def refuse_lone_scores(source: Table, unplayed: Array, columns: Iterable[str]) -> None:
-    """A row that has half of the columns which give a result, such as one score, was played."""
+def refuse_partial_results(
+    source: Table, unplayed: Array, columns: Iterable[str], together: list[list[str]]
+) -> None:
+    """A row with some of a result's `columns` was played. `together` lists those compared."""
     if not unplayed.any():
         return
-    rows = source.take(unplayed)
-    columns = [name for name in columns if name in source]
-    blank = np.array([rows.is_blank(name) for name in columns]).reshape(len(columns), len(rows))
-    is_partial = blank.any(axis=0) & (2 * blank.sum(axis=0) <= len(columns))
-    if is_partial.any():
-        names, lacks = np.array([*map(rows.source, columns)]), blank[:, is_partial.argmax()]
+    rows, columns = source.take(unplayed), [name for name in columns if name in source]
+    known = ~np.array([rows.is_blank(name) for name in columns], bool).reshape(-1, len(rows))
+    # Beside two scores there may be a handicap, which is known beforehand.
+    fewest = [min((len(own) for own in together if name in own), default=1) for name in columns]
+    is_partial = np.where(np.array(fewest) > 2, 1, 2) @ known > 1
+    if (is_partial := is_partial & ~known.all(axis=0)).any():
+        names, has = np.array([*map(rows.source, columns)]), known[:, is_partial.argmax()]
         rows.refuse(
             is_partial,
-            f"{listing(names[lacks].tolist())} is blank beside {listing(names[~lacks].tolist())}",
-            "Fill it in. If the match has no result, blank them all or leave the row out.",
+            f"{listing(names[~has].tolist())} is blank beside {listing(names[has].tolist())}",
+            "Fill it in; ll.repair_results can, for tries. If the match is still to come, blank "
+            "them all, or compute its result as one column.",
         )
 
 
@@ -40,9 +44,9 @@ def refuse_faded_results(model: Declaration, source: Table, played: Array, to_co
         latest = weights[played].max()
         if latest < RECENT and source.is_whole and weights[to_come].all():
             source.forbid(
-                to_come & (weights == 1),
-                f"Every result has faded, to a {name!r} of {latest:.2g} or less, since that is 1 "
-                "for the fixture",
+                to_come & (weights <= 1) & (RECENT * weights > latest),
+                f"Every result has faded, to a {name!r} of {latest:.2g} or less, which is below "
+                "that of the fixture",
                 "Give decay_weights the times of the results alone, as in "
                 "matches['date'].where(matches['home_score'].notna()), and now= for a later day. "
                 "If the weights are as you mean them, blank those of the fixtures.",

@@ -11,7 +11,7 @@ from scipy.special import softmax
 
 from loglin.contests.declaration import Declaration
 from loglin.contests.steps import require_number
-from loglin.contests.unplayed import refuse_faded_results, refuse_lone_scores
+from loglin.contests.unplayed import refuse_faded_results, refuse_partial_results
 from loglin.data.table import Table
 from loglin.engine.arrays import Array
 from loglin.engine.factored import FactoredDesign
@@ -186,7 +186,8 @@ def _played(
         table.refuse(repeated, "The index repeats a label", "Call reset_index() on the data.")
     conditions = Conditions(table)
     results = np.array([conditions.holds(f"({margin}) {sign} 0") for sign in (">", "==", "<")])
-    refuse_lone_scores(table, conditions.missing, condition_columns(margin))
+    scores = condition_columns(margin)
+    refuse_partial_results(table, conditions.missing, scores, [scores])
     rows = np.flatnonzero(~conditions.missing)
     rows = rows[Timeline.of(table.take(rows), time, dayfirst).rows(slice(None))]
     return table.take(rows), results[:, rows]

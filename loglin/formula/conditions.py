@@ -19,7 +19,7 @@ from loglin.formula import expressions
 from loglin.formula.arithmetic import as_text, call, parse_arithmetic
 from loglin.formula.columns import Holds
 from loglin.formula.expressions import Expr, Known, evaluate, nodes_of, symbol
-from loglin.formula.functions import LOGIC, arity
+from loglin.formula.functions import COMPARISONS, LOGIC, arity
 from loglin.formula.syntax import Atom
 from loglin.formula.variables import Variable
 
@@ -45,6 +45,11 @@ def parse_condition(text: str) -> Expr:
 
 def condition_columns(text: str) -> list[str]:
     return [node.value for node in nodes_of(parse_condition(text)) if node.op == "name"]
+
+
+def compared_columns(text: str) -> list[list[str]]:
+    comparisons = (node for node in nodes_of(parse_condition(text)) if node.op in COMPARISONS)
+    return [[own.value for own in nodes_of(node) if own.op == "name"] for node in comparisons]
 
 
 class Conditions:
@@ -111,7 +116,7 @@ class Conditions:
         if any(column.dtype.kind in "biuf" for column in columns):
             return False
         samples = (column.iloc[:1000].dropna().astype(object) for column in columns)
-        return all(pd.to_numeric(sample, errors="coerce").isna().mean() > 0.5 for sample in samples)
+        return not any(pd.to_numeric(own, errors="coerce").isna().mean() <= 0.5 for own in samples)
 
     def _text(self, node: Expr) -> Expr | float:
         """Text as integer codes, which compare quickly."""

@@ -202,3 +202,27 @@ def test_names_stay_text():
     assert "<script>" not in summary._repr_html_()
     assert "&lt;script&gt;" in summary._repr_html_()
     assert r"R\&D\_50\% \$x\$" in summary.to_latex()
+
+
+def test_a_match_is_no_fixture_for_lack_of_what_it_did_not_need():
+    rows = games("A-B 3-1-1")
+    rows[["home_extra", "away_extra", "home_kicks", "away_kicks"]] = np.nan
+    rows.loc[rows["home_score"] == rows["away_score"], "home_extra":] = 0, 0, 5, 4
+    lead = "home_score + home_extra + home_kicks - away_score - away_extra - away_kicks"
+    wins = {"H": ll.Outcome(f"{lead} > 0", (1, 0)), "A": ll.Outcome(f"{lead} < 0", (0, 1))}
+    with pytest.raises(ll.DataError, match="is blank beside 'home_score', 'away_score'"):
+        ll.paired("result ~ strength(home, away)", rows, wins)
+
+
+def test_one_score_is_refused_where_the_result_needs_tries_too():
+    season = ll.datasets.simulate_season(4)
+    season.loc[3, ["away_score", "home_tries", "away_tries"]] = np.nan
+    with pytest.raises(ll.DataError, match="is blank beside 'home_score' in row 3"):
+        ll.models.rugby("top14").fit(season)
+
+
+@pytest.mark.parametrize(("a", "b"), ["AB", (1, 2)])
+def test_a_fixture_has_sides_but_no_winner(a, b):
+    rows = pd.DataFrame({"home": a, "away": b, "winner": [a, b, a, None]})
+    wins = {"H": ll.Outcome("winner == home", (1, 0)), "A": ll.Outcome("winner == away", (0, 1))}
+    close(ll.paired("result ~ strength(home, away)", rows, wins).contrast(a, b).estimate, np.log(2))

@@ -113,8 +113,9 @@ def test_a_far_fixture_does_not_hand_the_say_to_the_prior():
     model = ll.models.bradley_terry(prior=1, influence="w")
     faded = table.assign(w=ll.decay_weights(table["time"], 2))
     postponed = pd.concat([faded, faded[-1:].assign(w=1e-6)]).sort_values("away_score")
-    with pytest.raises(ll.DataError, match="Every result has faded"):
-        model.fit(postponed)
+    for own in (postponed, faded.assign(w=faded["w"] / 2)):
+        with pytest.raises(ll.DataError, match="Every result has faded"):
+            model.fit(own)
     for use in (model.fit, BT.fit, lambda own: ll.compare_ratings({"bt": model}, own)):
         with pytest.raises(ll.DataError, match=r"Every result has faded.*times of the results"):
             use(faded)

@@ -147,7 +147,7 @@ def test_no_grand_slam_until_every_team_is_beaten():
 def test_a_joint_form_refuses_blank_tries_but_not_fixtures():
     matches = SEASON.astype({"home_tries": float})
     matches.loc[5, "home_tries"] = np.nan
-    with pytest.raises(ll.DataError, match=r"'home_tries', blank.* row 5.*repair_results"):
+    with pytest.raises(ll.DataError, match=r"'home_tries' is blank.* row 5.*repair_results"):
         rugby(bonus="by_winner").fit(matches)
     fixture = pd.DataFrame({"home": ["Team 1"], "away": ["Team 2"]})
     assert "1 fixture to come" in rugby("top14").fit(pd.concat([SEASON, fixture])).summary()
