@@ -10,11 +10,12 @@ import numpy as np
 from loglin.engine.arrays import Array, has_entries
 from loglin.engine.directions import Directions
 from loglin.engine.observed import quick
-from loglin.engine.problem import Problem, State
+from loglin.engine.problem import Problem
 from loglin.engine.scoring import improve
 from loglin.engine.solvers import factorise_for_inference
 from loglin.errors import ConvergenceError, ModelError
 from loglin.formula.nonlinear import Product
+from loglin.formula.products import is_plain_product, nonlinear_parts
 from loglin.formula.tree import Nonlinear, Sum
 from loglin.inference.hypotheses import Test, model_size
 from loglin.inference.result import Result
@@ -24,6 +25,10 @@ from loglin.inference.roots import conditional_root_test, largest_root_test
 OFF = (0.0, -100.0)
 # The F ratio, for one degree of freedom tested, from which a term can't bend far towards the noise.
 FIRM = 20
+# A bound may reject too, on one part in so many of the test's level.
+SPARED = 10
+# The scaled deviance between two fits that are the same, and two values of no special meaning.
+EMBEDDED, ANYWHERE = 1e-4, (0.37, 1.9)
 
 
 def p_value(test: Test, small: Result, large: Result, is_score: bool) -> float:
@@ -31,23 +36,66 @@ def p_value(test: Test, small: Result, large: Result, is_score: bool) -> float:
     if not (large.task.tree.nonlinear and test.p_value < 1):
         return test.p_value
     slack, large = 1e-5 * (abs(small.marginal_deviance) + small.dispersion), _unidentified(large)
-    found = [test.p_value]
+    is_new, found = _new_parameters(small, large), [test.p_value]
     for term, without in _switched_off(large, small, test.df):
         spare = model_size(without) - model_size(small)
         gain = small.marginal_deviance - without.marginal_deviance
         is_product = isinstance(term.function, Product)
-        is_pair = is_product and len(term.arguments) == 2
         # Equations that merely fit better need not contain the smaller model.
         if spare >= 0 and gain >= -slack and (is_product or gain <= slack) and test.df > 1:
-            is_plain = is_pair and not (spare or any(own.nonlinear for own in term.arguments))
-            return _of_product(test, term, without, large) if is_plain else np.nan
+            is_known = is_plain_product(term) and not spare
+            return _of_product(test, term, without, large) if is_known else np.nan
         if spare >= 0 or -gain >= _firm(-spare, test.df, small) or is_score:
             continue
-        if is_pair and spare < -1:
+        if is_product and len(term.arguments) == 2 and spare < -1:
             found.append(conditional_root_test(test, max(-gain, 0) / large.dispersion, -spare))
         elif not large.marginal:
-            found.append(_score_test(test, small, large).p_value)
-    return float(np.max(found))
+            # The score is blind to some changes, which a bound then shows.
+            bound = SPARED * _bound(test, term, without, small, large)
+            score = _score_test(test, small, large).p_value
+            found.append(np.fmin(score, bound) if bound < 1 else score)
+    return np.nan if _has_idle_argument(small, large, is_new) else float(np.max(found))
+
+
+def _bound(test: Test, term: Nonlinear, without: Result, small: Result, large: Result) -> float:
+    """A change to a term gains no more than a whole product would, or than a perfect fit."""
+    if is_plain_product(term):
+        df = model_size(large) - model_size(without)
+        statistic = test.statistic * (test.df / df if np.isfinite(test.df_resid) else 1)
+        return _of_product(Test(statistic, df, test.df_resid), term, without, large)
+    is_scaled = np.isinf(test.df_resid) and not any(own.is_scored for own in small.parts)
+    return Test(test.statistic, int(small.df_resid)).p_value if is_scaled else 1.0
+
+
+def _has_idle_argument(small: Result, large: Result, is_new: Array) -> bool:
+    """Whether a new one can be anything at the smaller fit, as the place of a flat step can."""
+    terms = (
+        own for own in nonlinear_parts(large.task.tree) if not isinstance(own.function, Product)
+    )
+    masks = [is_new & _mask(large, own) for term in terms for own in term.arguments]
+    if not any(map(np.any, masks)) or large.marginal or not (found := _at_fit_of(small, large)):
+        return False
+    exact, at = found
+    with np.errstate(all="ignore"):
+        return any(
+            all(
+                exact.deviance(np.where(own, x, at)) < EMBEDDED * small.dispersion for x in ANYWHERE
+            )
+            for own in masks
+            if own.any()
+        )
+
+
+def _mask(result: Result, tree: Sum) -> Array:
+    return np.isin(np.arange(len(result.task.fixed)), tree.parameters())
+
+
+def _new_parameters(small: Result, large: Result) -> Array:
+    free, theirs = (
+        {n for n, v in zip(own.task.names, own.task.fixed, strict=True) if np.isnan(v)}
+        for own in (large, small)
+    )
+    return np.isin(large.task.names, list(free - theirs))
 
 
 def _firm(size: int, df: int, small: Result) -> float:
@@ -57,8 +105,9 @@ def _firm(size: int, df: int, small: Result) -> float:
 
 def _score_test(test: Test, small: Result, large: Result) -> Test:
     """It keeps its level however weak a term is, since it leaves the term as it finds it."""
-    state, statistic = _at_fit_of(small, large), np.nan
-    if state:
+    statistic = np.nan
+    if found := _at_fit_of(small, large):
+        state = large.task.problem.evaluate(found[1])
         solver = factorise_for_inference(large.task.problem, state, "auto")
         statistic = float(state.score @ solver.solve(state.score))
     if np.isinf(test.df_resid):
@@ -67,8 +116,8 @@ def _score_test(test: Test, small: Result, large: Result) -> Test:
     return Test(statistic / test.df / dispersion, test.df, large.df_resid)
 
 
-def _at_fit_of(small: Result, large: Result) -> State | None:
-    """Where the larger model has the smaller's means, found by fitting it to them."""
+def _at_fit_of(small: Result, large: Result) -> tuple[Problem, Array] | None:
+    """The larger model with the smaller's means as its data, and where it fits them exactly."""
     task, theirs = large.task, small.solution.problem.parts
     is_alike = [own.y.shape for own in task.problem.parts] == [own.y.shape for own in theirs]
     if not is_alike or any(own.is_scored for own in theirs):
@@ -79,16 +128,16 @@ def _at_fit_of(small: Result, large: Result) -> State | None:
     for start in (None, large.solution.before_limit):
         with suppress(ConvergenceError):
             near = improve(exact, task.starting_at(start).start(exact), "auto", 200, 1e-9)[0]
-            if near.deviance < 1e-4 * small.dispersion:
-                return task.problem.evaluate(near.coefficients)
+            if near.deviance < EMBEDDED * small.dispersion:
+                return exact, near.coefficients
     return None
 
 
 def _unidentified(result: Result) -> Result:
     """Without the constraints on its nonlinear terms, if they only choose among equal fits."""
     task = result.task
-    products = [own for own in task.tree.nonlinear if isinstance(own.function, Product)]
-    within = np.isin(np.arange(len(task.fixed)), Sum(tuple(products)).parameters())
+    products = [own for own in nonlinear_parts(task.tree) if isinstance(own.function, Product)]
+    within = _mask(result, Sum(tuple(products)))
     if not (within & ~task.problem.free).any():
         return result
     fixed, start = np.where(within, np.nan, task.fixed), result.estimates().values
@@ -102,14 +151,11 @@ def _unidentified(result: Result) -> Result:
 def _switched_off(large: Result, small: Result, df: int) -> Iterator[tuple[Nonlinear, Result]]:
     """Fits near the smaller one, in which one argument leaves new parameters undetermined."""
     task, at = large.task, large.solution.before_limit
-    # A term that both fits estimate in full is not the one in question.
-    free, theirs = (
-        {n for n, v in zip(own.task.names, own.task.fixed, strict=True) if np.isnan(v)}
-        for own in (large, small)
-    )
-    is_new = np.isin(task.names, list(free - theirs))
+    is_new = _new_parameters(small, large)
     before = task.problem.evaluate(at).information.magnitude
-    for term in (own for own in task.tree.nonlinear[::-1] if is_new[own.parameters()].any()):
+    # A term that both fits estimate in full is not the one in question.
+    terms = [own for own in nonlinear_parts(task.tree) if own.arguments][::-1]
+    for term in (own for own in terms if is_new[own.parameters()].any()):
         arguments = {tuple(own.parameters()) for own in term.arguments if not own.effects}
         for value, members in product(OFF, sorted(arguments)):
             held = np.isin(np.arange(len(at)), members) & task.problem.free
@@ -119,7 +165,7 @@ def _switched_off(large: Result, small: Result, df: int) -> Iterator[tuple[Nonli
             if not (state.is_valid and held.any()):
                 continue
             idle = task.problem.free & (state.information.magnitude < 1e-30 * before)
-            is_homogeneous = len(arguments) < len(term.arguments) == 2
+            is_homogeneous = value == 0 and idle[held].all()
             rest, tested = task.problem.holding(held), is_new | (held & is_new).any()
             is_lost = (idle & (tested & ~held | is_homogeneous)).any()
             if not is_lost and _undetermined(rest, off, tested) <= _undetermined(rest, at, tested):
@@ -147,6 +193,6 @@ def _of_product(test: Test, term: Nonlinear, without: Result, large: Result) -> 
     if np.array_equal(left, right):
         return largest_root_test(test, test.df, None)
     # With one factor's scores given, the other adds as many parameters as it has dimensions.
-    given = np.isin(np.arange(len(large.task.fixed)), right) & large.task.problem.free
+    given = _mask(large, term.arguments[1]) & large.task.problem.free
     rows = model_size(_holding(large, given, large.solution.before_limit)) - model_size(without)
     return largest_root_test(test, *sorted([rows, test.df + 1 - rows]))

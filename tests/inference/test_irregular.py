@@ -75,7 +75,42 @@ def test_the_spelling_of_a_model_changes_no_p_value():
     forms = ["y ~ r + c + Mult(r, c)", "y ~ 0 + C(r) + c + Mult(c, r)"]
     forms += ["y = exp(a[r] + b[c] + u[r] * v[c])"]
     found = [ll.anova(small, small.update(own))["p_value"].iloc[1] for own in forms]
-    close(found, [found[0], found[0], np.nan])
+    close(found, [found[0]] * 3)
+
+
+@pytest.mark.parametrize(
+    ("shared", "term", "written"),
+    [
+        ("", "MultHomog(r, c)", "u[r] * u[c]"),
+        ("+ r:c", "Mult(Exp(l), r:c)", "exp(u[l]) * v; v ~ 0 + r:c"),
+        ("+ r:c", "Mult(Exp(l), r:c)", "v * u[l]; v ~ 0 + r:c"),
+    ],
+)
+def test_a_product_in_equations_has_the_p_value_of_its_formula(shared, term, written):
+    counts = np.random.default_rng(0).poisson(500 + 25 * np.eye(4), (3, 4, 4))
+    table = table_of(counts) | {"l": np.repeat([*"pqr"], 16)}
+    small = ll.gnm(f"y ~ l*r + l*c {shared}", table, family="poisson")
+    forms = [f"y ~ l*r + l*c + {term}", f"base ~ 1 + l*r + l*c; log(mean(y)) = base + {written}"]
+    formula, equations = (ll.anova(small, small.update(own)).iloc[1] for own in forms)
+    assert abs(formula["p_value"] / stats.chi2.sf(formula["statistic"], formula["df"]) - 1) > 1e-3
+    close(equations, formula, 1e-4)
+
+
+@pytest.mark.parametrize(
+    "curve", ["a + b * (x > k)", "where(x < k, a, b)", "a + (b - a) * x / (exp(k) + x)"]
+)
+def test_a_curve_against_a_constant_has_no_p_value(curve):
+    rows = {"x": np.linspace(0, 10, 40), "y": np.random.default_rng(0).normal(size=40)}
+    found = ll.anova(ll.gnm("y ~ 1", rows), ll.gnm(f"y = {curve}; a, b, k ~ 1", rows))
+    assert np.isnan(found["p_value"].iloc[1])
+
+
+@pytest.mark.parametrize("family", ["poisson", "quasipoisson"])
+def test_u_shaped_scores_are_told_from_uniform_association(family):
+    u, v = np.indices((5, 5)) - 2
+    counts = np.random.default_rng(1).poisson(100 * np.exp(0.08 * (u**2 - 2) * (v**2 - 2)))
+    uniform = ll.gnm("y ~ r + c + uv", table_of(counts) | {"uv": (u * v).ravel()}, family=family)
+    assert ll.anova(uniform, uniform.update("y ~ r + c + Mult(r, c)"))["p_value"].iloc[1] < 1e-3
 
 
 def test_a_factor_has_the_dimensions_that_the_smaller_model_leaves_it():
