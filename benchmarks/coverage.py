@@ -9,7 +9,7 @@ from functools import cache, partial
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit, softmax
+from scipy.special import expit, logit, softmax
 
 import loglin as ll
 from loglin.progress import progress
@@ -137,6 +137,16 @@ def duels(first: np.ndarray, second: np.ndarray, lead: np.ndarray, rng: Random) 
     return pd.DataFrame({"home": first, "away": second, "home_score": 1 * won, "away_score": 0.5})
 
 
+def decayed(prior: float, count: int, rng: Random) -> dict[str, float]:
+    """Thirty constant strengths, from the prior if there is one, over four half-lives."""
+    strength = logit(rng.beta(prior or 4, prior or 4, 30))
+    home, away = np.array(round_robin(30))[:, rng.integers(870, size=count)]
+    table = duels(home, away, strength[home] - strength[away], rng)
+    table["recency"] = ll.decay_weights(np.arange(count), count / 4)
+    fit = ll.models.bradley_terry(prior=prior, influence="recency").fit(table)
+    return {"contrast": covers(fit.contrast(0, 1), strength[0] - strength[1])}
+
+
 def mixed(terms: str, table: pd.DataFrame, **options: pd.DataFrame) -> ll.PairedFit:
     return ll.models.bradley_terry(**options).replace(formula=f"result ~ {terms}").fit(table)
 
@@ -193,6 +203,8 @@ STUDIES: dict[str, Study] = {
     "12 judges: three give 300 answers, nine give 10": partial(judged, [300] * 3 + [10] * 9),
     "40 judges: the k-th gives 600/k answers": partial(judged, [600 // k for k in range(1, 41)]),
     "20 unequal judges crossed with 10 prompts": partial(crossed, 20, 10, 1500),
+    "decay: 30 teams, 4,000 matches": partial(decayed, 0, 4000),
+    "decay: 30 teams, 600 matches, a prior of 1": partial(decayed, 1, 600),
     "random items: 10 teams, 90 matches, SD 0.7": partial(random_items, 0.7),
     "random items: 10 teams, 90 matches, SD 0.3": partial(random_items, 0.3),
     "random judges: 30, with 15 answers each": partial(random_judges, 30),

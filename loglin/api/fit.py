@@ -180,7 +180,10 @@ class Fit(InferenceMethods):
 
     @property
     def aic(self) -> float:
-        """Akaike's criterion. An estimated dispersion counts as a parameter."""
+        """Akaike's criterion. An estimated dispersion counts as a parameter.
+
+        It is NaN with `influence`, whose scale would decide it.
+        """
         return -2 * self.llf + 2 * self._penalised
 
     @property

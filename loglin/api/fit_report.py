@@ -28,7 +28,8 @@ def fit_facts(fit: Fit) -> dict[str, str]:
     if fit.family.dispersion is None:
         facts["Dispersion"] = f"{fit.dispersion:.5g}"
     if not np.isnan(fit.llf):
-        facts["Likelihood"] = f"log {fit.llf:.3f}, AIC {fit.aic:.3f}, BIC {fit.bic:.3f}"
+        criteria = f", AIC {fit.aic:.3f}, BIC {fit.bic:.3f}" * (not np.isnan(fit.aic))
+        facts["Likelihood"] = f"log {fit.llf:.3f}{criteria}"
     if fit._result.task.search.method == "firth":
         facts["Method"] = "mean bias reduction (Firth)"
     if sandwich := fit._estimates.sandwich:
@@ -128,7 +129,7 @@ def _optima_note(fit: Fit) -> str:
     what = "Penalised deviances" if fit._result.solution.problem.penalties else "Deviances"
     found = (f"{deviance:.6g} ({starts})" for deviance, starts in optima.itertuples(False))
     found = (each.replace("nan", "no convergence") for each in found)
-    rivals = " Standard errors describe the best maximum; profile_intervals allows for the others."
+    rivals = " Of these several maxima, errors describe the best, and profiles allow for all."
     return (
         f"{what} that the starts reached, and how many each: {', '.join(found)}."
         + rivals * bool(optima["deviance"].count() > 1)

@@ -75,6 +75,10 @@ class PairedFit(LeagueMethods[Likelihood], CheckingMethods, StudyMethods, Fit):
         return int(total) if total.is_integer() else total
 
     @property
+    def _penalised(self) -> float:
+        return super()._penalised if self._fitted.matches.influence is None else np.nan
+
+    @property
     def llf(self) -> float:
         """The sum of the log probabilities of the outcomes observed. A prior has no part in it."""
         return self._result.multinomial_loglik if self.model.layout.blocks else super().llf

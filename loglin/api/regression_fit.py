@@ -308,9 +308,11 @@ class RegressionFit(Fit):
     def summary(self) -> Summary:
         """The fit's statistics, its parameters, and why any of them is not finite."""
         eliminated, dropped = self._regression.eliminated, self.dropped
+        text = text_fact(self.formula)
         facts = {
-            **text_fact(self.formula),
-            "Family": f"{self.family.name}, {self.family.link.name} link",
+            **text,
+            # Equations give the mean itself, whichever link they are fitted through.
+            "Family": self.family.name + f", {self.family.link.name} link" * ("Formula" in text),
             "Rows": f"{self.nobs:,.10g}",
         }
         if len(dropped):

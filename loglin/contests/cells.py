@@ -100,8 +100,8 @@ class Cells:
         )
         if not (same and np.array_equal(cells.counts, other.counts) and priors[0] == priors[1]):
             raise ModelError(
-                "The fits are not nested models of the same matches, outcomes and prior. "
-                "Compare their aic, or their forecasts."
+                "The fits are not nested models of the same matches, weights, outcomes and prior. "
+                "Compare their forecasts; or, on the same data, their aic."
             )
         return cells
 

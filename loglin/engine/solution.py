@@ -203,7 +203,7 @@ class Solution:
         if self.plain is None or not self.aliases.shape[1]:
             return self.aliases
         with np.errstate(all="ignore"):
-            return min(self.aliases, self._aliases_at(self.plain), key=lambda basis: basis.shape[1])
+            return min(self._aliases_at(self.plain), self.aliases, key=lambda basis: basis.shape[1])
 
     def _aliases_at(self, point: Array) -> Sparse:
         whole = self.problem.evenly_weighted()

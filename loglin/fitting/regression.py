@@ -184,7 +184,7 @@ class Regression:
         rows, variable = table.take(used), cast(Variable, self.response)
         read, response = self.read(rows, offset), variable.numbers(rows)
         weights = None if weights is None else rows.weights(weights)
-        y, weights = checked_response(variable.name, response, weights, self.family, rows)
+        y, weights = _with_trials(variable.name, response, weights, self.family, rows)
         given = y, weights, read.offset, None, trials_of(response)
         return Regression(table, used, self.compiled, read.inputs, self.family, *given)
 
@@ -282,7 +282,7 @@ def compile_regression(
     name = variable.name if variable else "The response"
     rows = table.take(used)
     weights, offset = (None if given is None else given[used] for given in (weights, offset))
-    y, weights = checked_response(name, response, weights, family, rows)
+    y, weights = _with_trials(name, response, weights, family, rows)
     eliminated = Eliminated.of(rows, eliminate) if eliminate else None
     # Profiled counts are multinomial, but any other profile would restrict a marginal likelihood.
     # Nor can a stratum be profiled from part of its rows.
@@ -368,6 +368,17 @@ def _require_rows(used: Array) -> Array:
 
 def trials_of(response: Array) -> Array | None:
     return response.sum(axis=1) if response.shape[1] == 2 else None
+
+
+def _with_trials(
+    name: str, response: Array, weights: Array | None, family: Family, table: Table
+) -> tuple[Array, Array | None]:
+    """Without its trials, a proportion would count as one. A half may be a tie, which does."""
+    y, weights = checked_response(name, response, weights, family, table)
+    if weights is None and family.support == (0, 1) and family.dispersion:
+        cure = "Give the trials as weights=, or use family='quasibinomial'."
+        table.forbid(y % 0.5 > 0, f"{name} is a proportion of an unknown number of trials", cure)
+    return y, weights
 
 
 def checked_response(

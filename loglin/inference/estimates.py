@@ -26,6 +26,7 @@ from loglin.engine.dense_solver import DenseSolver
 from loglin.engine.directions import Directions
 from loglin.engine.graded_solver import GradedSolver
 from loglin.engine.part import Part
+from loglin.engine.scoring import REFIT_STEPS, improve
 from loglin.engine.solution import Solution
 from loglin.engine.solvers import Solver
 from loglin.errors import LimitError
@@ -37,7 +38,7 @@ MOST_DENSE_PARAMETERS = 10_000
 MOST_ITERATIVE_VARIANCES = 500
 BATCH_ENTRIES = 4_000_000
 # What a variance is multiplied by on the way to a limit, and the most parameters to check.
-PINCHED, SLIPPING, MOST_WATCHED = 1e-4, 1e3, 500
+PINCHED, SLIPPING, MOST_WATCHED = 0.7, 1e3, 500
 
 
 class Chart(NamedTuple):
@@ -286,7 +287,22 @@ class Estimates:
         The likelihood is then no parabola, and values far away may fit almost as well.
         """
         earlier, later = self._variances_on_way(gradients)
-        return later < PINCHED * earlier
+        if not (has_shrunk := later < PINCHED**2 * earlier).any():
+            return has_shrunk
+        # Any other variance has long since settled.
+        return has_shrunk & (later < PINCHED * self._halfway.variances(gradients))
+
+    @cached_property
+    def _halfway(self) -> "Estimates":
+        """With what runs off held halfway to its stand-in, and the rest fitted to that."""
+        solution, runaways = self.solution, self.solution.runaways
+        problem, end = solution.problem.holding(runaways.held), solution.coefficients
+        back = runaways.directions @ runaways.signs / 2
+        with np.errstate(all="ignore"):
+            start = min(end - back, end - back * runaways.held, key=problem.deviance)
+            state = improve(problem, start, solution.method, REFIT_STEPS, 1e-3)[0]
+        state = state if state.is_valid else self._ends_of_way[0].solution.state
+        return Estimates(replace(solution, state=state), self.names, chart=self.chart)
 
     def _variances_on_way(self, gradients: Sparse) -> list[Array]:
         found = [each.variances(gradients) for each in self._ends_of_way]

@@ -229,8 +229,8 @@ class Sandwich:
                 fillings.append(self._filling([(scores, 1)]))
         if terms[1:]:
             fillings.append(self._filling(terms))
-        if self.adjusts_df and self.result.task.search.method == "firth":
-            # Where only the correction keeps an estimate finite, its residuals are all but 0.
+        if self.adjusts_df and (self.result.priors or self.result.task.search.method == "firth"):
+            # What only a prior or Firth's correction keeps finite has all but no residuals.
             fillings.append(self._filling([(np.sqrt(self.result.dispersion) * units.rows, 1)]))
         return ways, fillings
 

@@ -146,3 +146,16 @@ def test_a_backtest_leaves_influences_that_have_not_faded(usual, last):
     model = ll.models.bradley_terry(prior=1, influence="w")
     found = ll.cross_validate({"bt": model}, rows, rolling="time", folds=6)
     close(found.scores["log_loss", "bt"][11], -np.log(model.fit(rows[:11]).predict(rows)["A"][11]))
+
+
+def test_influence_leaves_no_information_criterion():
+    fit = BT.replace(weights=None, influence="w").fit(games("A-B 3-2", w=0.5))
+    assert np.isnan([fit.aic, fit.bic]).all()
+    assert "AIC" not in fit.summary()
+
+
+def test_beside_a_prior_no_error_is_below_the_models():
+    fit = ll.models.bradley_terry(prior=1, influence="w").fit(games("A-B 6-0", w=0.5))
+    gap = fit.contrast("A", "B")
+    won, prior = 1 / (1 + np.exp(-gap.estimate)), 1 / (1 + np.exp(-gap.estimate / 2))
+    close(gap.se, (3 * won * (1 - won) + prior * (1 - prior)) ** -0.5)

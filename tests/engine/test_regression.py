@@ -42,7 +42,7 @@ def sample(family, seed, rows=60):
 
 @pytest.mark.parametrize(("family", "link"), PAIRS)
 def test_family_derivatives_match_finite_differences(family, link):
-    chosen = ll.gnm("y ~ x", sample(family, 0), family=family, link=link).family
+    chosen = ll.gnm("y ~ x", sample(family, 0), family=family, link=link, weights="w").family
     mean, y = np.array([0.2, 0.45, 0.7]), np.array([0.3, 0.9, 0.1])
     eta, step = chosen.link.link(mean), 1e-6
     here, up, down = (chosen.at(y, eta + move) for move in (0, step, -step))
@@ -133,12 +133,12 @@ def test_complete_separation_leaves_the_gap_undetermined():
 
 @pytest.mark.parametrize("family", ["poisson", "quasipoisson", "binomial", "wedderburn"])
 def test_a_level_of_zeros(family):
-    table = {"f": [*"aabbcc"], "y": [0.2, 0.4, 0, 0, 0.5, 0.7]}
-    fit = ll.gnm("y ~ f", table, family=family)
+    table = {"f": [*"aabbcc"], "y": [0.2, 0.4, 0, 0, 0.5, 0.7], "n": [10] * 6}
+    fit = ll.gnm("y ~ f", table, family=family, weights="n")
     assert fit.params["f[T.b]"] == -np.inf
     close(fit.fittedvalues, [0.3, 0.3, 0, 0, 0.6, 0.6])
     assert np.isfinite(fit.bse).tolist() == [True, False, True]
-    eliminated = ll.gnm("y ~ 1", table, family=family, eliminate="f")
+    eliminated = ll.gnm("y ~ 1", table, family=family, weights="n", eliminate="f")
     close(eliminated.predict(table), fit.fittedvalues)
     assert eliminated.df_resid == fit.df_resid == 2
 

@@ -242,6 +242,14 @@ def test_every_way_of_writing_a_log_logistic_curve_is_one_model(share):
 
 def test_a_share_of_a_covariate_may_be_negative():
     x = np.array([-0.4, -0.2, 0.5, 1, 3])
-    rows = {"x": x, "y": 0.5 + 0.4 * x / (2 + x)}
-    fit = ll.gnm("y = 0.5 + 0.4 * (x / (h + x)); log(h) ~ 1", rows, family="binomial")
+    rows = {"x": x, "y": 0.5 + 0.4 * x / (2 + x), "n": [1] * 5}
+    fit = ll.gnm("y = 0.5 + 0.4 * (x / (h + x)); log(h) ~ 1", rows, **TRIALS)
     close(fit.params, [np.log(2)], 1e-6)
+
+
+def test_a_proportion_needs_its_trials():
+    rows = {"dose": DOSE, "y": DEAD / 10}
+    with pytest.raises(ll.DataError, match="unknown number of trials in row 1"):
+        ll.gnm("y ~ dose", rows, family="binomial")
+    counted = ll.gnm("y ~ dose", rows | {"n": [10] * 6}, **TRIALS)
+    close(ll.gnm("y ~ dose", rows, family="quasibinomial").params, counted.params)

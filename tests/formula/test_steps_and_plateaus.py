@@ -163,3 +163,34 @@ def test_the_foot_of_a_curve_gives_no_finite_height():
     fit = ll.gnm(HILL, {"x": 2 * X[:6], "y": [4, 7, 8, 8, 8, 16]}, family="poisson")
     assert not np.isfinite(fit.params[["b", "m"]]).any()
     close(fit.deviance, fit.update("y = a + b * x^k; a, log(b), k ~ 1").deviance, 1e-5)
+
+
+def test_a_step_at_a_dose_with_half_its_responses_has_no_error():
+    rows = {"x": 2.0 ** np.arange(6), "y": [0.1, 0.3, 0.1, 0.5, 0.9, 0.9], "n": [10] * 6}
+    lines = "y = c / 2 + (1 - c) * expit(b * log(x / e)); logit(c), b, log(e) ~ 1"
+    fit = ll.gnm(lines, rows, family="binomial", weights="n")
+    close(fit.params, [special.logit(0.28), INF, np.log(8)], 1e-5)
+    assert np.isfinite(fit.bse).tolist() == [True, False, False]
+
+
+def lapsing_league(seed, teams, repeats):
+    sides = np.array([(i, j) for i in range(teams) for j in range(teams) if i != j] * repeats)
+    chance = 0.1 + 0.8 * special.expit(np.linspace(-2, 2, teams)[sides] @ [1, -1])
+    won = np.random.default_rng(seed).multinomial(1, np.c_[chance, 0 * chance, 1 - chance])[:, 0]
+    return {"home": sides[:, 0], "away": sides[:, 1], "home_score": won, "away_score": 1 - won}
+
+
+def test_with_no_lapses_the_errors_are_bradley_and_terrys():
+    rows = lapsing_league(44, 6, 2)
+    fit = ll.models.crowd().fit(rows)
+    assert fit.params["logit(rate)"] == -INF
+    close(fit.bse[:6], ll.models.bradley_terry().fit(rows).bse, 1e-5)
+
+
+@pytest.mark.parametrize(("seed", "teams", "repeats"), [(34, 6, 2), (112, 4, 3)])
+def test_two_that_lose_to_the_rest_only_by_lapses_are_the_only_ones_without_errors(
+    seed, teams, repeats
+):
+    fit = ll.models.crowd().fit(lapsing_league(seed, teams, repeats))
+    finite = [*[True] * (teams - 2), False, False, True]
+    assert np.isfinite(fit.params).tolist() == np.isfinite(fit.bse).tolist() == finite

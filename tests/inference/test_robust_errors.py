@@ -126,10 +126,12 @@ def test_paired_fits_match_the_textbook(seed, prior, options):
     residuals = weights * (table["home_score"].to_numpy() - chance) / root
     penalty = np.diag(2 * prior * expit(fit.params) * expit(-fit.params))
     clusters = table["judge"] if "cluster" in options else table.index
-    expected = textbook(
-        signs(table) * root[:, None], residuals, clusters, [1, -1, 0, 0, 0], penalty
+    design, gradient = signs(table) * root[:, None], np.array([1, -1, 0, 0, 0])
+    se, df = textbook(design, residuals, clusters, gradient, penalty)
+    least = (
+        np.sqrt(gradient @ np.linalg.solve(design.T @ design + penalty, gradient)) if prior else 0
     )
-    close(errors(fit.contrast(0, 1)), expected)
+    close(errors(fit.contrast(0, 1)), [max(se, least), df])
 
 
 @BOTH
