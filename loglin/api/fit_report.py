@@ -84,7 +84,7 @@ def parameter_notes(fit: Fit, absorbed: str) -> list[str]:
             "With a profile interval but no standard error, for means at the edge of their range",
         ),
         (
-            estimates.is_pinched(every) & np.isfinite(values) & ~estimates.aliased,
+            estimates.way.is_pinched(every) & np.isfinite(values) & ~estimates.aliased,
             "With a profile interval but no standard error, since the limit pins them to a point",
         ),
         (~np.isnan(fit._result.task.fixed), "Fixed"),

@@ -105,7 +105,7 @@ class InferenceMethods:
         is_at_end = np.isnan(error[0]) and bool(
             not gradient.nnz
             or estimates.limits(gradient)[0]
-            or (estimates.lacks_error(gradient) | estimates.is_pinched(gradient))[0]
+            or (estimates.lacks_error(gradient) | estimates.way.is_pinched(gradient))[0]
         )
         return explained(name, value[0], error[0], df, kind, is_at_end)
 

@@ -132,7 +132,12 @@ class RegressionFit(Fit):
         """The deviance with only the intercept or the eliminated factor, and any offsets."""
         if equations_of(self._compiled.tree):
             return Result.of(Task.of(self._regression.null(), None, Options())).deviance
-        return next(sequential_models(self._result))[1].deviance
+        try:
+            return next(sequential_models(self._result))[1].deviance
+        except ConvergenceError as error:
+            if error.state is None or np.any(error.state.coefficients) or error.iterations:
+                raise
+            return np.inf  # With no intercept, a predictor of 0 can be outside the range.
 
     @property
     def dropped(self) -> pd.Index:

@@ -26,19 +26,17 @@ from loglin.engine.dense_solver import DenseSolver
 from loglin.engine.directions import Directions
 from loglin.engine.graded_solver import GradedSolver
 from loglin.engine.part import Part
-from loglin.engine.scoring import REFIT_STEPS, improve
 from loglin.engine.solution import Solution
 from loglin.engine.solvers import Solver
 from loglin.errors import LimitError
 from loglin.inference.many_errors import many_variances
 from loglin.inference.quasi import widest
+from loglin.inference.way import Way
 
 # Many variances at once need a dense factorisation, of 800 MB at this size.
 MOST_DENSE_PARAMETERS = 10_000
 MOST_ITERATIVE_VARIANCES = 500
 BATCH_ENTRIES = 4_000_000
-# What a variance is multiplied by on the way to a limit, and the most parameters to check.
-PINCHED, SLIPPING, MOST_WATCHED = 0.7, 1e3, 500
 
 
 class Chart(NamedTuple):
@@ -187,8 +185,7 @@ class Estimates:
 
     def _is_slipping(self, gradients: Sparse) -> Array:
         """What seems to stay while its variance soars may be diverging too slowly to see."""
-        earlier, later = self._variances_on_way(gradients)
-        soars = (earlier > 0) & (later > SLIPPING * earlier)
+        soars = self.way.soars(gradients)
         return soars & (abs(gradients) @ self._moving == 0) if soars.any() else soars
 
     @cached_property
@@ -278,45 +275,13 @@ class Estimates:
         limits = self.limits(gradients)
         errors = np.full(len(limits), np.nan)
         errors[limits == 0] = np.sqrt(self.variances(gradients[limits == 0]))
-        errors[self.is_pinched(gradients)] = np.nan
+        errors[self.way.is_pinched(gradients)] = np.nan
         return with_limits(gradients @ self.values if values is None else values, limits), errors
 
-    def is_pinched(self, gradients: Sparse) -> Array:
-        """Whose variance vanishes on the way to a limit, as that of a step's place does.
-
-        The likelihood is then no parabola, and values far away may fit almost as well.
-        """
-        earlier, later = self._variances_on_way(gradients)
-        if not (has_shrunk := later < PINCHED**2 * earlier).any():
-            return has_shrunk
-        # Any other variance has long since settled.
-        return has_shrunk & (later < PINCHED * self._halfway.variances(gradients))
-
     @cached_property
-    def _halfway(self) -> "Estimates":
-        """With what runs off held halfway to its stand-in, and the rest fitted to that."""
-        solution, runaways = self.solution, self.solution.runaways
-        problem, end = solution.problem.holding(runaways.held), solution.coefficients
-        back = runaways.directions @ runaways.signs / 2
-        with np.errstate(all="ignore"):
-            start = min(end - back, end - back * runaways.held, key=problem.deviance)
-            state = improve(problem, start, solution.method, REFIT_STEPS, 1e-3)[0]
-        state = state if state.is_valid else self._ends_of_way[0].solution.state
-        return Estimates(replace(solution, state=state), self.names, chart=self.chart)
-
-    def _variances_on_way(self, gradients: Sparse) -> list[Array]:
-        found = [each.variances(gradients) for each in self._ends_of_way]
-        return found or [np.ones(gradients.shape[0])] * 2
-
-    @cached_property
-    def _ends_of_way(self) -> list["Estimates"]:
-        """With the model's own errors, before anything ran off and at the limit."""
-        solution = self.solution
-        if not solution.runaways or solution.problem.is_linear or self.size > MOST_WATCHED:
-            return []
-        state = solution.problem.evaluate(solution.before_limit)
-        ends = [replace(solution, state=state), solution] if state.is_valid else []
-        return [Estimates(each, self.names, chart=self.chart) for each in ends]
+    def way(self) -> Way:
+        names, chart = self.names, self.chart
+        return Way(self.solution, lambda at: Estimates(at, names, chart=chart).variances)
 
     def degrees_of_freedom(self, gradients: Sparse) -> Array | float:
         """Those of t statistics: one number for all, or one for each quantity."""

@@ -213,3 +213,8 @@ def test_a_family_of_ones_own():
 def test_refusals(options, message):
     with pytest.raises(ll.LoglinError, match=message):
         ll.gnm("y ~ x", {"y": [0, 2, 1], "x": [1, 2, 3]}, **options)
+
+
+def test_a_null_model_with_means_of_zero_has_an_infinite_deviance():
+    fit = ll.gnm("y ~ 0 + x", {"x": [1, 2, 3], "y": [1, 4, 7]}, family="poisson", link="identity")
+    close([*fit.params, fit.null_deviance], [2, np.inf])

@@ -1,0 +1,63 @@
+"""How variances change as a nonlinear fit runs off to its limit."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from loglin.engine.arrays import Array, Sparse
+from loglin.engine.scoring import REFIT_STEPS, improve
+from loglin.engine.solution import Solution
+
+# What a variance is multiplied by: on each half of the way, and on the whole of it.
+PINCHED, SLIPPING = 0.7, 1e3
+MOST_WATCHED = 500
+Variances = Callable[[Sparse], Array]
+
+
+class Way:
+    """`variances_at` gives the model's own variances of quantities, at any point on the way."""
+
+    def __init__(self, solution: Solution, variances_at: Callable[[Solution], Variances]) -> None:
+        self._solution, self._variances_at = solution, variances_at
+
+    def is_pinched(self, gradients: Sparse) -> Array:
+        """Whose variance vanishes, as that of a step's place does.
+
+        The likelihood is then no parabola, and values far away may fit almost as well.
+        """
+        earlier, later = self._at_ends(gradients)
+        if not (has_shrunk := later < PINCHED**2 * earlier).any():
+            return has_shrunk
+        return has_shrunk & (later < PINCHED * self._halfway(gradients))
+
+    def soars(self, gradients: Sparse) -> Array:
+        earlier, later = self._at_ends(gradients)
+        return (earlier > 0) & (later > SLIPPING * earlier)
+
+    def _at_ends(self, gradients: Sparse) -> list[Array]:
+        return [own(gradients) for own in self._ends] or [np.ones(gradients.shape[0])] * 2
+
+    @cached_property
+    def _ends(self) -> list[Variances]:
+        """Before anything ran off, and at the limit."""
+        solution, problem = self._solution, self._solution.problem
+        if not solution.runaways or problem.is_linear or problem.size > MOST_WATCHED:
+            return []
+        state = problem.evaluate(solution.before_limit)
+        ends = [replace(solution, state=state), solution] if state.is_valid else []
+        return [*map(self._variances_at, ends)]
+
+    @cached_property
+    def _halfway(self) -> Variances:
+        """With what runs off held halfway to its stand-in, and the rest fitted to that."""
+        solution, runaways = self._solution, self._solution.runaways
+        problem, end = solution.problem.holding(runaways.held), solution.coefficients
+        back = runaways.directions @ runaways.signs / 2
+        with np.errstate(all="ignore"):
+            start = min(end - back, end - back * runaways.held, key=problem.deviance)
+            state = improve(problem, start, solution.method, REFIT_STEPS, 1e-3)[0]
+        return (
+            self._variances_at(replace(solution, state=state)) if state.is_valid else self._ends[0]
+        )
