@@ -88,7 +88,10 @@ def anova(
         columns[name] = [np.nan, *(getattr(each, name) for each in tests)]
     columns["p_value"] = [
         np.nan,
-        *(p_value(t, *pair, chosen == "score") for t, pair in zip(tests, pairs, strict=True)),
+        *(
+            p_value(own, *pair, chosen == "score", len(fits) == 1)
+            for own, pair in zip(tests, pairs, strict=True)
+        ),
     ]
     return pd.DataFrame(columns, pd.Index(labels, name="model" if fits[1:] else "term"))
 

@@ -18,6 +18,7 @@ from loglin.formula.nonlinear import Product
 from loglin.formula.products import is_plain_product, nonlinear_parts
 from loglin.formula.tree import Nonlinear, Sum
 from loglin.inference.hypotheses import Test, model_size
+from loglin.inference.nesting import Nesting, parameters_of
 from loglin.inference.result import Result
 from loglin.inference.roots import conditional_root_test, largest_root_test
 
@@ -27,17 +28,23 @@ OFF = (0.0, -100.0)
 FIRM = 20
 # A bound may reject too, on one part in so many of the test's level.
 SPARED = 10
-# The scaled deviance between two fits that are the same, and two values of no special meaning.
-EMBEDDED, ANYWHERE = 1e-4, (0.37, 1.9)
 
 
-def p_value(test: Test, small: Result, large: Result, is_score: bool) -> float:
-    """The test's own if it is regular, and NaN if its law is not known."""
-    if not (large.task.tree.nonlinear and test.p_value < 1):
+def p_value(test: Test, small: Result, large: Result, is_score: bool, is_nested: bool) -> float:
+    """The test's own if it is regular, and NaN if its law is not known.
+
+    Args:
+        is_nested: Whether the smaller model is known to lie within the larger.
+    """
+    if not test.p_value < 1:
         return test.p_value
-    slack, large = 1e-5 * (abs(small.marginal_deviance) + small.dispersion), _unidentified(large)
-    is_new, found = _new_parameters(small, large), [test.p_value]
-    for term, without in _switched_off(large, small, test.df):
+    pair = Nesting(small, large := _unidentified(large))
+    if not is_nested and pair.is_refuted:
+        return np.nan
+    if not large.task.tree.nonlinear:
+        return test.p_value
+    slack, found = 1e-5 * (abs(small.marginal_deviance) + small.dispersion), [test.p_value]
+    for term, without in _switched_off(pair, test.df):
         spare = model_size(without) - model_size(small)
         gain = small.marginal_deviance - without.marginal_deviance
         is_product = isinstance(term.function, Product)
@@ -52,9 +59,9 @@ def p_value(test: Test, small: Result, large: Result, is_score: bool) -> float:
         elif not large.marginal:
             # The score is blind to some changes, which a bound then shows.
             bound = SPARED * _bound(test, term, without, small, large)
-            score = _score_test(test, small, large).p_value
+            score = _score_test(test, pair).p_value
             found.append(np.fmin(score, bound) if bound < 1 else score)
-    return np.nan if _has_idle_argument(small, large, is_new) else float(np.max(found))
+    return np.nan if pair.has_idle_argument else float(np.max(found))
 
 
 def _bound(test: Test, term: Nonlinear, without: Result, small: Result, large: Result) -> float:
@@ -67,47 +74,16 @@ def _bound(test: Test, term: Nonlinear, without: Result, small: Result, large: R
     return Test(test.statistic, int(small.df_resid)).p_value if is_scaled else 1.0
 
 
-def _has_idle_argument(small: Result, large: Result, is_new: Array) -> bool:
-    """Whether a new one can be anything at the smaller fit, as the place of a flat step can."""
-    terms = (
-        own for own in nonlinear_parts(large.task.tree) if not isinstance(own.function, Product)
-    )
-    masks = [is_new & _mask(large, own) for term in terms for own in term.arguments]
-    if not any(map(np.any, masks)) or large.marginal or not (found := _at_fit_of(small, large)):
-        return False
-    exact, at = found
-    with np.errstate(all="ignore"):
-        return any(
-            all(
-                exact.deviance(np.where(own, x, at)) < EMBEDDED * small.dispersion for x in ANYWHERE
-            )
-            for own in masks
-            if own.any()
-        )
-
-
-def _mask(result: Result, tree: Sum) -> Array:
-    return np.isin(np.arange(len(result.task.fixed)), tree.parameters())
-
-
-def _new_parameters(small: Result, large: Result) -> Array:
-    free, theirs = (
-        {n for n, v in zip(own.task.names, own.task.fixed, strict=True) if np.isnan(v)}
-        for own in (large, small)
-    )
-    return np.isin(large.task.names, list(free - theirs))
-
-
 def _firm(size: int, df: int, small: Result) -> float:
     """What a term of some size must gain, for chi-squared to hold in tests of a change to it."""
     return FIRM * size * np.sqrt(df) * small.dispersion
 
 
-def _score_test(test: Test, small: Result, large: Result) -> Test:
+def _score_test(test: Test, pair: Nesting) -> Test:
     """It keeps its level however weak a term is, since it leaves the term as it finds it."""
-    statistic = np.nan
-    if found := _at_fit_of(small, large):
-        state = large.task.problem.evaluate(found[1])
+    small, large, statistic = pair.small, pair.large, np.nan
+    if pair.embedding is not None:
+        state = large.task.problem.evaluate(pair.embedding)
         solver = factorise_for_inference(large.task.problem, state, "auto")
         statistic = float(state.score @ solver.solve(state.score))
     if np.isinf(test.df_resid):
@@ -116,28 +92,11 @@ def _score_test(test: Test, small: Result, large: Result) -> Test:
     return Test(statistic / test.df / dispersion, test.df, large.df_resid)
 
 
-def _at_fit_of(small: Result, large: Result) -> tuple[Problem, Array] | None:
-    """The larger model with the smaller's means as its data, and where it fits them exactly."""
-    task, theirs = large.task, small.solution.problem.parts
-    is_alike = [own.y.shape for own in task.problem.parts] == [own.y.shape for own in theirs]
-    if not is_alike or any(own.is_scored for own in theirs):
-        return None
-    means = (own.at(small.solution.coefficients).mean for own in theirs)
-    parts = (replace(own, y=y) for own, y in zip(task.problem.parts, means, strict=True))
-    exact = replace(task.problem, parts=tuple(parts))
-    for start in (None, large.solution.before_limit):
-        with suppress(ConvergenceError):
-            near = improve(exact, task.starting_at(start).start(exact), "auto", 200, 1e-9)[0]
-            if near.deviance < EMBEDDED * small.dispersion:
-                return exact, near.coefficients
-    return None
-
-
 def _unidentified(result: Result) -> Result:
     """Without the constraints on its nonlinear terms, if they only choose among equal fits."""
     task = result.task
     products = [own for own in nonlinear_parts(task.tree) if isinstance(own.function, Product)]
-    within = _mask(result, Sum(tuple(products)))
+    within = parameters_of(result, Sum(tuple(products)))
     if not (within & ~task.problem.free).any():
         return result
     fixed, start = np.where(within, np.nan, task.fixed), result.estimates().values
@@ -148,10 +107,10 @@ def _unidentified(result: Result) -> Result:
     return result
 
 
-def _switched_off(large: Result, small: Result, df: int) -> Iterator[tuple[Nonlinear, Result]]:
+def _switched_off(pair: Nesting, df: int) -> Iterator[tuple[Nonlinear, Result]]:
     """Fits near the smaller one, in which one argument leaves new parameters undetermined."""
+    small, large, is_new = pair.small, pair.large, pair.is_new
     task, at = large.task, large.solution.before_limit
-    is_new = _new_parameters(small, large)
     before = task.problem.evaluate(at).information.magnitude
     # A term that both fits estimate in full is not the one in question.
     terms = [own for own in nonlinear_parts(task.tree) if own.arguments][::-1]
@@ -193,6 +152,6 @@ def _of_product(test: Test, term: Nonlinear, without: Result, large: Result) -> 
     if np.array_equal(left, right):
         return largest_root_test(test, test.df, None)
     # With one factor's scores given, the other adds as many parameters as it has dimensions.
-    given = _mask(large, term.arguments[1]) & large.task.problem.free
+    given = parameters_of(large, term.arguments[1]) & large.task.problem.free
     rows = model_size(_holding(large, given, large.solution.before_limit)) - model_size(without)
     return largest_root_test(test, *sorted([rows, test.df + 1 - rows]))

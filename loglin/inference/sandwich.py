@@ -1,6 +1,7 @@
 """Sandwich covariances, from the scores of independent observations or clusters."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, reduce
 from itertools import combinations
@@ -11,7 +12,8 @@ import pandas as pd
 from scipy import sparse
 
 from loglin.engine.arrays import Array, Sparse, as_dense, quadratic_forms, ratio, scale_rows
-from loglin.errors import DataError
+from loglin.engine.solvers import DENSE_INFERENCE_SIZE
+from loglin.errors import DataError, ModelError
 from loglin.inference.clustering import Clustering
 from loglin.inference.estimates import BATCH_ENTRIES, Chart, Estimates
 from loglin.inference.result import Result
@@ -49,6 +51,15 @@ class Filling:
         return np.hstack(
             [self.scores.T @ (self.signs[:, None] * (self.scores @ b)) for b in batches]
         )
+
+    def times(self, matrix: Array) -> "Filling":
+        """That of the scores times a dense matrix, in as few rows as it needs."""
+        root, signs = self.scores, self.signs
+        if len(signs) > len(matrix):
+            sizes, axes = np.linalg.eigh(self @ np.eye(len(matrix)))
+            root, signs = (axes * np.sqrt(np.abs(sizes))).T, np.sign(sizes)
+        levels = sparse.csr_array((len(signs), self.levels.shape[1]))
+        return Filling(sparse.csr_array(root @ matrix), levels, signs)
 
     def of_levels(self, estimates: Estimates, gradients: Sparse, levels: Sparse) -> Array:
         """What a stratum's own level adds to a variance, in which it is not uncorrelated."""
@@ -229,10 +240,21 @@ class Sandwich:
                 fillings.append(self._filling([(scores, 1)]))
         if terms[1:]:
             fillings.append(self._filling(terms))
+        if (bend := self._bend()) is not None:
+            fillings += [own.times(bend) for own in fillings]
         if self.adjusts_df and (self.result.priors or self.result.task.search.method == "firth"):
             # What only a prior or Firth's correction keeps finite has all but no residuals.
             fillings.append(self._filling([(np.sqrt(self.result.dispersion) * units.rows, 1)]))
         return ways, fillings
+
+    def _bend(self) -> Array | None:
+        """What puts the observed information in place of the expected, which a misfit falsifies."""
+        solution = self.result.solution
+        is_curved = not (solution.problem.is_linear or self.result.marginal or solution.is_graded)
+        if is_curved and self.adjusts_df and solution.problem.size <= DENSE_INFERENCE_SIZE:
+            with suppress(ModelError):
+                return solution.observed_solver.solve(solution.state.information.dense())
+        return None
 
     def _divisions(self) -> Iterator[tuple[int, Units]]:
         """Each clustering and each intersection of them, with the number that it is made of."""

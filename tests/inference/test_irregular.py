@@ -210,3 +210,20 @@ def test_a_lapse_rate_costs_one_degree_of_freedom_where_its_curve_is_a_step():
     assert ll.anova(ll.models.bradley_terry().fit(rows), large)["df"].iloc[1] == 1
     # Two of them have run off together, and their own matches keep them level.
     assert (np.isfinite(large.params) == np.isfinite(large.bse)).all()
+
+
+@pytest.mark.parametrize(
+    ("small", "large", "is_nested"),
+    [
+        ("y ~ x", "y ~ sqrt(x) + log(x + 1)", False),
+        ("y ~ x", "y ~ poly(x, 2)", True),
+        ("y ~ log(x + 1)", "y = a + b * x^c; a, b, log(c) ~ 1", False),
+        ("y ~ x", "y = a + b * x / (h + x); a, b, log(h) ~ 1", True),
+    ],
+)
+def test_models_that_are_not_nested_have_no_p_value(small, large, is_nested):
+    x = np.repeat([0, 1, 2, 4, 8, 16.0], 4)
+    rows = {"x": x, "y": 3 * x**0.4 + np.random.default_rng(0).normal(0, 0.2, 24)}
+    found = ll.anova(ll.gnm(small, rows), ll.gnm(large, rows)).iloc[1]
+    assert found["statistic"] > 0
+    assert np.isfinite(found["p_value"]) == is_nested

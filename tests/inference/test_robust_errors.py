@@ -164,16 +164,6 @@ def test_draws_and_two_blocks_match_the_textbook(options):
     close(errors(fit.contrast(0, 1)), textbook(design, residuals, clusters, [1, -1, 0, 0, 0]))
 
 
-@BOTH
-def test_a_nonlinear_term_matches_the_textbook(options):
-    table = judged(3).assign(y=lambda t: np.exp(t["x"] / 2) + t["home_score"])
-    fit = ll.gnm("y ~ Exp(x)", table, **options)
-    design = np.c_[np.ones(len(table)), table["x"] * np.exp(fit.params.iloc[1] * table["x"])]
-    clusters, residuals = table.get(options.get("cluster"), table.index), fit.residuals("response")
-    expected = [textbook(design, residuals.to_numpy(), clusters, row) for row in np.eye(2)]
-    close(fit.tidy()[ERRORS], expected, 1e-7)
-
-
 def test_random_effects_match_the_textbook():
     table = judged(4).assign(y=lambda t: t["x"] + t["home"] + t["n"])
     fit = ll.gnm("y ~ x + Random(C(home))", table, cluster="judge")
@@ -353,3 +343,22 @@ def test_clusters_never_sharpen_an_unbeaten_items_firth_estimate():
         ll.models.bradley_terry().fit(rows, method="firth", cluster=c) for c in (None, "judge")
     )
     close(robust.contrast("A", "B").se, plain.contrast("A", "B").se)
+
+
+@pytest.mark.parametrize("clusters", [2, 12, 60])
+def test_a_curve_that_misfits_has_its_observed_information_in_the_sandwich(clusters):
+    x = np.linspace(0, 3, 60)
+    y = np.cos(2 * x) + 1 + np.random.default_rng(0).normal(0, 0.1, 60)
+    rows = {"x": x, "y": y, "g": np.arange(60) % clusters}
+    fit = ll.gnm("y = a * exp(-k * x); a, k ~ 1", rows, cluster="g")
+    (a, k), residuals = fit.params, y - fit.fittedvalues.to_numpy()
+    design = np.exp(-k * x)[:, None] * np.c_[np.ones(60), -a * x]
+    cross, square = residuals @ (-x * np.exp(-k * x)), residuals @ (a * x**2 * np.exp(-k * x))
+    expected = design.T @ design
+    bend = expected @ np.linalg.inv(expected - [[0, cross], [cross, square]])
+    plain, bent = (
+        np.array([textbook(design, residuals, rows["g"], g, np.zeros((2, 2))) for g in own.T])
+        for own in (np.eye(2), bend)
+    )
+    assert bent[1, 0] > 1.2 * plain[1, 0]
+    close(fit.tidy()[ERRORS], np.c_[np.maximum(plain, bent)[:, 0], plain[:, 1]], 1e-6)
