@@ -92,7 +92,8 @@ class Chase:
         if self._pushes > MOST_PUSHES + self.held.sum():
             return None
         holds = self._holds(state)
-        return self._follow_faded(state, *holds) or self._follow_loose(state, *holds)
+        better = self._follow_faded(state, *holds) or self._follow_loose(state, *holds)
+        return better or (self._follow_bent(state, holds[1]) if is_last else None)
 
     def recall(self, state: State) -> State | None:
         """A better state with some coefficients let go, now that the others have settled."""
@@ -232,6 +233,37 @@ class Chase:
             if is_limit or self._has_gained(state, pushed):
                 return pushed
         return None
+
+    def _follow_bent(self, state: State, now: Hold) -> State | None:
+        """Curves that only vanishing cells feel. Their tangents also move what merely converges."""
+        if not (state.information.is_dense and state.has_cells_below(FADED)):
+            return None
+        here, way = state.coefficients, state.coefficients - self.origin
+        whole = Hold.of(self._problem, state, self._method).at(self.origin)
+        held = self.still | self._gauged(state, whole)[1] | (now.own == 0)
+        nearness = ratio(whole.units, np.abs(way))
+        pivots = gauges_of(now.solver(held).null_space(), nearness, whole.units)
+        stride, led = np.zeros(len(here)), np.zeros(len(here), dtype=bool)
+        for index in np.flatnonzero(pivots & (np.abs(here) > np.abs(self.origin)))[:, None]:
+            own = way[index] * now.tangents(index, held | pivots)[:, 0]
+            is_bent = not np.allclose(now.at(here + own).own, now.own, 1e-3, 0)
+            if is_bent and self._is_needed(state, pivot := np.arange(len(here)) == index):
+                stride, led = stride + own, led | pivot
+        if not led.any():
+            return None
+        # Nothing is left to gain, so the only question is whether the curves go on.
+        pushed = self._push(state, DEEPER * stride, held | pivots, led, CLOSE)[0]
+        if ((pushed.coefficients - here)[led] / way[led] < 1).any():
+            return None
+        self._hold(led, pushed.coefficients - self.origin, state, True)
+        return pushed
+
+    def _is_needed(self, state: State, pivot: Array) -> bool:
+        """Whether the others can't make up for its staying where it came from."""
+        start = np.where(pivot, self.origin, state.coefficients)
+        return self._has_gained(
+            self._refit(self._problem.holding(self.still | pivot), start), state
+        )
 
     def _push(
         self, state: State, way: Array, held: Array, led: Array, enough: float

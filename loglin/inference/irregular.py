@@ -129,7 +129,10 @@ def _switched_off(pair: Nesting, df: int) -> Iterator[tuple[Nonlinear, Result]]:
             is_lost = (idle & (tested & ~held | is_homogeneous)).any()
             if not is_lost and _undetermined(rest, off, tested) <= _undetermined(rest, at, tested):
                 continue
-            rough = improve(quick(rest).holding(idle), off, "auto", 20, 0.01)[0]
+            # The other terms may have been making up for much of this one.
+            start = task.starting_at(np.where(held | idle, off, np.nan)).start(task.problem)
+            start = min(off, start, key=quick(rest).deviance)
+            rough = improve(quick(rest).holding(idle), start, "auto", 20, 0.01)[0]
             reach = _firm(int(held.sum()), df, small)
             if rough.deviance < small.solution.state.deviance + reach:
                 with suppress(ConvergenceError, ModelError):

@@ -56,6 +56,10 @@ class Nesting:
         terms = nonlinear_parts(self.large.task.tree)
         arguments = (a for t in terms if not isinstance(t.function, Product) for a in t.arguments)
         masks = [*filter(np.any, (self.is_new & parameters_of(self.large, a) for a in arguments))]
+        # The place of a jump has no slope at all, so no degree of freedom counts its search.
+        is_flat = self.large.solution.state.information.magnitude == 0
+        if self.large.task.problem.has_kinks and any((own & is_flat).any() for own in masks):
+            return True
         if not masks or (at := self.embedding) is None:
             return False
         assert self._exact

@@ -23,6 +23,8 @@ DOUBLINGS, LEVEL = 12, 1e-4
 RIVAL_SCALES = 0.1, 4
 # In dispersions, the gap between the deviances of one maximum; and how many others are followed.
 SAME, MOST_RIVALS = 1e-3, 8
+# In dispersions, the rise at a start from a limit that has left its way there.
+FAR = 100
 # A pole is approached to within this share of the first step, in at most so many short steps.
 NEAREST, MOST_SHORT_STEPS = 1e-3, 60
 
@@ -41,11 +43,15 @@ class Profile:
         self._visited = {self._value_at(solution.before_limit): solution.before_limit}
         self._rises: dict[float, float] = {}
         self._threshold = np.inf
+        # What only this limit leaves open, as a step's place between two doses, still has ends.
+        is_curved = solution.is_limit and not solution.problem.is_linear
+        is_open = is_curved and not (abs(row) @ estimates.aliased)[0]
+        self._has_ends = is_open or not np.isnan(self.estimate)
         self._rivals: dict[float, Array] = {}
         self._direction = self._row.toarray()[0]
         # With no standard error to go by, the first step moves the predictor by about one unit.
         part = solution.problem.parts[0]
-        change = part.at(solution.coefficients).design.apply(self._direction)
+        change = part.at(solution.before_limit).design.apply(self._direction)
         self._unit = part.unit * (self._direction @ self._direction) / (np.abs(change).max() or 1)
         if self.se > 0:
             self._direction = solution.solver.solve(self._direction)
@@ -77,7 +83,9 @@ class Profile:
             # Far from the estimate, its direction may be worse than none.
             start = min(start, held.impose(self._visited[nearest]), key=problem.deviance)
             # Across a jump, what suited the nearest value can be worse than no start at all.
-            afresh = is_hopeless(problem, problem.deviance(start), self._result.solution)
+            best, deviance = self._result.solution, problem.deviance(start)
+            is_off_step = best.is_limit and deviance > best.state.deviance + FAR * self._dispersion
+            afresh = is_off_step or is_hopeless(problem, deviance, best)
         try:
             solution = task.solve_nearby(problem, None if afresh else start)
         except ConvergenceError as error:
@@ -121,21 +129,27 @@ class Profile:
 
     def _accepted_maxima(self) -> dict[float, Array]:
         """The others, by the quantity's value, where that is finite and in no mirror image."""
-        best, own = self._result.solution, self._value_at(self._result.solution.before_limit)
-        rivals = [
-            (rise, self._value_at(each.before_limit), each.before_limit)
-            for each in (best, *self._result.maxima)
-            if (rise := (each.state.deviance - best.state.deviance) / self._dispersion)
-            < self._threshold
-            and (each is best or not each.runaways.held[self._row.indices].any())
-        ]
-        found, mirrored = dict[float, Array](), list[float]()
-        for _, equals in groupby(rivals, lambda rival: round(rival[0] / SAME)):
+        best = self._result.solution
+        found, mirrored = dict[float, Array](), list[Array]()
+
+        def rise(rival: Solution) -> float:
+            return (rival.state.deviance - best.state.deviance) / self._dispersion
+
+        def distance(at: Array, other: Array = best.before_limit) -> float:
+            return float(best.state.information.magnitude @ (at - other) ** 2)
+
+        rivals = (
+            own
+            for own in self._result.maxima
+            if rise(own) < self._threshold and not own.runaways.held[self._row.indices].any()
+        )
+        for _, equals in groupby((best, *rivals), lambda own: round(rise(own) / SAME)):
             # Of those that fit equally well, the nearest has the estimate's labelling.
-            (_, value, at), *others = sorted(equals, key=lambda rival: abs(rival[1] - own))
-            if all(abs(value - own) < abs(value - other) for other in mirrored):
+            at, *others = sorted((own.before_limit for own in equals), key=distance)
+            value = self._value_at(at)
+            if all(distance(at) < distance(at, other) for other in mirrored):
                 found[value] = at
-            mirrored += [other for _, other, _ in others if not np.isclose(other, value, 0.01)]
+            mirrored += [own for own in others if not np.isclose(self._value_at(own), value, 0.01)]
         return dict([*found.items()][1 : MOST_RIVALS + 1])
 
     def signed_roots(self, values: Array) -> Array:
@@ -150,11 +164,11 @@ class Profile:
 
     def interval(self, critical: float) -> tuple[float, float]:
         """Where the root of the excess reaches `critical`. An infinite estimate has one end."""
-        if self.se == 0 or np.isnan(self.estimate) or np.isnan(self._dispersion):
+        if self.se == 0 or not self._has_ends or np.isnan(self._dispersion):
             return (self.estimate,) * 2 if self.se == 0 else (np.nan, np.nan)
         self._threshold = critical**2
         self._rivals = self._accepted_maxima()
-        if np.isfinite(self.estimate):
+        if not np.isinf(self.estimate):
             step = self.se * critical if self.se > 0 else self._unit
             first, lower = dict(self._visited), self._outermost(self.centre, -step, critical)
             self._visited = first
@@ -220,7 +234,7 @@ class Profile:
                     start, step, earlier, level = end, 2 * step, level, self.excess(end)
                     is_level = abs(level - earlier) < LEVEL * level and abs(step) > longest
                     longest = max(longest, abs(step))
-                    if np.isfinite(self.estimate) and is_level:
+                    if is_level and not np.isinf(self.estimate):
                         break
                 # Steps that failures have shortened show nothing of what lies far out.
                 doublings += not failures or abs(step) >= longest

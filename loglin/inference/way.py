@@ -54,9 +54,10 @@ class Way:
         """With what runs off held halfway to its stand-in, and the rest fitted to that."""
         solution, runaways = self._solution, self._solution.runaways
         problem, end = solution.problem.holding(runaways.held), solution.coefficients
-        back = runaways.directions @ runaways.signs / 2
+        middle, back = (solution.before_limit + end) / 2, runaways.directions @ runaways.signs / 2
+        starts = (np.where(runaways.held, middle, rest) for rest in (end - back, end))
         with np.errstate(all="ignore"):
-            start = min(end - back, end - back * runaways.held, key=problem.deviance)
+            start = min(starts, key=problem.deviance)
             state = improve(problem, start, solution.method, REFIT_STEPS, 1e-3)[0]
         return (
             self._variances_at(replace(solution, state=state)) if state.is_valid else self._ends[0]

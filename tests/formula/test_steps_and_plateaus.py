@@ -194,3 +194,32 @@ def test_two_that_lose_to_the_rest_only_by_lapses_are_the_only_ones_without_erro
     fit = ll.models.crowd().fit(lapsing_league(seed, teams, repeats))
     finite = [*[True] * (teams - 2), False, False, True]
     assert np.isfinite(fit.params).tolist() == np.isfinite(fit.bse).tolist() == finite
+
+
+@pytest.mark.parametrize(
+    ("curve", "dead"),
+    [
+        ("expit(b * log(x / e)); b, log(e) ~ 0 + g", [0, 0, 5, 6, 6]),
+        ("expit(b * log(x / e)); b, log(e) ~ 0 + g", [0, 0, 3, 6, 6]),
+        ("1 - exp(-(x / e)^b); log(b), log(e) ~ 0 + g", [0, 0, 5, 6, 6]),
+        ("Phi(b * (x - e)); b, log(e) ~ 0 + g", [0, 0, 2, 6, 6]),
+    ],
+)
+def test_with_one_partial_response_the_slope_is_infinite_and_its_dose_is_the_ed50(curve, dead):
+    rows = {"x": np.tile(2.0 ** np.arange(5), 2), "g": np.repeat([*"pq"], 5), "n": [6] * 10}
+    rows["y"] = np.r_[dead, 0, 1, 2, 5, 6] / 6
+    fit = ll.gnm(f"y = {curve}", rows, family="binomial", weights="n")
+    close(fit.params.iloc[[0, 2]], [INF, np.log(4)], 1e-3)
+    assert np.isfinite(fit.bse).tolist() == [False, True, False, True]
+
+
+@pytest.mark.parametrize("dead", [[0, 0, 6, 8, 8], [0, 0, 0, 8, 8]])
+def test_the_ed50_of_a_step_has_a_profile_interval(dead):
+    x, dead = np.arange(5.0), np.array(dead)
+    rows = {"x": x, "y": dead / 8, "n": [8] * 5}
+    fit = ll.gnm("y = expit(b * (x - e)); b, e ~ 1", rows, family="binomial", weights="n")
+    places = np.arange(1, 3.5, 0.002)
+    odds = np.geomspace(1, 1e4, 200)[:, None, None] * (x - places[:, None])
+    logs = dead * special.log_expit(odds) + (8 - dead) * special.log_expit(-odds)
+    profile = logs.sum(axis=2).max(axis=0)
+    close(fit.profile_intervals("e").iloc[0], places[profile > profile.max() - 1.92][[0, -1]], 5e-3)

@@ -227,3 +227,25 @@ def test_models_that_are_not_nested_have_no_p_value(small, large, is_nested):
     found = ll.anova(ll.gnm(small, rows), ll.gnm(large, rows)).iloc[1]
     assert found["statistic"] > 0
     assert np.isfinite(found["p_value"]) == is_nested
+
+
+def test_a_step_has_no_p_value_in_binary_data_or_beside_a_random_effect():
+    rng = np.random.default_rng(5)
+    rows = {"x": np.linspace(0, 10, 40), "y": rng.binomial(1, 0.5, 40), "g": [*"abcde"] * 8}
+    binary = ll.gnm("y ~ 1", rows, family="binomial")
+    mixed = ll.gnm("y ~ Random(g, sd=0.3)", rows)
+    steps = (
+        "y = expit(a + b * (x > k)); a, b, k ~ 1",
+        "y = a + b * (x > k); a ~ 1 + Random(g, sd=0.3); b, k ~ 1",
+    )
+    for small, step in zip((binary, mixed), steps, strict=True):
+        found = ll.anova(small, small.update(step)).iloc[1]
+        assert found["statistic"] > 0
+        assert np.isnan(found["p_value"])
+
+
+def test_a_product_with_a_scale_of_its_own_does_not_fall_back_on_chi_squared():
+    table = table_of(np.random.default_rng(6).poisson(50, (6, 6)))
+    small = ll.gnm("y ~ r + c", table, family="poisson")
+    large = small.update("log(mean(y)) = a[r] + b[c] + u[r] * v[c] * f; f ~ 1")
+    assert np.isnan(ll.anova(small, large)["p_value"].iloc[1])

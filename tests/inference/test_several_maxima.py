@@ -52,3 +52,25 @@ def test_two_knees_do_not_swap_places():
     lines = "y = a + b * max(x - k, 0) + c * max(x - m, 0); a, b, c, k, m ~ 1"
     lower, upper = ll.gnm(lines, {"x": x, "y": y}).profile_intervals("k").iloc[0]
     assert (lower < 3 < upper < 4) or (6 < lower < 7 < upper)
+
+
+def test_a_second_peak_may_be_either_of_two_others():
+    x = np.linspace(0, 10, 30)
+    bumps = np.exp(-((x[:, None] - [2, 5, 8]) ** 2))
+    y = (bumps @ [3, 1.5, 1.4] + np.random.default_rng(10).normal(0, 0.3, 30)).round(2)
+    lines = "y = a * exp(-(x - k)^2) + b * exp(-(x - m)^2); a, b, k, m ~ 1"
+    ends = ll.gnm(lines, {"x": x, "y": y}).profile_intervals(["k", "m"]).sort_values("lower")
+    assert ends.round().to_numpy().tolist() == [[2, 2], [5, 8]]
+
+
+@pytest.mark.parametrize("declared", ["k", "log(k)"])
+def test_the_stronger_of_two_frequencies_is_found(declared):
+    x = np.sort(np.random.default_rng(9).uniform(0, 10, 30)).round(2)
+    y = (np.sin(x) + np.sin(3 * x) + np.random.default_rng(27).normal(0, 0.4, 30)).round(2)
+    fit = ll.gnm(
+        f"y = a + b * sin(k * x) + c * cos(k * x); a, b, c, {declared} ~ 1", {"x": x, "y": y}
+    )
+    phases = np.arange(0.1, 9, 0.002)[:, None] * x
+    designs = np.stack(np.broadcast_arrays(1, np.sin(phases), np.cos(phases)), axis=2)
+    least = ((y - designs @ np.linalg.pinv(designs) @ y) ** 2).sum(axis=1).min()
+    assert least - 0.01 < fit.deviance <= least
