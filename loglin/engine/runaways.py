@@ -240,11 +240,13 @@ class Chase:
             return None
         here, way = state.coefficients, state.coefficients - self.origin
         whole = Hold.of(self._problem, state, self._method).at(self.origin)
-        held = self.still | self._gauged(state, whole)[1] | (now.own == 0)
+        aliases, gauges = self._gauged(state, whole)
+        held = self.still | gauges | (now.own == 0)
         nearness = ratio(whole.units, np.abs(way))
         pivots = gauges_of(now.solver(held).null_space(), nearness, whole.units)
         stride, led = np.zeros(len(here)), np.zeros(len(here), dtype=bool)
-        for index in np.flatnonzero(pivots & (np.abs(here) > np.abs(self.origin)))[:, None]:
+        is_outward = np.abs(here) > np.abs(self.origin)
+        for index in np.flatnonzero(pivots & is_outward & ~has_entries(aliases))[:, None]:
             own = way[index] * now.tangents(index, held | pivots)[:, 0]
             is_bent = not np.allclose(now.at(here + own).own, now.own, 1e-3, 0)
             if is_bent and self._is_needed(state, pivot := np.arange(len(here)) == index):

@@ -14,18 +14,16 @@ from loglin.engine.arrays import Array
 from loglin.engine.observed import quick
 from loglin.engine.problem import Problem, State
 from loglin.engine.scoring import improve
-from loglin.fitting.knees import Knee
+from loglin.fitting.knees import Knee, knees_of, waves_of
 from loglin.fitting.starts import MOST_GUESSED_CELLS, Starter
 from loglin.formula.calculus import affine_nodes
 from loglin.formula.equations import Datum
-from loglin.formula.expressions import Expr, nodes_of
 from loglin.formula.factors import Inputs
-from loglin.formula.functions import KINKED, NAMED
 from loglin.formula.tree import Linear, Sum
 from loglin.formula.written import Role, Written, equations_of
 
 VALUES = (0.0, 1.0, 0.5, 0.1, -1.0, 2.0, -0.1, -3.0, 0.01, 10.0)
-JITTER, NEWTON_STEPS, GUESSES, MOST_SEARCHED, MOST_KNEES = 0.1, 25, 24, 30, 8
+JITTER, NEWTON_STEPS, GUESSES, MOST_SEARCHED = 0.1, 25, 24, 30
 
 
 class Faults(NamedTuple):
@@ -71,17 +69,9 @@ class EquationStarter(Starter):
             return self._moved(plain, self._open, JITTER, np.random.default_rng(0), worst)
 
     def knees(self) -> list[Knee]:
-        found: dict[Role, list[Knee]] = {}
-        for kink in (node for node in nodes_of(self._written.root) if _is_a_place(node)):
-            along = [np.unique(x) for key, x in self._covariates.items() if key in kink.leaves]
-            roles = (role for key, role in self._written.roles.items() if key in kink.leaves)
-            for role in (role for role in roles if along and role in self._directions):
-                places = _on_scale(role, (along[0][1:] + along[0][:-1]) / 2)
-                direction, places = self._directions[role], places[np.isfinite(places)]
-                levels = np.flatnonzero(direction * (1 < direction.sum() <= MOST_KNEES))
-                each = [direction * (np.arange(len(direction)) == level) for level in levels]
-                found[role] = [Knee(own, places) for own in (direction, *each) if len(places)]
-        return [knee for own in found.values() for knee in own][: MOST_KNEES + 1]
+        written, directions = self._written, self._directions
+        found = knees_of(written, self._covariates, directions)
+        return [*waves_of(written, self._columns, directions), *found]
 
     def elsewhere(self, rng: np.random.Generator) -> Array:
         given = np.where(self.problem.free & (rng.random() < 0.25), np.nan, self._given)
@@ -253,14 +243,19 @@ class EquationStarter(Starter):
         return 1 / np.where(largest > 0, largest, 1)
 
     @cached_property
-    def _covariates(self) -> dict[Datum, Array]:
-        """Those that have more than three values, and so a place and a width."""
-        columns = {
+    def _columns(self) -> dict[Datum, Array]:
+        return {
             key: argument.line(self._batches[0]).at(np.zeros(0)).ravel()
             for key, argument in self._arguments.items()
             if isinstance(key, Datum) and key.kind != "condition"
         }
-        return {k: x for k, x in columns.items() if len(np.unique(x[:: 1 + len(x) // 1000])) > 3}
+
+    @cached_property
+    def _covariates(self) -> dict[Datum, Array]:
+        """Those that have more than three values, and so a place and a width."""
+        return {
+            k: x for k, x in self._columns.items() if len(np.unique(x[:: 1 + len(x) // 1000])) > 3
+        }
 
     def _guessed(self, plain: Array, rng: np.random.Generator, at_random: bool) -> Array:
         """The best of several guesses in the data's units, each with the linear names fitted.
@@ -307,20 +302,11 @@ class EquationStarter(Starter):
             guesses = rng.uniform(x.min(), x.max()), width, rng.choice([-1, 1]) / width
             # Every combination comes in turn, and the last choice leaves the name as it is.
             if (choice := turn // 4**k % 4 if k < 2 else rng.integers(4)) < 3:
-                value = _on_scale(role, abs(guesses[choice]) if role.scale else guesses[choice])
+                value = role.on_scale(abs(guesses[choice]) if role.scale else guesses[choice])
                 if np.isfinite(value):
                     direction = self._directions[role]
                     trial = np.where(direction != 0, direction * value, trial)
         return trial
-
-
-def _is_a_place(node: Expr) -> bool:
-    """A kink; or x - m, about which a smooth curve can sharpen into a step."""
-    return node.op in KINKED or (node.op == "-" and all(own.op == "symbol" for own in node.args))
-
-
-def _on_scale(role: Role, value: Any) -> Any:
-    return NAMED[role.scale].evaluate(value) if role.scale else value
 
 
 def _spans_constant(term: Linear) -> bool:

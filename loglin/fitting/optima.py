@@ -150,7 +150,9 @@ class Explorer:
 
     @np.errstate(all="ignore")
     def _scan_knees(self) -> None:
-        knees = self._starter.knees() if self._problem.has_kinks else []
+        has_kinks = self._problem.has_kinks
+        knees = self._starter.knees() if has_kinks or self._is_cheap else []
+        knees = [knee for knee in knees if has_kinks or knee.is_wave]
         for knee in knees * (1 + (len(knees) > 1)):
             at = self._best.before_limit if self._best else self._first
             for start in knee.starts(self._quick, at):

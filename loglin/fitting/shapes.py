@@ -94,7 +94,7 @@ class Shapes:
 
     def _placed(self, points: Array) -> Array:
         """Half have each place between two rows, where a stride from a wide curve seldom lands."""
-        for direction, places in self.knees:
+        for direction, places, _ in self.knees:
             drawn = self.rng.choice(places, (len(points), 1)) * direction
             points = np.where(
                 (self.rng.random((len(points), 1)) < 0.5) & (direction != 0), drawn, points

@@ -19,7 +19,7 @@ from loglin.formula.conditions import Condition, condition_columns
 from loglin.formula.equations import Datum, Equations, ItemColumns, Scope, Unknown
 from loglin.formula.expressions import Expr, apply, nodes_of, substitute, symbol
 from loglin.formula.factors import Covariate, Inputs
-from loglin.formula.functions import INVERSES
+from loglin.formula.functions import INVERSES, NAMED
 from loglin.formula.inventory import leaves, nonlinear_terms
 from loglin.formula.mixtures import logit_of, with_expits
 from loglin.formula.nonlinear import Term
@@ -38,6 +38,9 @@ class Role(NamedTuple):
     name: str
     scale: str | None
     start: float | None
+
+    def on_scale(self, value: Any) -> Any:
+        return NAMED[self.scale].evaluate(value) if self.scale else value
 
 
 @dataclass(frozen=True, eq=False)

@@ -63,12 +63,12 @@ def test_a_second_peak_may_be_either_of_two_others():
     assert ends.round().to_numpy().tolist() == [[2, 2], [5, 8]]
 
 
-@pytest.mark.parametrize("declared", ["k", "log(k)"])
+@pytest.mark.parametrize("declared", ["k ~ 1", "log(k) ~ 1", "k = 2 * pi / p; log(p) ~ 1"])
 def test_the_stronger_of_two_frequencies_is_found(declared):
     x = np.sort(np.random.default_rng(9).uniform(0, 10, 30)).round(2)
     y = (np.sin(x) + np.sin(3 * x) + np.random.default_rng(27).normal(0, 0.4, 30)).round(2)
     fit = ll.gnm(
-        f"y = a + b * sin(k * x) + c * cos(k * x); a, b, c, {declared} ~ 1", {"x": x, "y": y}
+        f"y = a + b * sin(k * x) + c * cos(k * x); a, b, c ~ 1; {declared}", {"x": x, "y": y}
     )
     phases = np.arange(0.1, 9, 0.002)[:, None] * x
     designs = np.stack(np.broadcast_arrays(1, np.sin(phases), np.cos(phases)), axis=2)
