@@ -345,18 +345,25 @@ class Chase:
         """
         bounds = np.zeros(self._problem.size)
         for index in joint[self._must_diverge[joint]][:MOST_SUSPECTS]:
-            shares = [(at - self.origin)[index] / self._strides[index] for _, at in self._trail]
-            if behind := [k for k, share in enumerate(shares) if 0 < share < 1 / 3]:
-                share, then = shares[behind[-1]], now.at(self._trail[behind[-1]][1])
-                late, early = (
-                    np.abs(hold.tangents(np.array([index]), self.held)[:, 0] * self._strides[index])
-                    for hold in (now, then)
-                )
-                moved = np.abs(now.state.coefficients - then.state.coefficients)
-                # The early tangent may be wild, so the way that it has really come must agree.
-                is_slowing = (late < share**1.25 * early) & (moved > -1.25 * np.log(share) * late)
-                bounds += 2 * late * is_slowing
+            share, at = self._behind(now.state, index)
+            late, early = (
+                np.abs(hold.tangents(np.array([index]), self.held)[:, 0] * self._strides[index])
+                for hold in (now, now.at(at))
+            )
+            moved = np.abs(now.state.coefficients - at)
+            # The early tangent may be wild, so the way that it has really come must agree.
+            is_slowing = (late < share**1.25 * early) & (moved > -1.25 * np.log(share) * late)
+            bounds += 2 * late * is_slowing
         return bounds
+
+    def _behind(self, state: State, index: int) -> tuple[float, Array]:
+        """A point on the first third of a runaway's way, and how far along it is."""
+        for _, at in reversed(self._trail):
+            if 0 < (share := (at - self.origin)[index] / self._strides[index]) < 1 / 3:
+                return share, at
+        start = self.origin + (state.coefficients - self.origin) / 4
+        there = self._refit(self._problem.holding(self.still), start)
+        return (1 / 4, there.coefficients) if there.is_valid else (1, state.coefficients)
 
 
 def clear_rank(state: State, free: Array, least: float) -> int:

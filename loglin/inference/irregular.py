@@ -70,8 +70,13 @@ def _bound(test: Test, term: Nonlinear, without: Result, small: Result, large: R
         df = model_size(large) - model_size(without)
         statistic = test.statistic * (test.df / df if np.isfinite(test.df_resid) else 1)
         return _of_product(Test(statistic, df, test.df_resid), term, without, large)
-    is_scaled = np.isinf(test.df_resid) and not any(own.is_scored for own in small.parts)
-    return Test(test.statistic, int(small.df_resid)).p_value if is_scaled else 1.0
+    if np.isinf(test.df_resid):
+        has_deviance = not any(own.is_scored for own in small.parts)
+        return Test(test.statistic, int(small.df_resid)).p_value if has_deviance else 1.0
+    # A perfect fit would leave no dispersion, so the term is granted half of what is left.
+    df = test.df + int(test.df_resid) // 2
+    left = test.df_resid + test.df - df
+    return Test(test.statistic * test.df / test.df_resid * left / df, df, left).p_value
 
 
 def _firm(size: int, df: int, small: Result) -> float:

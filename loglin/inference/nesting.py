@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from loglin.engine.arrays import Array
+from loglin.engine.part import Part
 from loglin.engine.problem import Problem, State
 from loglin.engine.scoring import improve
 from loglin.errors import ConvergenceError
@@ -16,7 +17,7 @@ from loglin.formula.tree import Sum
 from loglin.inference.result import Result
 
 # The scaled deviance between two fits that are the same; and one that only a limit may yet close.
-SAME, NEAR = 1e-4, 0.01
+SAME, NEAR = 1e-4, 0.05
 # Two values of no special meaning.
 ANYWHERE = 0.37, 1.9
 
@@ -36,13 +37,7 @@ class Nesting:
 
     @property
     def is_refuted(self) -> bool:
-        tasks = self.small.task, self.large.task
-        is_linear = not any(own.tree.nonlinear or own.tied for own in tasks)
-        if self._exact is None or (
-            is_linear and _free_names(self.small) <= _free_names(self.large)
-        ):
-            return False
-        return self._nearest is not None and self._nearest.deviance > NEAR * self.small.dispersion
+        return self._nearest is not None and self._nearest.deviance > NEAR * self.large.dispersion
 
     @property
     def embedding(self) -> Array | None:
@@ -72,7 +67,8 @@ class Nesting:
         """The larger model with the smaller's means as its data, if they have the same cells."""
         problem, solution = self.large.task.problem, self.small.solution
         own, theirs = problem.parts, solution.problem.parts
-        if self.small.marginal or self.large.marginal or any(part.is_scored for part in theirs):
+        has_means = all(isinstance(part, Part) and not part.is_scored for part in (*own, *theirs))
+        if self.small.marginal or self.large.marginal or not has_means:
             return None
         if [part.y.shape for part in own] != [part.y.shape for part in theirs]:
             return None
@@ -88,12 +84,18 @@ class Nesting:
         task, found = self.large.task, list[State]()
         values = dict(zip(self.small.task.names, self.small.solution.before_limit, strict=True))
         shared = np.array([values.get(name, np.nan) for name in task.names])
-        for start in (None, self.large.solution.before_limit, shared):
+        for start in (shared, None, self.large.solution.before_limit):
             with suppress(ConvergenceError), np.errstate(all="ignore"):
                 state = improve(exact, task.starting_at(start).start(exact), "auto", 200, 1e-9)[0]
                 found += [state] * state.is_valid
             if found and found[-1].deviance < SAME * self.small.dispersion:
-                break
+                return found[-1]
+        if not exact.is_concave:
+            # It may lie at a limit, or at another knee.
+            try:
+                found.append(task.solve_nearby(exact, None).state)
+            except ConvergenceError as error:
+                found += [error.state] * bool(error.state and error.state.is_valid)
         return min(found, key=lambda own: own.deviance, default=None)
 
 

@@ -223,3 +223,9 @@ def test_the_ed50_of_a_step_has_a_profile_interval(dead):
     logs = dead * special.log_expit(odds) + (8 - dead) * special.log_expit(-odds)
     profile = logs.sum(axis=2).max(axis=0)
     close(fit.profile_intervals("e").iloc[0], places[profile > profile.max() - 1.92][[0, -1]], 5e-3)
+
+
+def test_a_step_in_counts_is_at_the_row_that_is_below_its_top():
+    rows = {"x": np.arange(6.0), "y": [0, 0, 0, 9, 11, 10]}
+    fit = ll.gnm("y = a * expit((x - k) / s); log(a), k, log(s) ~ 1", rows, family="poisson")
+    close(fit.params, [np.log(10.5), 3, -INF], 0.01)

@@ -249,3 +249,20 @@ def test_a_product_with_a_scale_of_its_own_does_not_fall_back_on_chi_squared():
     small = ll.gnm("y ~ r + c", table, family="poisson")
     large = small.update("log(mean(y)) = a[r] + b[c] + u[r] * v[c] * f; f ~ 1")
     assert np.isnan(ll.anova(small, large)["p_value"].iloc[1])
+
+
+def test_a_peak_is_plainly_not_where_nothing_stands():
+    x = np.linspace(1, 10, 60)
+    rows = {"x": x, "y": 2 * np.exp(-((x - 3) ** 2)) + np.random.default_rng(0).normal(0, 0.2, 60)}
+    fit = ll.gnm("y = a * exp(-(x - m)^2); a, m ~ 1", rows)
+    assert ll.anova(fit.update(constrain={"m": 8}), fit)["p_value"].iloc[1] < 1e-6
+
+
+def test_a_line_is_the_limit_of_an_exponential_but_an_offset_is_in_no_model_without_it():
+    x, rng = np.linspace(1, 10, 60), np.random.default_rng(0)
+    rows = {"x": x, "y": 2 + 3 * x + rng.normal(0, 0.1, 60), "n": rng.poisson(10, 60)}
+    curve = ll.gnm("y = a + b * exp(c * x); a, b, c ~ 1", rows)
+    found = ll.anova(ll.gnm("y ~ x", rows), curve).iloc[1]
+    close(found["p_value"], stats.f.sf(found["statistic"], 1, 57))
+    fits = (ll.gnm(own, rows, family="poisson") for own in ("n ~ offset(np.cos(x))", "n ~ x"))
+    assert np.isnan(ll.anova(*fits)["p_value"].iloc[1])
