@@ -102,6 +102,8 @@ class Cells:
             raise ModelError(
                 "The fits are not nested models of the same matches, weights, outcomes and prior. "
                 "Compare their forecasts; or, on the same data, their aic."
+                + " Dask pools each model's matches apart, so call .compute() on the frame."
+                * (self.matches.repeats is not None)
             )
         return cells
 

@@ -140,3 +140,13 @@ def test_a_fit_uses_its_own_client_until_its_matches_are_lost(client):
         own.cancel(futures_of(lost._fitted.cells.remote))
         with pytest.raises(ll.ModelError, match="closed or restarted"):
             lost.table()
+
+
+def test_regressions_compare_as_they_do_in_memory():
+    spread = dd.from_pandas(SEASON[:100], 3)
+    with dask.config.set(scheduler="synchronous"):
+        found, expected = (
+            ll.anova(ll.gnm("n ~ wind", own), ll.gnm("n ~ wind + round", own))
+            for own in (spread, SEASON[:100])
+        )
+    close(found, expected.to_numpy())
