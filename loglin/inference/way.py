@@ -11,7 +11,7 @@ from loglin.engine.scoring import REFIT_STEPS, improve
 from loglin.engine.solution import Solution
 
 # What a variance is multiplied by: on each half of the way, and on the whole of it.
-PINCHED, SLIPPING = 0.7, 1e3
+PINCHED, SLIPPING = 0.9, 1e3
 MOST_WATCHED = 500
 Variances = Callable[[Sparse], Array]
 
