@@ -175,6 +175,7 @@ class Estimates:
             is_returning = limits * (gradients @ self.values) < 0
             is_loose = self._has_run_off(gradients) | self._is_slipping(gradients)
             limits[is_returning | (limits == 0) & is_loose] = np.nan
+            limits[has_entries(clean_product(gradients, self.push(self.way.dead_ends)))] = np.nan
         return limits
 
     def _has_run_off(self, gradients: Sparse) -> Array:

@@ -36,6 +36,16 @@ class Way:
         earlier, later = self._at_ends(gradients)
         return (earlier > 0) & (later > SLIPPING * earlier)
 
+    @cached_property
+    def dead_ends(self) -> Sparse:
+        """Tangents along which a coefficient, such as a width, falls steadily to 0 just ahead."""
+        solution, end = self._solution, self._solution.coefficients
+        tangents = solution.runaways.directions.tocoo()
+        left, come = end[tangents.row], (end - solution.before_limit)[tangents.row]
+        is_near = (left * tangents.data < 0) & (np.abs(left) < np.abs(tangents.data) / 10)
+        is_steady = np.abs(tangents.data - come) < np.abs(come) / 4
+        return solution.runaways.directions[:, np.unique(tangents.col[is_near & is_steady])]
+
     def _at_ends(self, gradients: Sparse) -> list[Array]:
         return [own(gradients) for own in self._ends] or [np.ones(gradients.shape[0])] * 2
 

@@ -229,3 +229,9 @@ def test_a_step_in_counts_is_at_the_row_that_is_below_its_top():
     rows = {"x": np.arange(6.0), "y": [0, 0, 0, 9, 11, 10]}
     fit = ll.gnm("y = a * expit((x - k) / s); log(a), k, log(s) ~ 1", rows, family="poisson")
     close(fit.params, [np.log(10.5), 3, -INF], 0.01)
+
+
+def test_a_width_that_closes_does_not_send_its_place_to_infinity():
+    rows = {"x": np.arange(6.0), "y": [0, 0, 0, 9, 11, 10]}
+    fit = ll.gnm("y = a * expit((x - k) / s); a, k, s ~ 1", rows, family="poisson")
+    close(fit.params, [10.5, np.nan, np.nan], 1e-6)
