@@ -400,6 +400,10 @@ class Part:
         means = scale_rows(sums, ratio(np.ones(1), self.strata.sum(local.weight)))
         return rows - means[self.strata.codes()]
 
+    def weighted_rows(self, local: Local) -> Sparse:
+        """Those of least squares on cells of variance 1."""
+        return scale_rows(self.centred_rows(local), np.sqrt(local.weight.ravel()))
+
     def anchored_rows(self, local: Local, cells: Array) -> tuple[Sparse, Array]:
         """Some cells' rows, less that of their stratum's heaviest live cell; and which have one.
 

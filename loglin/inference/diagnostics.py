@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from loglin.data.table import listing
-from loglin.engine.arrays import Array, clean_product, ratio, scale_rows
+from loglin.engine.arrays import Array, clean_product, ratio
 from loglin.engine.part import Local, Part
 from loglin.errors import ModelError
 from loglin.formula.factors import Inputs
@@ -47,7 +47,7 @@ def leverage(result: Result) -> Array:
     result.require_cells("Leverage")
     unscaled, pieces = Estimates(result.solution, result.task.names), []
     for part, local in result.locals():
-        rows = scale_rows(part.centred_rows(local), np.sqrt(local.weight.ravel()))
+        rows = part.weighted_rows(local)
         own = unscaled.variances(rows).reshape(local.weight.shape)
         if part.strata:
             own += ratio(local.weight, part.strata.spread(part.strata.sum(local.weight)))

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,10 +18,12 @@ from loglin.errors import ConvergenceError, ModelError
 from loglin.formula.nonlinear import Product
 from loglin.formula.products import is_plain_product, nonlinear_parts
 from loglin.formula.tree import Nonlinear, Sum
+from loglin.inference.best_product import BestProduct
 from loglin.inference.hypotheses import Test, model_size
 from loglin.inference.nesting import Nesting, parameters_of
 from loglin.inference.result import Result
 from loglin.inference.roots import conditional_root_test, largest_root_test
+from loglin.inference.spans import Span
 
 # What switches a term off: a factor of 0, or a log that is as good as minus infinity.
 OFF = (0.0, -100.0)
@@ -28,6 +31,16 @@ OFF = (0.0, -100.0)
 FIRM = 20
 # A bound may reject too, on one part in so many of the test's level.
 SPARED = 10
+# The unevenness of a table below which it changes a p-value less than simulation's own error does.
+EVEN = 0.05
+
+
+class Off(NamedTuple):
+    """A term, the parameters that are held to switch it off, and the fit that is left."""
+
+    term: Nonlinear
+    held: Array
+    without: Result
 
 
 def p_value(test: Test, small: Result, large: Result, is_score: bool, is_nested: bool) -> float:
@@ -44,32 +57,36 @@ def p_value(test: Test, small: Result, large: Result, is_score: bool, is_nested:
     if not large.task.tree.nonlinear:
         return test.p_value
     slack, found = 1e-5 * (abs(small.marginal_deviance) + small.dispersion), [test.p_value]
-    for term, without in _switched_off(pair, test.df):
+    for off in _switched_off(pair, test.df):
+        term, _, without = off
         spare = model_size(without) - model_size(small)
         gain = small.marginal_deviance - without.marginal_deviance
         is_product = isinstance(term.function, Product)
         # Equations that merely fit better need not contain the smaller model.
         if spare >= 0 and gain >= -slack and (is_product or gain <= slack) and test.df > 1:
             is_known = is_plain_product(term) and not spare
-            return _of_product(test, term, without, large) if is_known else np.nan
+            return _of_product(test, off, large) if is_known else np.nan
         if spare >= 0 or -gain >= _firm(-spare, test.df, small) or is_score:
             continue
         if is_product and len(term.arguments) == 2 and spare < -1:
-            found.append(conditional_root_test(test, max(-gain, 0) / large.dispersion, -spare))
+            at = pair.embedding if is_plain_product(term) else None
+            simulated = None if at is None else _simulated(test, off, large, small, at)
+            law = test, max(-gain, 0) / large.dispersion, -spare
+            found.append(conditional_root_test(*law) if simulated is None else simulated)
         elif not large.marginal:
             # The score is blind to some changes, which a bound then shows.
-            bound = SPARED * _bound(test, term, without, small, large)
+            bound = SPARED * _bound(test, off, small, large)
             score = _score_test(test, pair).p_value
             found.append(np.fmin(score, bound) if bound < 1 else score)
     return np.nan if pair.has_idle_argument else float(np.max(found))
 
 
-def _bound(test: Test, term: Nonlinear, without: Result, small: Result, large: Result) -> float:
+def _bound(test: Test, off: Off, small: Result, large: Result) -> float:
     """A change to a term gains no more than a whole product would, or than a perfect fit."""
-    if is_plain_product(term):
-        df = model_size(large) - model_size(without)
+    if is_plain_product(off.term):
+        df = model_size(large) - model_size(off.without)
         statistic = test.statistic * (test.df / df if np.isfinite(test.df_resid) else 1)
-        return _of_product(Test(statistic, df, test.df_resid), term, without, large)
+        return _of_product(Test(statistic, df, test.df_resid), off, large)
     if np.isinf(test.df_resid):
         has_deviance = not any(own.is_scored for own in small.parts)
         return Test(test.statistic, int(small.df_resid)).p_value if has_deviance else 1.0
@@ -112,7 +129,7 @@ def _unidentified(result: Result) -> Result:
     return result
 
 
-def _switched_off(pair: Nesting, df: int) -> Iterator[tuple[Nonlinear, Result]]:
+def _switched_off(pair: Nesting, df: int) -> Iterator[Off]:
     """Fits near the smaller one, in which one argument leaves new parameters undetermined."""
     small, large, is_new = pair.small, pair.large, pair.is_new
     task, at = large.task, large.solution.before_limit
@@ -141,7 +158,7 @@ def _switched_off(pair: Nesting, df: int) -> Iterator[tuple[Nonlinear, Result]]:
             reach = _firm(int(held.sum()), df, small)
             if rough.deviance < small.solution.state.deviance + reach:
                 with suppress(ConvergenceError, ModelError):
-                    yield term, _holding(large, held | idle, off)
+                    yield Off(term, held, _holding(large, held | idle, off))
 
 
 def _undetermined(problem: Problem, at: Array, chosen: Array) -> int:
@@ -155,11 +172,29 @@ def _holding(result: Result, held: Array, values: Array) -> Result:
     return Result.of(task.starting_at(None), result.weights_are_counts)
 
 
-def _of_product(test: Test, term: Nonlinear, without: Result, large: Result) -> float:
-    left, right = (own.parameters() for own in term.arguments)
-    if np.array_equal(left, right):
+def _left_on(off: Off, large: Result) -> Array:
+    return parameters_of(large, Sum((off.term,))) & large.task.problem.free & ~off.held
+
+
+def _simulated(test: Test, off: Off, large: Result, small: Result, at: Array) -> float | None:
+    """On the design itself, near the smaller fit `at`; None if a full table's law will serve."""
+    solution = off.without.solution
+    span = Span(solution.problem, at, np.where(off.held, solution.coefficients, at))
+    best = BestProduct.of(span, off.held, _left_on(off, large))
+    # Covariates that are nearly collinear would hide the gaps.
+    factors = (own for term in Sum((off.term,)).every_linear for own, _ in term.factors)
+    is_full = best.unevenness < (1e-5 if any(own.is_numeric for own in factors) else EVEN)
+    return None if is_full else best.p_value(test, small)
+
+
+def _of_product(test: Test, off: Off, large: Result) -> float:
+    simulated = _simulated(test, off, large, off.without, off.without.solution.coefficients)
+    if simulated is not None:
+        return simulated
+    other = _left_on(off, large)
+    if not other.any():
         return largest_root_test(test, test.df, None)
     # With one factor's scores given, the other adds as many parameters as it has dimensions.
-    given = parameters_of(large, term.arguments[1]) & large.task.problem.free
-    rows = model_size(_holding(large, given, large.solution.before_limit)) - model_size(without)
+    given = _holding(large, other, large.solution.before_limit)
+    rows = model_size(given) - model_size(off.without)
     return largest_root_test(test, *sorted([rows, test.df + 1 - rows]))

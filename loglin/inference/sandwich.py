@@ -289,10 +289,9 @@ class Sandwich:
         """A prior is as uncertain as the model says, so its information joins the scores'."""
         solution, width = self.result.solution, terms[0][0].shape[1]
         for part in solution.problem.penalties.values():
-            local = part.at(solution.coefficients)
-            spread = np.sqrt(self.result.dispersion * local.weight.ravel())
-            rows = scale_rows(part.centred_rows(local), spread)
-            rows.resize((len(spread), width))
+            rows = part.weighted_rows(part.at(solution.coefficients))
+            rows = np.sqrt(self.result.dispersion) * rows
+            rows.resize((part.size, width))
             terms = [*terms, (rows, 1)]
         stacked, size = sparse.vstack([rows for rows, _ in terms], "csr"), solution.problem.size
         signs = np.concatenate([np.full(rows.shape[0], float(sign)) for rows, sign in terms])

@@ -52,6 +52,74 @@ def test_association_in_counts_is_referred_to_a_wishart_root():
     agrees(found["p_value"], roots**2 >= found["statistic"])
 
 
+def beyond(columns, design):
+    """What is left of each set of columns beyond a design, as an orthonormal basis."""
+    return np.linalg.qr(columns - design @ np.linalg.pinv(design) @ columns)[0]
+
+
+def agrees_roughly(p_value, exceeds):
+    """Either side has about a thousand draws, or more."""
+    assert abs(p_value - exceeds.mean()) < 3 * np.sqrt(p_value * (1 - p_value) / 700)
+
+
+def test_a_homogeneous_product_gains_more_beside_a_fitted_diagonal():
+    rng, (r, c) = np.random.default_rng(2), np.indices((5, 5)).reshape(2, -1)
+    counts = rng.poisson(np.outer([9, 20, 60, 30, 5], [5, 9, 40, 60, 20]) * (1 + np.eye(5)))
+    small = ll.gnm("y ~ r + c + Diag(r, c)", table_of(counts), family="poisson")
+    found = ll.anova(small, small.update(". ~ . + MultHomog(r, c)")).iloc[1]
+    root, own = np.sqrt(small.fittedvalues.to_numpy())[:, None], np.eye(5)
+    scores = rng.standard_cauchy((4000, 5))
+    design = root * np.c_[own[r], own[c], own[r] * own[c]]
+    shapes = root * (scores[:, r] * scores[:, c]).T
+    shapes -= design @ np.linalg.pinv(design) @ shapes
+    best = (rng.normal(size=(3000, 25)) @ (shapes / np.linalg.norm(shapes, axis=0))).max(axis=1)
+    agrees_roughly(found["p_value"], best**2 >= found["statistic"])
+
+
+@pytest.mark.parametrize("form", [{}, {"eliminate": "c"}])
+def test_the_f_test_of_a_product_allows_for_missing_cells(form):
+    rng, (r, c) = np.random.default_rng(2), np.indices((3, 12)).reshape(2, -1)
+    r, c = (np.delete(own, [0, 1, 14, 15, 28, 29]) for own in (r, c))
+    rows = {"r": r.astype(str), "c": c.astype(str), "y": rng.normal(size=30)}
+    found = ll.anova(ll.gnm(f"y ~ r {'' if form else '+ c'} + Mult(r, c)", rows, **form)).iloc[-1]
+    design = np.c_[np.eye(3)[r], np.eye(12)[c]]
+    noise = np.c_[rows["y"], rng.normal(size=(30, 3000))]
+    noise -= design @ np.linalg.pinv(design) @ noise
+    # Three scores have one shape for each angle, and given that, the model is linear.
+    angles = np.linspace(0, np.pi, 90, endpoint=False)[:, None] + 0.01
+    scores = np.sin(angles + np.arange(3) * 2 * np.pi / 3)
+    spans = (beyond(own[r, None] * np.eye(12)[c][:, 1:], design) for own in scores)
+    shares = np.max([((own.T @ noise) ** 2).sum(axis=0) for own in spans], 0) / (noise**2).sum(0)
+    agrees_roughly(found["p_value"], shares[1:] >= shares[0])
+
+
+def test_layers_that_are_weighted_unlike_are_judged_given_their_common_association():
+    rng, (layer, r, c) = np.random.default_rng(0), np.indices((2, 4, 4)).reshape(3, -1)
+    means = 2000 * np.exp((2 * layer - 1) * (r + c - 3) * 0.6 + 0.01 * (r - 1.5) * (c - 1.5))
+    table = table_of(rng.poisson(means).reshape(2, 4, 4)) | {"l": layer.astype(str)}
+    none = ll.gnm("y ~ l*r + l*c", table, family="poisson")
+    common = none.update(". ~ . + r:c")
+    found = ll.anova(common, none.update(". ~ . + Mult(l, r:c)")).iloc[1]
+    root = np.sqrt(common.fittedvalues.to_numpy())[:, None]
+    design = root * np.c_[np.eye(8)[4 * layer + r], np.eye(8)[4 * layer + c]]
+    cells = root * np.eye(16)[4 * r + c][:, [5, 6, 7, 9, 10, 11, 13, 14, 15]]
+    shared, noise = beyond(cells, design), rng.normal(size=(32, 3000))
+    signal = shared.T @ (root * np.log(root**2))
+    noise += shared @ (signal - shared.T @ noise)
+    angles = np.linspace(0, np.pi, 180, endpoint=False) + 0.003
+    spans = (beyond(cells * np.sin(own + layer * np.pi / 2)[:, None], design) for own in angles)
+    best = np.max([((own.T @ noise) ** 2).sum(axis=0) for own in spans], axis=0)
+    agrees_roughly(found["p_value"], best - (signal**2).sum() >= found["statistic"])
+
+
+def test_a_strong_product_in_an_uneven_table_is_beyond_any_count_of_draws():
+    table = ll.datasets.occupational_status()
+    formula = "count ~ origin + destination + Diag(origin, destination)"
+    fit = ll.gnm(f"{formula} + MultHomog(origin, destination)", table, family="poisson")
+    found = ll.anova(fit).iloc[-1]
+    assert stats.chi2.sf(found["statistic"], 7) < found["p_value"] < 1e-30
+
+
 def test_scores_that_the_smaller_model_has_too_leave_the_test_regular():
     table = ll.datasets.mental_health()
     table = table.assign(u=table["SES"].factorize()[0], v=table["MHS"].factorize()[0])
