@@ -9,12 +9,12 @@ from loglin.engine.arrays import Array
 from loglin.engine.edges import EDGE_BARRIERS, AtEdge, steepness
 from loglin.engine.information import DENSE_SIZE
 from loglin.engine.problem import Problem
-from loglin.engine.runaways import LEFT_OVER
 from loglin.engine.scoring import REFIT_STEPS, Ascent, Control, improve
 from loglin.engine.solution import Solution
 from loglin.engine.solvers import Solver
 from loglin.engine.steps import dispersion_of
 from loglin.engine.threads import one_thread
+from loglin.engine.valleys import LEFT_OVER
 from loglin.engine.walls import BARRIERS, has_room, walled_cells
 from loglin.errors import ConvergenceError
 

@@ -12,11 +12,12 @@ from loglin.engine.arrays import Array
 from loglin.engine.maximum import maximise
 from loglin.engine.observed import quick
 from loglin.engine.problem import Problem
-from loglin.engine.runaways import FADED, LEFT_OVER, MOST_SUSPECTS, clear_rank
+from loglin.engine.runaways import FADED, MOST_SUSPECTS, clear_rank
 from loglin.engine.scoring import Control, improve
 from loglin.engine.solution import Solution
 from loglin.engine.steps import dispersion_of, rounding
 from loglin.engine.swarm import ENTERED
+from loglin.engine.valleys import LEFT_OVER
 from loglin.errors import ConvergenceError
 from loglin.fitting.plateaus import off_plateau
 from loglin.fitting.shapes import Shapes, loose_parameters

@@ -5,10 +5,11 @@ import numpy as np
 from loglin.engine.arrays import Array, has_entries, ratio
 from loglin.engine.hold import Hold, gauges_of
 from loglin.engine.problem import Problem
-from loglin.engine.runaways import FADED, MOST_LEFT, back_in_valley
+from loglin.engine.runaways import FADED, MOST_LEFT
 from loglin.engine.scoring import improve
 from loglin.engine.solution import Solution
 from loglin.engine.steps import dispersion_of
+from loglin.engine.valleys import back_in_valley
 
 MOST_PLATEAUS, MOST_HALVINGS = 4, 60
 

@@ -8,10 +8,10 @@ import numpy as np
 from loglin.engine.arrays import Array
 from loglin.engine.hold import Hold
 from loglin.engine.problem import Problem
-from loglin.engine.runaways import LEFT_OVER
 from loglin.engine.solution import Solution
 from loglin.engine.steps import dispersion_of
 from loglin.engine.swarm import ENTERED, Climb, climb
+from loglin.engine.valleys import LEFT_OVER
 from loglin.fitting.knees import Knee
 
 # A stride changes its parameter's information by a factor. Two errors change a loose one's by less.

@@ -65,6 +65,24 @@ def test_the_limit_of_a_curve_through_counts(name):
     close(fit.predict(table), means, 1e-4, 1e-4)
 
 
+@pytest.mark.parametrize(
+    ("unknowns", "y", "params"),
+    [
+        # Any height from 9 up fits, with the peak a little to one side.
+        ("log(a), k, log(s)", [0, 0, 9, 0, 0, 0], [np.nan, np.nan, -INF]),
+        ("a, k, s", [0, 0, 9, 0, 0, 0], [np.nan] * 3),
+        # Between two counts it must grow as it narrows.
+        ("log(a), k, log(s)", [0, 0, 9, 4, 0, 0], [INF, 2.5, -INF]),
+    ],
+)
+def test_a_peak_that_closes_is_infinite_only_in_what_it_must_be(unknowns, y, params):
+    lines = f"y = a * exp(-((x - k) / s)^2); {unknowns} ~ 1"
+    fit = ll.gnm(lines, {"x": X[:6] - 1, "y": y}, family="poisson")
+    close(fit.params, params, 1e-4)
+    close(fit.fittedvalues, y, 1e-5)
+    assert fit.bse.isna().all()
+
+
 def test_a_first_start_that_is_on_the_plateau_already():
     table = {"x": X[:6], "y": np.array([12, 22, 23, 25, 25, 27]) / 30, "n": [30] * 6}
     lines = "y = 0.5 + (0.5 - l / 2) * Phi(a + b * x); logit(l), a, b ~ 1"
