@@ -205,8 +205,10 @@ def _minimise(cost: Array, rows: Sparse, limits: Array, box: tuple[Any, Any]) ->
     from scipy.optimize import linprog
 
     options = {"primal_feasibility_tolerance": 1e-10}
-    result = linprog(cost, rows, limits, bounds=box, options=options)
-    if not result.success:
+    is_finite = np.isfinite(rows.tocoo().data).all()
+    if not (
+        is_finite and (result := linprog(cost, rows, limits, bounds=box, options=options)).success
+    ):
         raise ConvergenceError(
             "Some estimates are infinite, but the direction in which they diverge could not be "
             "found. Centre and scale the covariates, drop rows of all but zero weight, or "

@@ -56,10 +56,7 @@ class Constraints:
         """The pivots are no longer free, and whatever values they hold are ignored."""
         free = problem.free.copy()
         free[self.pivots] = False
-        wrap = partial(Constrained, constraints=self)
-        parts = tuple(part.with_predictor(wrap) for part in problem.parts)
-        edges = problem.edges and problem.edges.with_predictor(wrap)
-        return replace(problem, parts=parts, free=free, edges=edges)
+        return replace(problem.with_predictor(partial(Constrained, constraints=self)), free=free)
 
 
 @dataclass(frozen=True, eq=False)

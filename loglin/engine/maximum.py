@@ -8,7 +8,9 @@ import numpy as np
 from loglin.engine.arrays import Array
 from loglin.engine.edges import EDGE_BARRIERS, AtEdge, steepness
 from loglin.engine.information import DENSE_SIZE
-from loglin.engine.problem import Problem
+from loglin.engine.poles import Poles
+from loglin.engine.problem import Problem, State
+from loglin.engine.runaways import FADED, MOST_LEFT, clear_rank
 from loglin.engine.scoring import REFIT_STEPS, Ascent, Control, improve
 from loglin.engine.solution import Solution
 from loglin.engine.solvers import Solver
@@ -29,15 +31,45 @@ def maximise(
     is_large_and_dense = control.solver == "dense" and problem.size > DENSE_SIZE
     with nullcontext() if is_large_and_dense else one_thread(), np.errstate(all="ignore"):
         try:
-            return _within_range(problem, start, control, like)
+            solution = _within_range(problem, start, control, like)
         except ConvergenceError as error:
-            at = error.state.coefficients if error.state else start
-            if not (on_edge := _at_cliffs(problem, at)).any():
+            state = error.state or problem.evaluate(start)
+            found = _at_poles(problem, start, state, control) or _on_cliffs(problem, state, control)
+            if found is None:
                 raise
-            solution = _within_range(problem.holding(on_edge), at, control, None)
-            if (_at_cliffs(problem, solution.coefficients) != on_edge).any():
-                raise
-            return replace(solution, on_edge=on_edge)
+            return found
+        if not _may_be_at_pole(solution):
+            return solution
+        return _at_poles(problem, start, solution.state, control) or solution
+
+
+def _may_be_at_pole(solution: Solution) -> bool:
+    problem, state = solution.problem, solution.state
+    if not problem.divisors or solution.is_limit or solution.walled:
+        return bool(problem.divisors)
+    return (
+        state.information.is_dense and clear_rank(state, problem.free, FADED) < problem.free.sum()
+    )
+
+
+def _at_poles(problem: Problem, start: Array, end: State, control: Control) -> Solution | None:
+    """The limit at which a width has closed, if that is as good as the `end` of a plain fit."""
+    if end.is_valid and (poles := Poles.of(problem, end.coefficients)):
+        start = start if (poles.signs * start >= 0).all() else end.coefficients
+        with suppress(ConvergenceError):
+            closed = poles.closed(_within_range(poles.logged, poles.to_logs(start), control, None))
+            slack = MOST_LEFT * dispersion_of(problem, end)
+            if closed and closed.state.deviance < end.deviance + slack:
+                return closed
+    return None
+
+
+def _on_cliffs(problem: Problem, end: State, control: Control) -> Solution | None:
+    if not (on_edge := _at_cliffs(problem, end.coefficients)).any():
+        return None
+    solution = _within_range(problem.holding(on_edge), end.coefficients, control, None)
+    is_same = (_at_cliffs(problem, solution.coefficients) == on_edge).all()
+    return replace(solution, on_edge=on_edge) if is_same else None
 
 
 def _within_range(
@@ -76,9 +108,11 @@ def _between_walls(problem: Problem, start: Array, control: Control) -> Solution
         behind = replace(problem, parts=tuple(p.with_barrier(weight) for p in problem.parts))
         try:
             solution = Ascent(behind, start, control).run()
-        except ConvergenceError:
+        except ConvergenceError as error:
             if share < BARRIERS[2]:
                 break  # Rounding hides so low a barrier, and the last was near enough.
+            if way and (limit := _limit_at_walls(problem, way[0], error.state, control)):
+                return limit
             raise
         bare = replace(behind, parts=tuple(p.with_barrier(0) for p in solution.problem.parts))
         earlier, state = state, bare.evaluate(solution.coefficients)
@@ -89,19 +123,26 @@ def _between_walls(problem: Problem, start: Array, control: Control) -> Solution
         if not walled and share < BARRIERS[0]:
             solution = Ascent(problem, start, control).run()
             return replace(solution, iterations=steps + solution.iterations)
+        if share == BARRIERS[1] and (limit := _limit_at_walls(problem, way[0], state, control)):
+            return replace(limit, iterations=steps + limit.iterations)
         if share < BARRIERS[1] and not has_room(bare, state.coefficients):
             break
-    moves = np.abs(np.diff(way[-3:], axis=0))
-    if len(way) > 2 and (moves[1] > np.maximum(moves[0] / 3, 0.01 * np.abs(way[-1]))).any():
-        # What moves as far each time that the barrier falls reaches its wall only at infinity.
-        with suppress(ConvergenceError):
-            limit = Ascent(problem, way[0], control).run()
-            slack = LEFT_OVER * dispersion_of(problem, state)
-            if limit.runaways and limit.state.deviance < state.deviance + slack:
-                return replace(limit, iterations=steps + limit.iterations)
     return replace(
         solution, problem=bare, state=state, iterations=steps, is_graded=True, walled=walled
     )
+
+
+def _limit_at_walls(
+    problem: Problem, start: Array, state: State, control: Control
+) -> Solution | None:
+    """A curve that stays in range, if it goes on as it came, reaches its walls only at infinity."""
+    if not problem.is_linear and problem.deviance(2 * state.coefficients - start) < np.inf:
+        with suppress(ConvergenceError):
+            limit = Ascent(problem, start, control).run()
+            slack = LEFT_OVER * dispersion_of(problem, state)
+            if limit.runaways and limit.state.deviance < state.deviance + slack:
+                return limit
+    return None
 
 
 def _within_edges(problem: Problem, start: Array, control: Control, steps: int) -> Solution:

@@ -1,6 +1,6 @@
 """A likelihood to maximise: parts that share coefficients, some of which may be held fixed."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial, reduce
 from operator import add
@@ -10,7 +10,7 @@ import numpy as np
 
 from loglin.engine.arrays import Array, Sparse, ratio
 from loglin.engine.information import Information
-from loglin.engine.part import Part
+from loglin.engine.part import Part, Predictor
 from loglin.engine.penalties import Penalty
 from loglin.engine.threads import shared_out
 
@@ -66,12 +66,14 @@ class Problem:
         free: Which coefficients are estimated. The others keep their starting values.
         edges: What bounds the range of the probabilities, if the user wrote them.
         has_kinks: Whether the score can jump.
+        divisors: The coefficients that the predictor divides by, as it does by a width.
     """
 
     parts: tuple[Part, ...]
     free: Array
     edges: "Edges | None" = field(default=None, kw_only=True)
     has_kinks: bool = field(default=False, kw_only=True)
+    divisors: tuple[int, ...] = field(default=(), kw_only=True)
     may_diverge = True
 
     @property
@@ -196,6 +198,10 @@ class Problem:
     def without(self, cells: Sequence[Array]) -> "Problem":
         pairs = zip(self.parts, cells, strict=True)
         return replace(self, parts=tuple(part.without(own) for part, own in pairs))
+
+    def with_predictor(self, wrap: Callable[[Predictor], Predictor]) -> "Problem":
+        parts = tuple(part.with_predictor(wrap) for part in self.parts)
+        return replace(self, parts=parts, edges=self.edges and self.edges.with_predictor(wrap))
 
     def holding(self, held: Array) -> "Problem":
         return replace(self, free=self.free & ~held) if held.any() else self

@@ -20,8 +20,8 @@ from loglin.engine.valleys import LEFT_OVER, Refit, Valley, back_in_valley
 
 # The share of its information that a suspect has left: alone, and with the others free.
 FADED, LOOSE = 1e-6, 1e-2
-# Gains in deviance, in typical cells: one too small to chase, one that ends a push, and a harm.
-NEGLIGIBLE, CLOSE, MOST_LEFT = 1e-11, 2e-7, 1e-3
+# Changes in deviance, in typical cells: a gain that ends a push, and a harm.
+CLOSE, MOST_LEFT = 2e-7, 1e-3
 DEEPER, MOST_PUSHES, MOST_SUSPECTS, LONGEST_TRAIL = 30, 40, 20, 40
 # Iterations that are creeping.
 CREEPING = 50
@@ -87,7 +87,8 @@ class Chase:
             return None
         holds = self._holds(state)
         better = self._follow_faded(state, *holds) or self._follow_loose(state, *holds)
-        return better or (self._follow_bent(state, holds[1]) if is_last else None)
+        is_due = is_last or self._iterations >= CREEPING
+        return better or (self._follow_bent(state, holds[1]) if is_due else None)
 
     def recall(self, state: State) -> State | None:
         """A better state with some coefficients let go, now that the others have settled."""
@@ -237,7 +238,7 @@ class Chase:
         aliases, gauges = self._gauged(state, whole)
         held = self.still | gauges | (now.own == 0)
         nearness = ratio(whole.units, np.abs(way))
-        pivots = gauges_of(now.solver(held).null_space(), nearness, whole.units)
+        pivots = gauges_of(flat := now.solver(held).null_space(), nearness, whole.units)
         stride, led = np.zeros(len(here)), np.zeros(len(here), dtype=bool)
         is_outward = np.abs(here) > np.abs(self.origin)
         for index in np.flatnonzero(pivots & is_outward & ~has_entries(aliases))[:, None]:
@@ -251,6 +252,8 @@ class Chase:
         pushed = self._push(state, DEEPER * stride, held | pivots, led, CLOSE)[0]
         if ((pushed.coefficients - here)[led] / way[led] < 1).any():
             return None
+        tied = _bent(flat, np.abs(stride) > 1e-6 * whole.units, now.at(pushed.coefficients))
+        self._hold(pivots & tied, whole.units, state, False)
         self._hold(led, pushed.coefficients - self.origin, state, True)
         return pushed
 

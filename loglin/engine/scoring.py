@@ -12,11 +12,11 @@ from loglin.engine.graded_solver import rests_on_light_cells
 from loglin.engine.kinks import KinkStepper
 from loglin.engine.problem import Problem, State
 from loglin.engine.recession import FAINT, drop_vanishing_cells, suspects
-from loglin.engine.runaways import CLOSE, NEGLIGIBLE, Chase, vetted
+from loglin.engine.runaways import CLOSE, Chase, vetted
 from loglin.engine.solution import Solution
 from loglin.engine.solvers import METHODS, Solver
 from loglin.engine.steps import DampedStepper, GradedStepper, Stepper, dispersion_of, rounding
-from loglin.engine.valleys import LEFT_OVER
+from loglin.engine.valleys import LEFT_OVER, NEGLIGIBLE
 from loglin.engine.walls import touches_wall
 from loglin.errors import ConvergenceError, ModelError
 

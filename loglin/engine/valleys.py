@@ -10,11 +10,11 @@ from loglin.engine.problem import Problem, State
 from loglin.engine.starting import regress
 from loglin.engine.steps import dispersion_of, nudge, rounding
 
-# The gain in deviance, in typical cells, that may be left at a limit.
-LEFT_OVER = 1e-5
+# Gains in deviance, in typical cells: one too small to chase, and one that may be left at a limit.
+NEGLIGIBLE, LEFT_OVER = 1e-11, 1e-5
 SHORTEST_STRIDE, FURTHEST, MOST_FAILURES, MOST_STRIDES, MOST_CORRECTIONS = 0.01, 3e4, 8, 60, 6
-# The growth of a runaway after which the rest have settled.
-SETTLED = 1e3
+# The growth of a runaway after which it has shown that it is one; and the rest have settled.
+SHOWN, SETTLED = 30, 1e3
 # Beyond this, squares and their products overflow.
 LARGEST = 1e60
 
@@ -45,14 +45,23 @@ class Valley:
         settled = SETTLED * np.abs(state.coefficients - self.origin).max()
         # In ways: the stride, how far the coefficients have come, and each stride's middle.
         length, reach, middles, slopes, left = 1.0, 1.0, list[float](), list[float](), np.inf
-        while failures < MOST_FAILURES and len(slopes) < MOST_STRIDES:
+        while len(slopes) < MOST_STRIDES:
             trial = self.refit(problem, back_in_valley(problem, state, stride))
             noise = min(rounding(problem, state), LEFT_OVER * scale)
-            if not (trial.deviance <= state.deviance + noise and _is_smooth(problem, trial)):
+            is_level = trial.deviance <= state.deviance + noise + NEGLIGIBLE * scale
+            if not (is_level and _is_smooth(problem, trial)):
                 stride, length, last, growth = stride / 4, length / 4, None, 1
                 successes, failures = 0, failures + 1
-                if length < SHORTEST_STRIDE * reach:
-                    return state, np.inf if _is_past_maximum(problem, state, trial) else left
+                # A place that closes in on a row gains ever less too, but soon can't go on.
+                is_blocked = (
+                    enough
+                    and reach < SHOWN
+                    and not trial.deviance < state.deviance + LEFT_OVER * scale
+                )
+                if length < SHORTEST_STRIDE * reach or failures == MOST_FAILURES:
+                    return state, np.inf if is_blocked or _is_past_maximum(
+                        problem, state, trial
+                    ) else left
                 continue
             middles.append(reach + length / 2)
             slopes.append(max(state.deviance - trial.deviance, noise) / length)
@@ -62,15 +71,15 @@ class Valley:
             left *= not (gain <= noise and length > reach / 5)
             # The gains can die away long before what converges along the curve has settled.
             is_far = not enough or np.abs(state.coefficients - self.origin).max() > settled
-            is_far |= left == 0 and _has_settled(state.coefficients, moved, last)
+            is_far |= left == 0 and reach > SHOWN and _has_settled(state.coefficients, moved, last)
             if (is_far and left <= enough * (state.deviance + scale)) or (
                 enough and reach > FURTHEST
             ):
                 break
-            if growth == 1 and successes > 2:
-                last, growth = None, 2
             # Along powers and exponentials alike, each coefficient's moves form a geometric series.
             ratios = growth if last is None else np.clip(ratio(moved, last), 0, 8)
+            if growth == 1 and successes > 2:
+                growth, ratios = 2, ratios + ratios**2
             stride, last, length = moved * np.where(led, growth, ratios), moved, length * growth
         return state, left
 

@@ -116,6 +116,7 @@ class Task:
             np.isnan(self.fixed),
             edges=self.observations.edges(),
             has_kinks=self.tree.has_kinks,
+            divisors=self.tree.divisors,
         )
         problem = self.tied.restrict(problem) if self.tied else problem
         return BiasReduced.of(problem) if self.search.method == "firth" else problem

@@ -159,6 +159,18 @@ class Sum:
         unknowns = {key for key in root.leaves if sums[key].linear}
         return any(node.op in KINKED and node.leaves & unknowns for node in nodes_of(root))
 
+    @property
+    def divisors(self) -> tuple[int, ...]:
+        """The parameters of single terms that are factors of some denominator."""
+        root, sums = self._flattened
+        factors, found = [node.args[1] for node in nodes_of(root) if node.op == "/"], set[int]()
+        while factors:
+            if (node := factors.pop()).op in ("*", "^"):
+                factors += node.args[: 1 + (node.op == "*")]
+            elif node.op == "symbol" and len(sums[node.value].terms) == 1:
+                found.update(sums[node.value].parameters().tolist())
+        return tuple(sorted(found))
+
     def curve(self, inputs: Inputs, offset: Array | None = None) -> Curve:
         root, sums = self._flattened
         lines = {key: sums[key].line(inputs) for key in root.leaves}

@@ -175,12 +175,9 @@ class Estimates:
             is_returning = limits * (gradients @ self.values) < 0
             is_loose = self._has_run_off(gradients) | self._is_slipping(gradients)
             limits[is_returning | (limits == 0) & is_loose] = np.nan
-            limits[has_entries(clean_product(gradients, self.push(self.way.dead_ends)))] = np.nan
-            for row in np.flatnonzero(np.isfinite(limits) & (limits != 0)):
+            for row in np.flatnonzero((np.abs(limits) == 1) & (np.diff(gradients.indptr) == 1)):
                 own = gradients[[row]]
-                if own.nnz == 1 and self.way.is_needless(
-                    own.indices[0], limits[row] * np.sign(own.data[0])
-                ):
+                if self.way.is_false(own.indices[0], limits[row] * np.sign(own.data[0])):
                     limits[row] = np.nan
         return limits
 

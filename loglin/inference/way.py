@@ -6,20 +6,22 @@ from functools import cached_property
 
 import numpy as np
 
-from loglin.engine.arrays import Array, Sparse, has_entries
+from loglin.engine.arrays import Array, Sparse, has_entries, ratio
 from loglin.engine.hold import Hold
 from loglin.engine.maximum import maximise
 from loglin.engine.problem import Problem, State
-from loglin.engine.runaways import FADED
+from loglin.engine.runaways import FADED, MOST_LEFT, MOST_SUSPECTS
 from loglin.engine.scoring import REFIT_STEPS, Control, improve
 from loglin.engine.solution import Solution
 from loglin.engine.steps import dispersion_of
-from loglin.engine.valleys import LEFT_OVER, Valley
+from loglin.engine.valleys import LEFT_OVER, Valley, back_in_valley
 from loglin.errors import ConvergenceError
 
 # What a variance is multiplied by: on each half of the way, and on the whole of it.
 PINCHED, SLIPPING = 0.9, 1e3
 MOST_WATCHED, MOST_STEPS = 500, 100
+# In changes that matter, the way after which a coefficient has shown that it can go on.
+FAR = 100
 Variances = Callable[[Sparse], Array]
 
 
@@ -28,7 +30,7 @@ class Way:
 
     def __init__(self, solution: Solution, variances_at: Callable[[Solution], Variances]) -> None:
         self._solution, self._variances_at = solution, variances_at
-        self._is_reached: dict[int, bool] = {}
+        self._verdicts: dict[int, bool] = {}
 
     def is_pinched(self, gradients: Sparse) -> Array:
         """Whose variance vanishes, as that of a step's place does.
@@ -36,48 +38,62 @@ class Way:
         The likelihood is then no parabola, and values far away may fit almost as well.
         """
         earlier, later = self._at_ends(gradients)
+        is_held = (later == 0) & (abs(gradients) @ self._solution.runaways.held > 0)
         if not (has_shrunk := later < PINCHED**2 * earlier).any():
-            return has_shrunk
-        return has_shrunk & (later < PINCHED * self._halfway(gradients))
+            return is_held
+        return is_held | has_shrunk & (later < PINCHED * self._halfway(gradients))
 
     def soars(self, gradients: Sparse) -> Array:
         earlier, later = self._at_ends(gradients)
         return (earlier > 0) & (later > SLIPPING * earlier)
 
-    @cached_property
-    def dead_ends(self) -> Sparse:
-        """Tangents along which a coefficient, such as a width, falls steadily to 0 just ahead."""
-        solution, end = self._solution, self._solution.coefficients
-        tangents = solution.runaways.directions.tocoo()
-        left, come = end[tangents.row], (end - solution.before_limit)[tangents.row]
-        is_near = (left * tangents.data < 0) & (np.abs(left) < np.abs(tangents.data) / 10)
-        is_steady = np.abs(tangents.data - come) < np.abs(come) / 4
-        return solution.runaways.directions[:, np.unique(tangents.col[is_near & is_steady])]
+    def is_false(self, index: int, sign: float) -> bool:
+        """Whether a coefficient that seems to diverge can't, or only keeps others company.
 
-    def is_needless(self, index: int, sign: float) -> bool:
-        """Whether a coefficient only keeps others company: the limit is reached with it finite.
-
-        Tangents can't tell where several ways lead there, as to a peak on a single count.
+        Tangents can't tell: a place closes in on a row by ever smaller steps, and a peak on a
+        single count can close at any height.
         """
-        if not self._may_be_needless[index]:
+        if not self._in_doubt[index]:
             return False
-        if index not in self._is_reached:
-            solution, whole = self._solution, self._whole
-            origin, held = solution.before_limit, np.arange(whole.size) == index
-            step = sign * Hold.of(whole, whole.evaluate(origin), solution.method).units
-            starts = (np.where(held, origin + step, own) for own in (origin, solution.coefficients))
-            self._is_reached[index] = any(self._reaches(held, start) for start in starts)
-        return self._is_reached[index]
+        if index not in self._verdicts:
+            unit = sign * self._before.units[index]
+            self._verdicts[index] = self._is_blocked(index, unit) or self._is_needless(index, unit)
+        return self._verdicts[index]
 
-    def _reaches(self, held: Array, start: Array) -> bool:
-        solution, whole = self._solution, self._whole
-        control = Control(max_iterations=MOST_STEPS, solver=solution.method)
-        try:
-            state = maximise(whole.holding(held), start, control).state
-        except ConvergenceError as error:
-            state = error.state
-        slack = 10 * LEFT_OVER * dispersion_of(whole, solution.state)
-        return bool(state and state.is_valid and state.deviance < solution.state.deviance + slack)
+    def _is_blocked(self, index: int, unit: float) -> bool:
+        """One that was pushed, or has come very far, has shown that it can go on."""
+        solution, end = self._solution, self._solution.coefficients
+        come = (end - solution.before_limit)[index]
+        if solution.runaways.held[index] or abs(come) > FAR * abs(unit):
+            return False
+        way = come or unit + np.sign(unit) * abs(end[index])
+        along = solution.null_space @ solution.cone.interior[: solution.directions.count]
+        starts = [end + along * ratio(way, along[index]), end]
+        return not self._reaches(index, end[index] + way, starts, MOST_LEFT)
+
+    def _is_needless(self, index: int, unit: float) -> bool:
+        solution, origin = self._solution, self._solution.before_limit
+        ways = solution.directions.count - solution.model_aliases.shape[1]
+        if not (solution.runaways and ways > 1 and self._has_effect[index]):
+            return False
+        starts = [origin, solution.coefficients]
+        return self._reaches(index, origin[index] + unit, starts, 10 * LEFT_OVER)
+
+    def _reaches(self, index: int, value: float, starts: list[Array], slack: float) -> bool:
+        """Whether the best fit is found again with a coefficient held."""
+        solution, held = self._solution, np.arange(self._whole.size) == index
+        problem, control = self._whole.holding(held), Control(max_iterations=MOST_STEPS)
+        best = solution.state.deviance + slack * dispersion_of(problem, solution.state)
+        for start in starts:
+            with np.errstate(all="ignore"):
+                start = back_in_valley(problem, problem.evaluate(start), held * (value - start))
+            try:
+                state = maximise(problem, start, control).state
+            except ConvergenceError as error:
+                state = error.state
+            if state and state.is_valid and state.deviance < best:
+                return True
+        return False
 
     @cached_property
     def _whole(self) -> Problem:
@@ -85,14 +101,25 @@ class Way:
         return problem.of_parts(replace(part, dropped=None) for part in problem.parts)
 
     @cached_property
-    def _may_be_needless(self) -> Array:
-        """Those that still have an effect and are in no alias, if there is more than one way."""
+    def _before(self) -> Hold:
+        solution = self._solution
+        return Hold.of(self._whole, self._whole.evaluate(solution.before_limit), solution.method)
+
+    @cached_property
+    def _in_doubt(self) -> Array:
+        """The coefficients that are in no alias. Of many, only those that still have an effect."""
         solution, size = self._solution, self._solution.problem.size
-        aliases = solution.model_aliases if solution.runaways and size <= MOST_WATCHED else None
-        if aliases is None or solution.directions.count < 2 + aliases.shape[1]:
+        if solution.problem.is_linear or size > MOST_WATCHED:
             return np.zeros(size, dtype=bool)
+        return (self._has_effect | (size <= MOST_SUSPECTS)) & ~has_entries(solution.model_aliases)
+
+    @cached_property
+    @np.errstate(all="ignore")
+    def _has_effect(self) -> Array:
+        solution = self._solution
         now = Hold.of(solution.problem, solution.state, solution.method)
-        return (now.own > FADED * now.at(solution.before_limit).own) & ~has_entries(aliases)
+        way = np.abs(solution.coefficients - solution.before_limit) + self._before.units
+        return now.own * way**2 > FADED * now.typical
 
     def _at_ends(self, gradients: Sparse) -> list[Array]:
         return [own(gradients) for own in self._ends] or [np.ones(gradients.shape[0])] * 2
@@ -120,6 +147,6 @@ class Way:
         )
         with np.errstate(all="ignore"):
             state = valley.part_way(solution.state, 1 / 2)
-        return (
-            self._variances_at(replace(solution, state=state)) if state.is_valid else self._ends[0]
-        )
+        harm = state.deviance - solution.state.deviance
+        is_found = state.is_valid and harm < dispersion_of(solution.problem, solution.state)
+        return self._variances_at(replace(solution, state=state)) if is_found else self._ends[0]

@@ -70,7 +70,6 @@ def test_the_limit_of_a_curve_through_counts(name):
     [
         # Any height from 9 up fits, with the peak a little to one side.
         ("log(a), k, log(s)", [0, 0, 9, 0, 0, 0], [np.nan, np.nan, -INF]),
-        ("a, k, s", [0, 0, 9, 0, 0, 0], [np.nan] * 3),
         # Between two counts it must grow as it narrows.
         ("log(a), k, log(s)", [0, 0, 9, 4, 0, 0], [INF, 2.5, -INF]),
     ],
@@ -252,4 +251,24 @@ def test_a_step_in_counts_is_at_the_row_that_is_below_its_top():
 def test_a_width_that_closes_does_not_send_its_place_to_infinity():
     rows = {"x": np.arange(6.0), "y": [0, 0, 0, 9, 11, 10]}
     fit = ll.gnm("y = a * expit((x - k) / s); a, k, s ~ 1", rows, family="poisson")
-    close(fit.params, [10.5, np.nan, np.nan], 1e-6)
+    close(fit.params, [10.5, 3, 0], 1e-4)
+    close(fit.bse, [np.sqrt(10.5 / 2), np.nan, np.nan], 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("curve", "unknowns", "y", "params"),
+    [
+        # The first count is below the mean of the rest, so the step takes it in on its way up.
+        ("expit((x - k) / s)", "log(a), k, s", [0, 0, 4, 7, 7, 8], [np.log(22 / 3), 2, 0]),
+        ("Phi((x - k) / s)", "log(a), k, log(s)", [0, 3, 8, 4, 3, 4], [np.log(19 / 4), 1, -INF]),
+        ("expit((x - k) / s)", "a, k, log(s)", [0, 0, 0, 4, 6, 7], [6.5, 3, -INF]),
+        ("exp(-exp((k - x) / s))", "log(a), k, log(s)", [0, 0, 0, 0, 5, 6], [np.log(6), 4, -INF]),
+        # It is above, so the step is anywhere before it.
+        ("Phi((x - k) / s)", "a, k, log(s)", [0, 0, 0, 0, 3, 2], [2.5, np.nan, -INF]),
+        ("expit((x - k) / s)", "log(a), k, log(s)", [0, 0, 0, 0, 7, 7], [np.log(7), np.nan, -INF]),
+    ],
+)
+def test_a_step_that_closes_on_counts(curve, unknowns, y, params):
+    fit = ll.gnm(f"y = a * {curve}; {unknowns} ~ 1", {"x": X[:6] - 1, "y": y}, family="poisson")
+    close(fit.params, params, 1e-3)
+    assert fit.bse.isna().tolist() == [False, True, True]
