@@ -12,7 +12,6 @@ import pandas as pd
 from scipy import sparse
 
 from loglin.engine.arrays import Array, Sparse, as_dense, quadratic_forms, ratio, scale_rows
-from loglin.engine.solvers import DENSE_INFERENCE_SIZE
 from loglin.errors import DataError, ModelError
 from loglin.inference.clustering import Clustering
 from loglin.inference.estimates import BATCH_ENTRIES, Chart, Estimates
@@ -51,15 +50,6 @@ class Filling:
         return np.hstack(
             [self.scores.T @ (self.signs[:, None] * (self.scores @ b)) for b in batches]
         )
-
-    def times(self, matrix: Array) -> "Filling":
-        """That of the scores times a dense matrix, in as few rows as it needs."""
-        root, signs = self.scores, self.signs
-        if len(signs) > len(matrix):
-            sizes, axes = np.linalg.eigh(self @ np.eye(len(matrix)))
-            root, signs = (axes * np.sqrt(np.abs(sizes))).T, np.sign(sizes)
-        levels = sparse.csr_array((len(signs), self.levels.shape[1]))
-        return Filling(sparse.csr_array(root @ matrix), levels, signs)
 
     def of_levels(self, estimates: Estimates, gradients: Sparse, levels: Sparse) -> Array:
         """What a stratum's own level adds to a variance, in which it is not uncorrelated."""
@@ -126,44 +116,40 @@ class Sandwich:
 
     def variances(self, estimates: Estimates, gradients: Sparse, levels: Sparse | None) -> Array:
         """`levels` gives each quantity one entry: its gradient in an eliminated stratum."""
-        count, fillings = gradients.shape[0], self._fillings
-        found, by_model = np.zeros((len(fillings), count)), np.zeros(count)
-        if count > estimates.size:
-            columns, solved = estimates.solved(sparse.eye_array(estimates.size, format="csr"))
-            by_model = quadratic_forms(gradients, columns.T @ solved)
-            found[:] = [quadratic_forms(gradients, solved.T @ (f @ solved)) for f in fillings]
-        else:
-            for batch, columns, solved in estimates.solved_in_batches(gradients):
-                by_model[batch] = np.einsum("ij,ij->j", columns, solved)
-                found[:, batch] = [np.einsum("ij,ij->j", solved, f @ solved) for f in fillings]
-                if levels is None:
-                    found[0, batch][self._hidden(solved, found[:, batch], by_model[batch])] = np.nan
+        fillings = self._fillings
+        found, by_model = self._variances(estimates, gradients, fillings, levels is None)
         if levels is not None:
             by_model += levels.data**2
             found += [filling.of_levels(estimates, gradients, levels) for filling in fillings]
+        if bent := self._bent:
+            observed = replace(estimates, is_observed=True)
+            found = np.r_[found, self._variances(observed, gradients, bent, False)[0]]
         unmeasured = self._unmeasured(estimates, gradients, levels, found.max(axis=0), by_model)
         return np.where(unmeasured, np.nan, found.max(axis=0))
 
+    def _variances(
+        self, estimates: Estimates, gradients: Sparse, fillings: list[Filling], check: bool
+    ) -> tuple[Array, Array]:
+        """Those by each filling, and the model's."""
+        count = gradients.shape[0]
+        found, by_model = np.zeros((len(fillings), count)), np.zeros(count)
+        if count > estimates.size:
+            columns, solved = estimates.solved(sparse.eye_array(estimates.size, format="csr"))
+            found[:] = [quadratic_forms(gradients, solved.T @ (f @ solved)) for f in fillings]
+            return found, quadratic_forms(gradients, columns.T @ solved)
+        for batch, columns, solved in estimates.solved_in_batches(gradients):
+            by_model[batch] = np.einsum("ij,ij->j", columns, solved)
+            found[:, batch] = [np.einsum("ij,ij->j", solved, f @ solved) for f in fillings]
+            if check:
+                found[0, batch][self._hidden(solved, found[:, batch], by_model[batch])] = np.nan
+        return found, by_model
+
     def covariances(self, estimates: Estimates, gradients: Sparse, check: bool) -> list[Array]:
         """One for each clustering and, if there are several, one for them crossed."""
-        plain, count = estimates.by_model, gradients.shape[0]
-        if max(len(own.signs) for own in self._fillings) < count / 2:
-            # With few clusters, it is quicker to solve for their scores than for the quantities.
-            by_model = plain.generalised(gradients).diagonal().copy()
-            pulls = [
-                (plain.pulls(gradients, own.scores.T.toarray()), own.signs)
-                for own in self._fillings
-            ]
-            found = [(own * signs) @ own.T for own, signs in pulls]
-        else:
-            by_model, found = np.empty(count), [np.empty((count, count)) for _ in self._fillings]
-            for batch, columns, solved in plain.solved_in_batches(gradients):
-                by_model[batch] = np.einsum("ij,ij->j", columns, solved)
-                for own, filling in zip(found, self._fillings, strict=True):
-                    pulled, is_whole = filling @ solved, len(columns.T) == count
-                    own[:, batch] = (
-                        solved.T @ pulled if is_whole else plain.pulls(gradients, pulled)
-                    )
+        plain = estimates.by_model
+        found, by_model = _covariances(plain, gradients, self._fillings)
+        if bent := self._bent:
+            found += _covariances(replace(plain, is_observed=True), gradients, bent)[0]
         if check:
             own = np.array([each.diagonal() for each in found])
             unmeasured = self._unmeasured(estimates, gradients, None, own.max(axis=0), by_model)
@@ -225,11 +211,21 @@ class Sandwich:
 
     @property
     def _fillings(self) -> list[Filling]:
-        return self._worked_out[1]
+        return self._worked_out[1] + self._worked_out[2]
 
     @cached_property
-    def _worked_out(self) -> tuple[list[Clustering], list[Filling]]:
-        solution, ways, fillings, terms = self.result.solution, [], [], []
+    def _bent(self) -> list[Filling]:
+        """Those that also go with the observed information, since a misfit falsifies the other."""
+        if self.adjusts_df and not self.result.solution.problem.is_linear:
+            with suppress(ModelError):
+                _ = self.result.solution.observed_solver
+                return self._worked_out[1]
+        return []
+
+    @cached_property
+    def _worked_out(self) -> tuple[list[Clustering], list[Filling], list[Filling]]:
+        """The clusterings, the fillings that the residuals give, and any floor beneath them."""
+        solution, ways, fillings, terms, floor = self.result.solution, [], [], [], []
         for order, units in self._divisions():
             if order == 1 or self.adjusts_df:
                 way = Clustering.of(units, solution, self.result.priors)
@@ -240,21 +236,10 @@ class Sandwich:
                 fillings.append(self._filling([(scores, 1)]))
         if terms[1:]:
             fillings.append(self._filling(terms))
-        if (bend := self._bend()) is not None:
-            fillings += [own.times(bend) for own in fillings]
         if self.adjusts_df and (self.result.priors or self.result.task.search.method == "firth"):
             # What only a prior or Firth's correction keeps finite has all but no residuals.
-            fillings.append(self._filling([(np.sqrt(self.result.dispersion) * units.rows, 1)]))
-        return ways, fillings
-
-    def _bend(self) -> Array | None:
-        """What puts the observed information in place of the expected, which a misfit falsifies."""
-        solution = self.result.solution
-        is_curved = not (solution.problem.is_linear or self.result.marginal or solution.is_graded)
-        if is_curved and self.adjusts_df and solution.problem.size <= DENSE_INFERENCE_SIZE:
-            with suppress(ModelError):
-                return solution.observed_solver.solve(solution.state.information.dense())
-        return None
+            floor.append(self._filling([(np.sqrt(self.result.dispersion) * units.rows, 1)]))
+        return ways, fillings, floor
 
     def _divisions(self) -> Iterator[tuple[int, Units]]:
         """Each clustering and each intersection of them, with the number that it is made of."""
@@ -296,6 +281,25 @@ class Sandwich:
         stacked, size = sparse.vstack([rows for rows, _ in terms], "csr"), solution.problem.size
         signs = np.concatenate([np.full(rows.shape[0], float(sign)) for rows, sign in terms])
         return Filling(stacked[:, :size], stacked[:, size:], signs)
+
+
+def _covariances(
+    plain: Estimates, gradients: Sparse, fillings: list[Filling]
+) -> tuple[list[Array], Array]:
+    """Those by each filling, and the model's variances."""
+    count = gradients.shape[0]
+    if max(len(own.signs) for own in fillings) < count / 2:
+        # With few clusters, it is quicker to solve for their scores than for the quantities.
+        by_model = plain.generalised(gradients).diagonal().copy()
+        pulls = ((plain.pulls(gradients, own.scores.T.toarray()), own.signs) for own in fillings)
+        return [(own * signs) @ own.T for own, signs in pulls], by_model
+    by_model, found = np.empty(count), [np.empty((count, count)) for _ in fillings]
+    for batch, columns, solved in plain.solved_in_batches(gradients):
+        by_model[batch] = np.einsum("ij,ij->j", columns, solved)
+        for own, filling in zip(found, fillings, strict=True):
+            pulled, is_whole = filling @ solved, len(columns.T) == count
+            own[:, batch] = solved.T @ pulled if is_whole else plain.pulls(gradients, pulled)
+    return found, by_model
 
 
 def _as_reported(directions: Sparse, chart: Chart | None) -> Sparse:

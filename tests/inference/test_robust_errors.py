@@ -362,3 +362,18 @@ def test_a_curve_that_misfits_has_its_observed_information_in_the_sandwich(clust
     )
     assert bent[1, 0] > 1.2 * plain[1, 0]
     close(fit.tidy()[ERRORS], np.c_[np.maximum(plain, bent)[:, 0], plain[:, 1]], 1e-6)
+
+
+def test_a_misfit_counts_beside_random_effects_and_thousands_of_parameters():
+    x, rng = np.linspace(0, 3, 600), np.random.default_rng(0)
+    rows = pd.DataFrame({"x": x, "y": np.cos(2 * x) + rng.normal(1, 0.1, 600), "h": 0, "on": 1})
+    curve = "y = on * a * exp(-k * x) + (1 - on) * c; a, k ~ 1"
+    alone = ll.gnm("y = a * exp(-k * x); a, k ~ 1", rows, cov="robust")
+    expected = alone.estimate("k").se
+    assert expected > 1.2 * alone.update(cov="hc0").estimate("k").se
+    # These rows share no parameter with the curve.
+    others = pd.DataFrame({"x": 0, "y": rng.normal(size=5200), "h": np.arange(5200) // 2, "on": 0})
+    for term, count in (("C(h)", 5200), ("Random(h, sd=1)", 20)):
+        both = pd.concat([rows, others[:count]], ignore_index=True)
+        fit = ll.gnm(f"{curve}; c ~ 0 + {term}", both, cov="robust")
+        assert fit.estimate("k").se == pytest.approx(expected, rel=0.02)
