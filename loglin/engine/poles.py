@@ -11,7 +11,9 @@ from loglin.engine.designs import Design
 from loglin.engine.directions import STILL
 from loglin.engine.part import Predictor
 from loglin.engine.problem import Problem
+from loglin.engine.runaways import DEEPER
 from loglin.engine.solution import Solution
+from loglin.engine.steps import rounding
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +47,10 @@ class Poles:
         is_closing = (self.signs != 0) & (runaways.directions @ runaways.signs < -STILL)
         if not is_closing.any():
             return None
+        slack = rounding(logged.problem, logged.state)
+        # A step between two rows is at its limit while its width is still far from 0.
+        if logged.problem.deviance(logs - DEEPER * is_closing) <= logged.state.deviance + slack:
+            logs = logs - DEEPER * is_closing
         assert runaways.aliases is not None
         earlier = self.slopes(logged.before_limit)
         dropped = (part.dropped for part in logged.problem.parts)

@@ -293,7 +293,9 @@ class Explorer:
                 is_as_good = not self._is_better(limit.state.deviance, finite, 1e-3)
                 rank = finite.rank
                 if self._problem.size <= MOST_SUSPECTS:
-                    rank = min(rank, clear_rank(finite.state, finite.problem.free, FADED**2))
+                    is_felt = finite.state.information.magnitude > FADED * self._usual
+                    free = finite.problem.free & (is_felt | (not finite.walled))
+                    rank = min(rank, clear_rank(finite.state, free, FADED**2))
                 return (is_as_good and rank > limit.rank) == (finite is solution)
         return self._is_better(solution.state.deviance, earlier, 1 if earlier.runaways else 1e-3)
 

@@ -305,15 +305,30 @@ class Starter:
             self._evaluate(a, coefficients)[1][:, m] for a, m in zip(pair, masks, strict=True)
         )
         homogeneous = np.array_equal(masks[0], masks[1])
-        step = _rank_one_step(left, right, score, score, weight, homogeneous)
-        if rng and step:
-            # A rival maximum usually follows the next pattern in the residuals.
-            rest = score - weight * (left @ step[0]) * (right @ step[1])
-            guide = rest * rng.normal(1, 0.5, len(score))
-            step = _rank_one_step(left, right, guide, score, weight, homogeneous)
-        if step is None:
-            return
-        coefficients[masks[0]], coefficients[masks[1]] = step
+        noise = rng.normal(1, 0.5, len(score)) if rng else None
+
+        def along(left: Sparse, right: Sparse) -> Array:
+            step, found = (
+                _rank_one_step(left, right, score, score, weight, homogeneous),
+                coefficients.copy(),
+            )
+            if noise is not None and step:
+                # A rival maximum usually follows the next pattern in the residuals.
+                rest = score - weight * (left @ step[0]) * (right @ step[1])
+                step = _rank_one_step(left, right, rest * noise, score, weight, homogeneous)
+            if step:
+                found[masks[0]], found[masks[1]] = step
+            return found
+
+        best, centred = along(left, right), [*map(_centred, (left, right))]
+        if (centred[0] is not left or centred[1] is not right) and len(parts) == len(
+            self.problem.parts
+        ):
+            # The linear terms may make up for a covariate's origin, as a year's.
+            means = np.concatenate([state.mean.ravel() for state in states])
+            rival = self.matching(means, self._mask(self._tree.linear), along(*centred))
+            best = min(best, rival, key=self.problem.deviance)
+        coefficients[:] = best
         for _ in range(MOST_HALVINGS):
             if all(np.isfinite(part.at(coefficients).deviance) for part in parts):
                 break
@@ -357,6 +372,14 @@ def _rank_one_step(
         return root[of_u] * u, root[of_v] * v
     balance = ratio(by_block(second**2), by_block(first**2)) ** 0.25
     return (root * balance * np.sign(length))[of_u] * u, ratio(root, balance)[of_v] * v
+
+
+def _centred(rows: Sparse) -> Sparse:
+    """Less the means of those columns that are far from 0, if there are any."""
+    means, squares = rows.mean(axis=0), rows.power(2).mean(axis=0)
+    if not (is_far := (0.99 * squares < means**2) & (means**2 < (1 - 1e-15) * squares)).any():
+        return rows
+    return rows - sparse.csr_array(np.ones((rows.shape[0], 1))) @ sparse.csr_array([means * is_far])
 
 
 def _blocks(rows: Sparse) -> tuple[Array, Array]:

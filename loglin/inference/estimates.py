@@ -175,11 +175,16 @@ class Estimates:
             is_returning = limits * (gradients @ self.values) < 0
             is_loose = self._has_run_off(gradients) | self._is_slipping(gradients)
             limits[is_returning | (limits == 0) & is_loose] = np.nan
-            for row in np.flatnonzero((np.abs(limits) == 1) & (np.diff(gradients.indptr) == 1)):
-                own = gradients[[row]]
-                if self.way.is_false(own.indices[0], limits[row] * np.sign(own.data[0])):
-                    limits[row] = np.nan
+            limits[self._rest_on_false_limits(gradients, np.abs(limits) == 1)] = np.nan
         return limits
+
+    def _rest_on_false_limits(self, gradients: Sparse, is_infinite: Array) -> Array:
+        used, is_false = np.unique(gradients[is_infinite].indices), np.zeros(self.size)
+        if len(used) and len(used := used[self.way.in_doubt[used]]):
+            signs = self.solution.cone.signs(self.rates(unit_rows(used, self.size)))
+            pairs = zip(used, signs, strict=True)
+            is_false[used] = [abs(sign) == 1 and self.way.is_false(k, sign) for k, sign in pairs]
+        return is_infinite & (abs(gradients) @ is_false > 0)
 
     def _has_run_off(self, gradients: Sparse) -> Array:
         origin = self.solution.before_limit

@@ -14,6 +14,7 @@ from loglin.engine.observed import quick
 from loglin.engine.problem import Problem
 from loglin.engine.scoring import improve
 from loglin.engine.solvers import factorise_for_inference
+from loglin.engine.valleys import back_in_valley
 from loglin.errors import ConvergenceError, ModelError
 from loglin.formula.nonlinear import Product
 from loglin.formula.products import is_plain_product, nonlinear_parts
@@ -133,16 +134,19 @@ def _switched_off(pair: Nesting, df: int) -> Iterator[Off]:
     """Fits near the smaller one, in which one argument leaves new parameters undetermined."""
     small, large, is_new = pair.small, pair.large, pair.is_new
     task, at = large.task, large.solution.before_limit
-    before = task.problem.evaluate(at).information.magnitude
+    fitted = task.problem.evaluate(at)
+    before = fitted.information.magnitude
     # A term that both fits estimate in full is not the one in question.
     terms = [own for own in nonlinear_parts(task.tree) if own.arguments][::-1]
     for term in (own for own in terms if is_new[own.parameters()].any()):
         arguments = {tuple(own.parameters()) for own in term.arguments if not own.effects}
+        others = task.problem.holding(parameters_of(large, Sum((term,))))
         for value, members in product(OFF, sorted(arguments)):
             held = np.isin(np.arange(len(at)), members) & task.problem.free
-            off = np.where(held, value, at)
             with np.errstate(all="ignore"):
-                state = task.problem.evaluate(off)
+                # The other terms may have been making up for much of this one.
+                off = back_in_valley(others, fitted, held * (value - at))
+                state = task.problem.evaluate(off := np.where(held, value, off))
             if not (state.is_valid and held.any()):
                 continue
             idle = task.problem.free & (state.information.magnitude < 1e-30 * before)
@@ -151,7 +155,6 @@ def _switched_off(pair: Nesting, df: int) -> Iterator[Off]:
             is_lost = (idle & (tested & ~held | is_homogeneous)).any()
             if not is_lost and _undetermined(rest, off, tested) <= _undetermined(rest, at, tested):
                 continue
-            # The other terms may have been making up for much of this one.
             start = task.starting_at(np.where(held | idle, off, np.nan)).start(task.problem)
             start = min(off, start, key=quick(rest).deviance)
             rough = improve(quick(rest).holding(idle), start, "auto", 20, 0.01)[0]

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from itertools import groupby
+from operator import itemgetter
 
 import numpy as np
 from scipy import sparse
@@ -70,7 +71,7 @@ class Profile:
         held, task = Constraints.of(self._row, np.array([value - self._shift])), self._result.task
         along = self._direction / (self._row @ self._direction)[0]
         start = self._visited[nearest] + (value - nearest) * along
-        problem = held.restrict(task.problem)
+        problem, best = held.restrict(task.problem), self._result.solution
         is_plain = problem.is_concave and not problem.parts[0].family.walls
         if self._row.nnz == 1 and self.se > 0 and is_plain and not afresh:
             # The start has the value, so holding it there spares a change of the whole design.
@@ -81,9 +82,11 @@ class Profile:
                 return np.inf
         elif not afresh:
             # Far from the estimate, its direction may be worse than none.
-            start = min(start, held.impose(self._visited[nearest]), key=problem.deviance)
+            starts = start, held.impose(self._visited[nearest])
+            deviance, start = min(
+                ((problem.deviance(own), own) for own in starts), key=itemgetter(0)
+            )
             # Across a jump, what suited the nearest value can be worse than no start at all.
-            best, deviance = self._result.solution, problem.deviance(start)
             is_off_step = best.is_limit and deviance > best.state.deviance + FAR * self._dispersion
             afresh = is_off_step or is_hopeless(problem, deviance, best)
         try:
@@ -96,7 +99,7 @@ class Profile:
             return self.excess(value, afresh=True)
         if afresh:
             solution = self._best_rival(held, problem, solution)
-        gap = solution.state.deviance - self._result.solution.state.deviance
+        gap = solution.state.deviance - best.state.deviance
         rise = max(0.0, gap) / self._dispersion
         if rise < self._rises.get(value, np.inf) - 1e-4 or value not in self._visited:
             self._visited[value], self._rises[value] = held.impose(solution.before_limit), rise

@@ -20,8 +20,6 @@ from loglin.errors import ConvergenceError
 # What a variance is multiplied by: on each half of the way, and on the whole of it.
 PINCHED, SLIPPING = 0.9, 1e3
 MOST_WATCHED, MOST_STEPS = 500, 100
-# In changes that matter, the way after which a coefficient has shown that it can go on.
-FAR = 100
 Variances = Callable[[Sparse], Array]
 
 
@@ -53,18 +51,24 @@ class Way:
         Tangents can't tell: a place closes in on a row by ever smaller steps, and a peak on a
         single count can close at any height.
         """
-        if not self._in_doubt[index]:
-            return False
         if index not in self._verdicts:
             unit = sign * self._before.units[index]
             self._verdicts[index] = self._is_blocked(index, unit) or self._is_needless(index, unit)
         return self._verdicts[index]
 
     def _is_blocked(self, index: int, unit: float) -> bool:
-        """One that was pushed, or has come very far, has shown that it can go on."""
-        solution, end = self._solution, self._solution.coefficients
-        come = (end - solution.before_limit)[index]
-        if solution.runaways.held[index] or abs(come) > FAR * abs(unit):
+        """One that keeps pace with the logarithm of what was pushed has shown that it can go on."""
+        solution, end, origin = (
+            self._solution,
+            self._solution.coefficients,
+            self._solution.before_limit,
+        )
+        runaways, come = solution.runaways, (end - origin)[index]
+        growth = ratio(np.abs(end - origin), np.abs(origin) + self._before.units) @ runaways.held
+        if (
+            abs(come)
+            < 2 * np.log(np.e + growth) * (abs(runaways.directions) @ runaways.signs)[index]
+        ):
             return False
         way = come or unit + np.sign(unit) * abs(end[index])
         along = solution.null_space @ solution.cone.interior[: solution.directions.count]
@@ -106,12 +110,13 @@ class Way:
         return Hold.of(self._whole, self._whole.evaluate(solution.before_limit), solution.method)
 
     @cached_property
-    def _in_doubt(self) -> Array:
+    def in_doubt(self) -> Array:
         """The coefficients that are in no alias. Of many, only those that still have an effect."""
         solution, size = self._solution, self._solution.problem.size
         if solution.problem.is_linear or size > MOST_WATCHED:
             return np.zeros(size, dtype=bool)
-        return (self._has_effect | (size <= MOST_SUSPECTS)) & ~has_entries(solution.model_aliases)
+        is_own = solution.problem.free & ~has_entries(solution.model_aliases)
+        return is_own & (self._has_effect | (size <= MOST_SUSPECTS))
 
     @cached_property
     @np.errstate(all="ignore")

@@ -272,3 +272,17 @@ def test_a_step_that_closes_on_counts(curve, unknowns, y, params):
     fit = ll.gnm(f"y = a * {curve}; {unknowns} ~ 1", {"x": X[:6] - 1, "y": y}, family="poisson")
     close(fit.params, params, 1e-3)
     assert fit.bse.isna().tolist() == [False, True, True]
+
+
+@pytest.mark.parametrize("y", [[0, 0, 0, 1, 0.8, 0.9], [0, 0, 0.9, 0.7, 0.8, 0.8]])
+def test_a_plain_width_closes_between_two_doses(y):
+    rows, top = {"x": 2.0 ** np.arange(6), "y": y, "n": [10] * 6}, np.trim_zeros(y)
+    fit = ll.gnm("y = a * expit((x - k) / s); a, k, s ~ 1", rows, family="binomial", weights="n")
+    close(fit.params, [a := np.mean(top), np.nan, 0], 1e-6)
+    close(fit.bse, [np.sqrt(a * (1 - a) / (10 * len(top))), np.nan, np.nan], 1e-6)
+
+
+def test_a_decay_that_is_best_as_a_line_has_an_infinite_time():
+    rows = {"x": X[:8] - 1, "y": [7, 11, 9, 8, 5, 4, 5, 3]}
+    fit = ll.gnm("y = b + a * exp(-x / s); a, b, log(s) ~ 1", rows, family="poisson")
+    close(fit.params, [INF, -INF, INF])

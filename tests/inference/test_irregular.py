@@ -1,5 +1,7 @@
 """Tests for a product, against plain simulation of tables that have none."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -334,3 +336,15 @@ def test_a_line_is_the_limit_of_an_exponential_but_an_offset_is_in_no_model_with
     close(found["p_value"], stats.f.sf(found["statistic"], 1, 57))
     fits = (ll.gnm(own, rows, family="poisson") for own in ("n ~ offset(np.cos(x))", "n ~ x"))
     assert np.isnan(ll.anova(*fits)["p_value"].iloc[1])
+
+
+def test_the_origin_of_a_covariate_changes_neither_a_product_nor_its_p_value():
+    rng = np.random.default_rng(0)
+    rows = dict(zip("xuv", rng.normal(size=(120, 3)).T, strict=True))
+    rows |= {"g": rng.choice([*"abcde"], 120), "n": np.random.default_rng(1).poisson(5, 120)}
+    for fit in (
+        partial(ll.multinomial, "g ~ g + Mult(g, x + u + v)"),
+        partial(ll.gnm, "n ~ g + Mult(g, x + u + v)", family="poisson"),
+    ):
+        near, far = (ll.anova(fit(rows | {"x": rows["x"] + by})).iloc[-1] for by in (0, 2000))
+        close(far, near, 2e-3)
