@@ -31,7 +31,7 @@ from loglin.formula.statements import updated_text
 from loglin.formula.written import equations_of
 from loglin.inference.bootstrap import cluster_multiplicities
 from loglin.inference.diagnostics import contributions
-from loglin.inference.hypotheses import sequential_models
+from loglin.inference.hypotheses import null_deviance
 from loglin.inference.prediction import (
     check_draws,
     draw_responses,
@@ -132,12 +132,7 @@ class RegressionFit(Fit):
         """The deviance with only the intercept or the eliminated factor, and any offsets."""
         if equations_of(self._compiled.tree):
             return Result.of(Task.of(self._regression.null(), None, Options())).deviance
-        try:
-            return next(sequential_models(self._result))[1].deviance
-        except ConvergenceError as error:
-            if error.state is None or np.any(error.state.coefficients) or error.iterations:
-                raise
-            return np.inf  # With no intercept, a predictor of 0 can be outside the range.
+        return null_deviance(self._result)
 
     @property
     def dropped(self) -> pd.Index:

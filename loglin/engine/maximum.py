@@ -47,9 +47,8 @@ def _may_be_at_pole(solution: Solution) -> bool:
     problem, state = solution.problem, solution.state
     if not problem.divisors or solution.is_limit or solution.walled:
         return bool(problem.divisors)
-    return (
-        state.information.is_dense and clear_rank(state, problem.free, FADED) < problem.free.sum()
-    )
+    free = problem.free
+    return state.information.is_dense and clear_rank(state, free, FADED) < free.sum()
 
 
 def _at_poles(problem: Problem, start: Array, end: State, control: Control) -> Solution | None:

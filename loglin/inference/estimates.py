@@ -29,6 +29,7 @@ from loglin.engine.part import Part
 from loglin.engine.solution import Solution
 from loglin.engine.solvers import Solver
 from loglin.errors import LimitError
+from loglin.inference.divergence import Divergence
 from loglin.inference.many_errors import many_variances
 from loglin.inference.quasi import widest
 from loglin.inference.way import Way
@@ -180,11 +181,15 @@ class Estimates:
 
     def _rest_on_false_limits(self, gradients: Sparse, is_infinite: Array) -> Array:
         used, is_false = np.unique(gradients[is_infinite].indices), np.zeros(self.size)
-        if len(used) and len(used := used[self.way.in_doubt[used]]):
+        if len(used) and len(used := used[self._divergence.in_doubt[used]]):
             signs = self.solution.cone.signs(self.rates(unit_rows(used, self.size)))
-            pairs = zip(used, signs, strict=True)
-            is_false[used] = [abs(sign) == 1 and self.way.is_false(k, sign) for k, sign in pairs]
+            for index, sign in zip(used, signs, strict=True):
+                is_false[index] = abs(sign) == 1 and self._divergence.is_false(index, sign)
         return is_infinite & (abs(gradients) @ is_false > 0)
+
+    @cached_property
+    def _divergence(self) -> Divergence:
+        return Divergence(self.solution)
 
     def _has_run_off(self, gradients: Sparse) -> Array:
         origin = self.solution.before_limit

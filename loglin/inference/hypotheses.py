@@ -142,6 +142,15 @@ def score_statistic(small: Result, large: Result) -> float:
     return float(state.score @ solver.solve(state.score))
 
 
+def null_deviance(result: Result) -> float:
+    """With no intercept there is nothing to fit, and a predictor of 0 can be outside the range."""
+    kept = [term for term in result.task.tree.terms if _is_always_kept(term)]
+    if len(Sum(tuple(kept)).parameters()):
+        return next(sequential_models(result))[1].deviance
+    problem = result.task.with_terms(Sum(tuple(kept))).problem
+    return problem.deviance(np.zeros(problem.size))
+
+
 def sequential_models(result: Result) -> Iterator[tuple[str, Result]]:
     """The intercept and offsets alone, and then each term added in turn."""
     terms = _terms(result)
