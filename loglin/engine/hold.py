@@ -53,6 +53,13 @@ class Hold:
         variances = np.einsum("ij,ij->j", columns, solver.solve(columns))
         return np.where(has_entries(solver.null_space())[chosen], np.inf, variances)
 
+    def bent(self, aliases: Sparse, moving: Array) -> Array:
+        """The coefficients of another point's aliases that a curve involves, and are none here."""
+        involved, information = abs(aliases).T @ moving > 0, self.state.information
+        mixture = aliases @ (involved * np.random.default_rng(0).uniform(1, 2, len(involved)))
+        effect, size = mixture @ (information @ mixture), information.magnitude @ mixture**2
+        return (abs(aliases) @ involved > 0) & (not effect <= 1e-13 * size)
+
     def tangents(self, chosen: Array, held: Array) -> Array:
         """By column: a unit change in each chosen coefficient, with the free ones adjusted."""
         solver, columns = self.solver(held), unit_rows(chosen, len(held)).T.toarray()

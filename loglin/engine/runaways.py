@@ -201,6 +201,8 @@ class Chase:
         distance = ratio(np.abs(travel), units)
         held = self.still | gauges
         distance *= self._problem.free & ~held & (np.abs(here) > np.abs(self.origin))
+        # One that has drifted on a plateau from the first has given the others nothing to do.
+        distance *= distance > FADED**2
         chosen = np.argsort(-distance)[: min(MOST_SUSPECTS, np.count_nonzero(distance))]
         if not len(chosen):
             return None
@@ -221,7 +223,7 @@ class Chase:
                 and earlier[at] < FADED * now.at(pushed.coefficients).variances(index, held)[0]
             )
             if is_limit:
-                tied = _bent(aliases, np.abs(stride) > 1e-6 * units, now.at(pushed.coefficients))
+                tied = now.at(pushed.coefficients).bent(aliases, np.abs(stride) > 1e-6 * units)
                 self._hold(gauges & tied, units + (units == 0), state, False)
                 self._hold(pivot, pushed.coefficients - self.origin, state, True)
                 self._pins |= gauges & ~tied & (abs(aliases) @ (abs(aliases).T @ pivot) > 0)
@@ -252,7 +254,7 @@ class Chase:
         pushed = self._push(state, DEEPER * stride, held | pivots, led, CLOSE)[0]
         if ((pushed.coefficients - here)[led] / way[led] < 1).any():
             return None
-        tied = _bent(flat, np.abs(stride) > 1e-6 * whole.units, now.at(pushed.coefficients))
+        tied = now.at(pushed.coefficients).bent(flat, np.abs(stride) > 1e-6 * whole.units)
         self._hold(pivots & tied, whole.units, state, False)
         self._hold(led, pushed.coefficients - self.origin, state, True)
         return pushed
@@ -356,12 +358,3 @@ def _move_no_cell(directions: Sparse, rest: Problem, coefficients: Array) -> Arr
         return np.ones(directions.shape[1], dtype=bool)
     moved = abs(live_rows(rest, coefficients) @ directions) > STILL * first.unit
     return moved.sum(axis=0) == 0
-
-
-def _bent(aliases: Sparse, moving: Array, there: Hold) -> Array:
-    """The coefficients of the aliases that a curve involves. Others stay ordinary aliases."""
-    involved = abs(aliases).T @ moving > 0
-    mixture = aliases @ (involved * np.random.default_rng(0).uniform(1, 2, len(involved)))
-    information = there.state.information
-    is_straight = mixture @ (information @ mixture) <= 1e-13 * information.magnitude @ mixture**2
-    return (abs(aliases) @ involved > 0) & ~is_straight

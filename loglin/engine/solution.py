@@ -17,7 +17,7 @@ from loglin.engine.information import Information
 from loglin.engine.observed import observed
 from loglin.engine.part import Part
 from loglin.engine.problem import Problem, State
-from loglin.engine.recession import recession_bounds
+from loglin.engine.recession import FAINT, recession_bounds, suspects
 from loglin.engine.solvers import (
     DENSE_INFERENCE_SIZE,
     Solver,
@@ -97,6 +97,20 @@ class Solution:
     @property
     def has_dropped_cells(self) -> bool:
         return any(part.dropped is not None for part in self.problem.parts)
+
+    def count_outrun(self) -> int:
+        """The cells that runaways fit exactly, but whose tangents were too rough to drop them."""
+        if not self.runaways:
+            return 0
+        pairs = zip(self.problem.parts, suspects(self.problem, self.state), strict=True)
+        return sum(
+            np.count_nonzero(
+                faint
+                & (part.at(self.coefficients).weight < FAINT * part.at(self.before_limit).weight)
+            )
+            for part, faint in pairs
+            if part.is_data and faint.any()
+        )
 
     @property
     def is_limit(self) -> bool:
@@ -184,6 +198,11 @@ class Solution:
         cells = [np.zeros(0) if part.dropped is None else part.dropped for part in parts]
         bounds = recession_bounds(self.problem, cells, self.coefficients, self.directions)
         return Cone(bounds, self.problem.may_saturate)
+
+    @property
+    def recession(self) -> Array:
+        """A change in the coefficients that leads towards the limit."""
+        return self.null_space @ self.cone.interior[: self.directions.count]
 
     @cached_property
     def aliases(self) -> Sparse:

@@ -11,14 +11,18 @@ from loglin.engine.solution import Solution
 from loglin.engine.steps import dispersion_of
 from loglin.engine.valleys import back_in_valley
 
-MOST_PLATEAUS, MOST_HALVINGS = 4, 60
+MOST_PLATEAUS, MOST_HALVINGS, LEAST_SHARE = 4, 60, 1 / 8
 
 
 def off_plateau(solution: Solution, problem: Problem, plain: Array) -> Array | None:
     """A start that fits almost as well, if the design has lost some hold that it has at `plain`."""
     at, before = solution.before_limit, Hold.of(solution.problem, problem.evaluate(plain), "auto")
     now, distance = before.at(at), ratio(np.abs(at - plain), before.units)
-    back, known = at, gauges_of(before.solver(~problem.free).null_space(), distance, before.units)
+    flat = before.solver(~problem.free).null_space()
+    back, known = at, gauges_of(flat, distance, before.units)
+    if solution.has_dropped_cells and not (solution.runaways or solution.aliases.shape[1]):
+        # Cells that vanish along a curve were dropped on the word of its tangent.
+        known &= ~now.bent(flat, problem.free)
     tried = ~problem.free
     for _ in range(MOST_PLATEAUS):
         is_lost = has_entries(now.solver(known).null_space()) | (now.own < FADED**2 * before.own)
@@ -38,16 +42,17 @@ def _edge(
 ) -> Array:
     """Halve one coefficient's way from `plain` until that does a little harm, if it ever does."""
     state = top = problem.evaluate(at)
-    typical, index = dispersion_of(problem, top), np.flatnonzero(pivot)
+    typical, index, share = dispersion_of(problem, top), np.flatnonzero(pivot), 1 / 2
     for _ in range(MOST_HALVINGS):
         way = (plain - state.coefficients)[index]
         if abs(way) < before.units[index]:
             return at
         tangent = before.at(state.coefficients).tangents(index, ~problem.free)[:, 0]
-        start = back_in_valley(problem, state, tangent * way / 2)
+        start = back_in_valley(problem, state, tangent * way * share)
         nearer = improve(problem, start, "auto", 8, 1e-3)[0]
         if not nearer.deviance < top.deviance + typical:
-            break
-        if (state := nearer).deviance > least + MOST_LEFT * typical:
+            if (share := share / 2) < LEAST_SHARE:
+                break
+        elif (state := nearer).deviance > least + MOST_LEFT * typical:
             break
     return at if state is top else state.coefficients

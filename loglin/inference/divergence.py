@@ -54,7 +54,7 @@ class Divergence:
         if abs(come[index]) < 2 * np.log(np.e + growth) * pace[index]:
             return False
         way = come[index] or unit + np.sign(unit) * abs(end[index])
-        along = solution.null_space @ solution.cone.interior[: solution.directions.count]
+        along = solution.recession
         starts = [end + along * ratio(way, along[index]), end]
         return not self._reaches(index, end[index] + way, starts, MOST_LEFT)
 

@@ -134,7 +134,8 @@ class Result:
         solution = self.solution
         df = observations(self.parts, self.weights_are_counts) - self._spent()
         df -= sum(part.count_certain(solution.coefficients) for part in self.parts)
-        if not solution.has_dropped_cells:
+        df -= (outrun := solution.count_outrun())
+        if not (solution.has_dropped_cells or outrun):
             # What diverges without taking any cell with it has still been estimated.
             df -= solution.runaways.signs.sum()
         return int(df) if df.is_integer() else df

@@ -121,6 +121,8 @@ class Sandwich:
         if levels is not None:
             by_model += levels.data**2
             found += [filling.of_levels(estimates, gradients, levels) for filling in fillings]
+        if self._floored.any():
+            found[-1] *= abs(gradients) @ self._floored > 0
         if bent := self._bent:
             observed = replace(estimates, is_observed=True)
             found = np.r_[found, self._variances(observed, gradients, bent, False)[0]]
@@ -148,6 +150,9 @@ class Sandwich:
         """One for each clustering and, if there are several, one for them crossed."""
         plain = estimates.by_model
         found, by_model = _covariances(plain, gradients, self._fillings)
+        if self._floored.any():
+            has_floor = abs(gradients) @ self._floored > 0
+            found[-1] *= np.outer(has_floor, has_floor)
         if bent := self._bent:
             found += _covariances(replace(plain, is_observed=True), gradients, bent)[0]
         if check:
@@ -214,6 +219,17 @@ class Sandwich:
         return self._worked_out[1] + self._worked_out[2]
 
     @cached_property
+    def _floored(self) -> Array:
+        """The parameters whose errors are at least the model's.
+
+        What only a prior or Firth's correction keeps finite has all but no residuals, and a
+        group's own residuals say nothing of its random effect's error.
+        """
+        task = self.result.task
+        is_all = bool(self.result.priors) or task.search.method == "firth"
+        return (task.observations.compiled.is_random | is_all) & self.adjusts_df
+
+    @cached_property
     def _bent(self) -> list[Filling]:
         """Those that also go with the observed information, since a misfit falsifies the other."""
         if self.adjusts_df and not self.result.solution.problem.is_linear:
@@ -236,8 +252,7 @@ class Sandwich:
                 fillings.append(self._filling([(scores, 1)]))
         if terms[1:]:
             fillings.append(self._filling(terms))
-        if self.adjusts_df and (self.result.priors or self.result.task.search.method == "firth"):
-            # What only a prior or Firth's correction keeps finite has all but no residuals.
+        if self._floored.any():
             floor.append(self._filling([(np.sqrt(self.result.dispersion) * units.rows, 1)]))
         return ways, fillings, floor
 

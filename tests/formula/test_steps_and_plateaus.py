@@ -286,3 +286,23 @@ def test_a_decay_that_is_best_as_a_line_has_an_infinite_time():
     rows = {"x": X[:8] - 1, "y": [7, 11, 9, 8, 5, 4, 5, 3]}
     fit = ll.gnm("y = b + a * exp(-x / s); a, b, log(s) ~ 1", rows, family="poisson")
     close(fit.params, [INF, -INF, INF])
+
+
+@pytest.mark.parametrize("dead", [1, 4, 6])
+def test_one_partial_response_fixes_the_ed50_and_leaves_no_freedom(dead):
+    rows = {"x": 2.0 ** np.arange(7), "y": np.r_[0, 0, 0, dead / 12, 1, 1, 1], "n": [12] * 7}
+    lines = "y = expit(log(x / e) / s); log(e), log(s) ~ 1"
+    fit = ll.gnm(lines, rows, family="binomial", weights="n")
+    close([*fit.params, fit.df_resid], [np.log(8), -INF, 0], 1e-6)
+    assert fit.bse.isna().all()
+
+
+def test_a_step_between_two_years_is_at_no_infinite_one():
+    y = (
+        3 * (X > 6)
+        + np.random.default_rng(202).normal(0, 0.2, 12)
+        + 0.4 * (X == 7)
+        - 0.4 * (X == 6)
+    )
+    fit = ll.gnm("y = a * expit((x - k) / s); a, k, s ~ 1", {"x": X + 2000, "y": y})
+    close([*fit.params, fit.df_resid], [y[6:].mean(), np.nan, 0, 10], 1e-6)

@@ -171,7 +171,11 @@ def test_random_effects_match_the_textbook():
     design = np.c_[np.ones(len(table)), table["x"], np.eye(5)[table["home"]]] / sd
     penalty = np.diag([0, 0, *[fit.random_sd.iloc[0] ** -2] * 5])
     residuals = fit.residuals("response").to_numpy() / sd
-    expected = [textbook(design, residuals, table["judge"], row, penalty) for row in np.eye(7)]
+    expected = np.array(
+        [textbook(design, residuals, table["judge"], r, penalty) for r in np.eye(7)]
+    )
+    by_model = np.linalg.inv(design.T @ design + penalty).diagonal() ** 0.5
+    expected[2:, 0] = np.maximum(expected[2:, 0], by_model[2:])
     close(fit.tidy()[ERRORS], expected, 1e-7)
 
 
@@ -377,3 +381,13 @@ def test_a_misfit_counts_beside_random_effects_and_thousands_of_parameters():
         both = pd.concat([rows, others[:count]], ignore_index=True)
         fit = ll.gnm(f"{curve}; c ~ 0 + {term}", both, cov="robust")
         assert fit.estimate("k").se == pytest.approx(expected, rel=0.02)
+
+
+def test_a_groups_own_residuals_do_not_make_its_random_effect_surer():
+    rng, g = np.random.default_rng(0), np.repeat(np.arange(24), 10)
+    rows = {"g": g, "y": rng.normal(0, 0.4, 24)[g] + rng.normal(0, 0.4, 240)}
+    fit = ll.gnm("y ~ 1 + Random(g)", rows, cluster="g")
+    errors = fit.predict({"g": np.arange(24)}, se=True)["se"]
+    assert errors.min() > (10 / fit.dispersion + fit.random_sd.iloc[0] ** -2) ** -0.5
+    means = rows["y"].reshape(24, 10).mean(axis=1)
+    close(fit.bse["Intercept"], means.std(ddof=1) / np.sqrt(24), 0, 0.05)
