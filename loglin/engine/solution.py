@@ -102,15 +102,12 @@ class Solution:
         """The cells that runaways fit exactly, but whose tangents were too rough to drop them."""
         if not self.runaways:
             return 0
-        pairs = zip(self.problem.parts, suspects(self.problem, self.state), strict=True)
-        return sum(
-            np.count_nonzero(
-                faint
-                & (part.at(self.coefficients).weight < FAINT * part.at(self.before_limit).weight)
-            )
-            for part, faint in pairs
-            if part.is_data and faint.any()
-        )
+        count = 0
+        for part, faint in zip(self.problem.parts, suspects(self.problem, self.state), strict=True):
+            if part.is_data and faint.any():
+                now, before = (part.at(at).weight for at in (self.coefficients, self.before_limit))
+                count += int(np.count_nonzero(faint & (now < FAINT * before)))
+        return count
 
     @property
     def is_limit(self) -> bool:

@@ -4,6 +4,7 @@ Tangents can't tell: a place closes in on a row by ever smaller steps, and a pea
 can close at any height.
 """
 
+import math
 from dataclasses import replace
 from functools import cached_property
 
@@ -51,7 +52,7 @@ class Divergence:
         runaways = solution.runaways
         growth = ratio(np.abs(come), np.abs(self._origin) + self._units) @ runaways.held
         pace = abs(runaways.directions) @ runaways.signs
-        if abs(come[index]) < 2 * np.log(np.e + growth) * pace[index]:
+        if abs(come[index]) < 2 * np.log(math.e + growth) * pace[index]:
             return False
         way = come[index] or unit + np.sign(unit) * abs(end[index])
         along = solution.recession
