@@ -15,6 +15,7 @@ from loglin.formula.functions import INVERSES, NAMED
 from loglin.formula.quantities import parse_equations, parse_quantity
 from loglin.inference import delta
 from loglin.inference.contrasts import (
+    are_pinned,
     comparison_df,
     level_rows,
     scaled_contrasts,
@@ -134,13 +135,12 @@ class InferenceMethods:
             weights: Each level's weight in "mean" and "sd".
             alpha: 0.05 gives 95% intervals.
         """
-        rows, labels = self._level_rows(term)
-        values, gradient = scaled_contrasts(
-            self._estimates, rows, labels, reference, scale, weights
-        )
+        (rows, labels), how = self._level_rows(term), (reference, scale, weights)
+        values, gradient = scaled_contrasts(self._estimates, rows, labels, *how)
         value, error = self._estimates.evaluate(gradient, values)
-        value = scaled_limits(self._estimates, rows, value, labels, reference, scale, weights)
-        return self._table(value, error, gradient, labels, alpha)
+        pinned = are_pinned(self._estimates, error, labels, *how)
+        value = scaled_limits(self._estimates, rows, value, pinned, labels, *how)
+        return self._table(value, np.where(pinned, np.nan, error), gradient, labels, alpha)
 
     def quasi_variances(
         self,
@@ -150,12 +150,11 @@ class InferenceMethods:
         weights: Any = None,
     ) -> QuasiVariances:
         """Quasi-variances, with their worst errors, for the contrasts that `contrasts` gives."""
-        rows, labels = self._level_rows(term)
-        values, gradient = scaled_contrasts(
-            self._estimates, rows, labels, reference, scale, weights
-        )
+        (rows, labels), how = self._level_rows(term), (reference, scale, weights)
+        values, gradient = scaled_contrasts(self._estimates, rows, labels, *how)
         covariance = self._estimates.covariance(gradient)
-        covariance[self._spans_groups(gradient)] = np.nan
+        pinned = are_pinned(self._estimates, np.abs(covariance.diagonal()) ** 0.5, labels, *how)
+        covariance[self._spans_groups(gradient) | pinned] = np.nan
         df = comparison_df(self._estimates, gradient, np.zeros(len(labels), dtype=int))
         return QuasiVariances.of(pd.Series(values, labels), covariance, df)
 

@@ -53,6 +53,11 @@ class State:
         return float(self.deviances.sum())
 
     @property
+    def contributions(self) -> Array:
+        """The weighted square of what each coefficient adds to the predictors, by its tangent."""
+        return self.information.magnitude * self.coefficients**2
+
+    @property
     def is_valid(self) -> bool:
         finite = np.isfinite(self.score).all() and np.isfinite(self.information.magnitude).all()
         return bool(finite and np.isfinite(self.deviance))

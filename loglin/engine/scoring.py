@@ -274,7 +274,7 @@ def _thresholds(problem: Problem, state: State, tolerance: float) -> tuple[float
     dispersion = abs(state.deviance) / problem.cells
     if problem.parts[0].family.dispersion is not None:
         dispersion = min(dispersion_of(problem, state), 1.0)
-    size = problem.magnitude + state.information.magnitude @ state.coefficients**2
+    size = problem.magnitude + state.contributions.sum()
     noise = EPSILON**2 * size + 1e-300
     return tolerance**2 * dispersion + noise, 1e-9 * dispersion + 1e4 * noise
 

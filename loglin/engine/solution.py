@@ -11,7 +11,7 @@ from scipy import sparse
 from loglin.engine.arrays import Array, Sparse, less_product, pivots_of, unit_rows
 from loglin.engine.cone import Cone
 from loglin.engine.dense_solver import DenseSolver
-from loglin.engine.directions import Centring, Directions, Runaways, row_problem
+from loglin.engine.directions import Centring, Directions, Runaways, live_rows, row_problem
 from loglin.engine.graded_solver import GradedSolver
 from loglin.engine.information import Information
 from loglin.engine.observed import observed
@@ -171,6 +171,14 @@ class Solution:
         return Directions.of(
             self.problem, self.coefficients, self.method, self.centring, self.runaways
         )
+
+    @cached_property
+    def flat_noise(self) -> Array:
+        """For each flat direction, a rate that is only rounding, since remaining cells show it."""
+        rates = self.directions.flat_rates(live_rows(self.problem, self.coefficients)).tocoo()
+        most = np.zeros(rates.shape[1])
+        np.maximum.at(most, rates.col, np.abs(rates.data))
+        return 2 * most
 
     @property
     def null_space(self) -> Sparse:

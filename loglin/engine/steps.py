@@ -226,7 +226,7 @@ class DampedStepper(Stepper):
 
 def rounding(problem: Problem, state: State) -> float:
     """A bound on the rounding error in the deviance."""
-    size = problem.magnitude + state.information.magnitude @ state.coefficients**2
+    size = problem.magnitude + state.contributions.sum()
     deviance = abs(state.deviance)
     if problem.parts[0].family.name == "gaussian":
         return EPSILON * (64 * deviance + 16 * np.sqrt(size * deviance) + 256 * EPSILON * size)

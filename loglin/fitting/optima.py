@@ -30,6 +30,8 @@ CHEAP, MOST_WORK = 4000, 2_500_000
 SLOW_ITERATIONS, MOST_RETURNS, HOPELESS = 40, 2, 1e3
 # An iteration that sums over all scores costs about this many that don't.
 COST_OF_SUMS = 15
+# The square of a term's growth at which it has used up most of the digits of the information.
+CANCELLING = 1e12
 
 
 class Explorer:
@@ -249,7 +251,7 @@ class Explorer:
                 self.reached += [known] * counted
                 return
         try:
-            solution = maximise(self._problem, start, self._control)
+            solution = self._maximise(start)
         except ConvergenceError as error:
             if error.state is None:
                 raise
@@ -266,6 +268,21 @@ class Explorer:
         self.reached += [solution.state.deviance] * counted
         self._ends.append(solution.before_limit)
 
+    def _maximise(self, start: Array) -> Solution:
+        """Terms that have grown until they cancel were stopped by rounding, not by a maximum."""
+        problem = self._problem
+        solution = maximise(problem, start, self._control)
+        is_remote = any(part.has_remote_covariate for part in problem.parts)
+        if problem.is_linear or solution.runaways or is_remote:
+            return solution
+        state = solution.state
+        size = state.contributions.sum() / CANCELLING
+        if size > problem.magnitude and size > self._usual @ self._plain**2:
+            message = f"No maximum at finite values (deviance {state.deviance:.8g})"
+            moving = np.sign(state.coefficients) * np.sqrt(state.contributions)
+            raise ConvergenceError(message, state, moving, solution.iterations)
+        return solution
+
     def _seen_to_its_limit(self, solution: Solution) -> Solution:
         """A fit that leapt onto a plateau takes itself for finite, so it walks on from the edge."""
         if not (self._problem.may_saturate and self._work <= 10 * CHEAP):
@@ -276,7 +293,7 @@ class Explorer:
             return solution
         with suppress(ConvergenceError), np.errstate(all="ignore"):
             if (edge := off_plateau(solution, self._quick, self._plain)) is not None:
-                again = maximise(self._problem, edge, self._control)
+                again = self._maximise(edge)
                 return solution if self._is_better(solution.state.deviance, again, 100) else again
         return solution
 

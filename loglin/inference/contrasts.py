@@ -93,26 +93,41 @@ def scaled_contrasts(
 
 
 def scaled_limits(
-    estimates: Estimates, rows: Sparse, values: Array, labels: pd.Index, *how: Any
+    estimates: Estimates, rows: Sparse, values: Array, pinned: Array, labels: pd.Index, *how: Any
 ) -> Array:
     """Scaled contrasts, with their true limits where they only move steadily as others diverge.
 
     One level that runs off comes to set the scale. With several, the limit depends on their pace.
     """
     reference, scale, weights = how
-    if scale is None or not np.isinf(values).any():
+    if scale is None or not (np.isinf(values) | pinned).any():
         return values
     runs_off = ~np.isfinite(rows @ estimates.parameters)
     if (shares := _norm(labels, scale, weights)) is None:
         sets_scale = _level(labels, scale) + _origin(labels, reference, None)
         is_open = ~runs_off | (sets_scale @ runs_off > 0)
         return np.where(np.isinf(values) & is_open, np.nan, values)
+    if pinned.any():
+        runs_off = np.arange(len(values)) == np.argmax(np.where(pinned, np.abs(values), 0))
     if runs_off.sum() == 1:
         away = runs_off - _origin(labels, reference, weights) @ runs_off
         away = away / np.sqrt(shares @ away**2)
-        if np.isinf(values[furthest := np.abs(away).argmax()]):
-            return away * np.sign(values[furthest] * away[furthest]) + 0.0
+        far, end = values[furthest := np.abs(away).argmax()], away[furthest]
+        if np.isinf(far) or np.isclose(abs(far), abs(end)):
+            return away * np.sign(far * end) + 0.0
     return np.where(np.isinf(values), np.nan, values)
+
+
+def are_pinned(
+    estimates: Estimates, errors: Array, labels: pd.Index, reference: Any, scale: Any, weights: Any
+) -> Array:
+    """Which scaled contrasts have no variance left only because another level runs off."""
+    if scale is None or len(labels) < 3 or not estimates.solution.is_limit:
+        return np.zeros(len(labels), dtype=bool)
+    is_given = _origin(labels, reference, weights) == 1
+    if _norm(labels, scale, weights) is None:
+        is_given |= _level(labels, scale) == 1
+    return (errors < 1e-6) & ~is_given
 
 
 def about_means(

@@ -153,6 +153,8 @@ class Estimates:
         """
         rates = self._flat_rates(self.solution.directions, gradients)
         if runaways := self.solution.runaways:
+            if unit is not None:
+                rates.data *= np.abs(rates.data) > self.solution.flat_noise[rates.indices]
             reported = replace(runaways, directions=self.push(runaways.directions))
             if self.chart and unit is None:
                 gauged = abs(self.chart.moves) @ (abs(self.chart.gauges) @ runaways.units)
@@ -176,6 +178,8 @@ class Estimates:
             is_returning = limits * (gradients @ self.values) < 0
             is_loose = self._has_run_off(gradients) | self._is_slipping(gradients)
             limits[is_returning | (limits == 0) & is_loose] = np.nan
+            # An alias that the stand-in no longer shows still leaves its parameters undetermined.
+            limits[(np.diff(gradients.indptr) == 1) & (abs(gradients) @ self.aliased > 0)] = np.nan
             limits[self._rest_on_false_limits(gradients, np.abs(limits) == 1)] = np.nan
         return limits
 
@@ -275,10 +279,15 @@ class Estimates:
             sizes = np.sqrt(self.solution.alias_information.magnitude[self.aliased])
             trend = self.solution.cone.gentlest(scale_rows(rates, ratio(sizes, sizes.max())))
             moved = has_entries(clean_product(rates, sparse.csr_array(trend[:, None]), 1e-6))
-            limits[self.aliased] = np.where(
-                moved | self._has_run_off(every[self.aliased]), np.nan, 0
-            )
+            moved |= self._has_run_off(every[self.aliased]) | self._cancel[self.aliased]
+            limits[self.aliased] = np.where(moved, np.nan, 0)
         return with_limits(shown, limits)
+
+    @property
+    def _cancel(self) -> Array:
+        """Which parameters are large only to make up for others, on a curve to a limit."""
+        problem, state = self.solution.problem, self.solution.state
+        return (state.contributions > 1e4 * problem.magnitude) & (not problem.is_linear)
 
     def standard_errors(self, chosen: Array) -> Array:
         """Those of some parameters, by position."""

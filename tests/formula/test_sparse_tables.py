@@ -1,0 +1,55 @@
+"""Association models on tables with empty cells, where the scores run off along a curve."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from support import close
+
+import loglin as ll
+
+# The last column and the second row come to be fitted exactly, and the rest is independent.
+TABLES = [
+    [[7, 19, 2], [2, 7, 0], [2, 7, 6]],
+    [[9, 8, 4, 1], [2, 6, 1, 0], [1, 1, 1, 0], [3, 3, 3, 2], [1, 5, 1, 3]],
+]
+
+
+def association(counts):
+    rows = [(f"r{i}", f"c{j}", y) for (i, j), y in np.ndenumerate(np.array(counts))]
+    table = pd.DataFrame(rows, columns=["r", "c", "y"])
+    return ll.gnm("y ~ r + c + Mult(r, c)", table, family="poisson")
+
+
+@pytest.fixture(scope="module", params=TABLES)
+def case(request):
+    return np.array(request.param), association(request.param)
+
+
+def test_predictions_are_those_of_the_limit(case):
+    counts, fit = case
+    expected, block = counts * 1.0, (np.arange(len(counts)) != 1, slice(-1))
+    rest = counts[block]
+    expected[block] = np.outer(rest.sum(axis=1), rest.sum(axis=0)) / rest.sum()
+    close(fit.predict(), expected.ravel(), 1e-3)
+
+
+def test_no_stand_in_is_shown_and_no_aliased_parameter_has_an_error(case):
+    table = case[1].tidy()
+    assert not (table.estimate.abs() > 100).any() and table.se.isna().all()
+
+
+def test_scores_at_the_end_of_their_range_have_no_error(case):
+    counts, fit = case
+    scores = fit.contrasts("Mult(r, .).c", "mean", "sd")
+    others = counts.shape[1] - 1
+    close(scores.estimate.abs(), [others**-0.5] * others + [others**0.5], 1e-6)
+    assert scores.se.isna().all()
+    with pytest.raises(ll.ModelError, match="two or more levels"):
+        fit.quasi_variances("Mult(r, .).c", "mean", "sd")
+    assert fit.contrasts("Mult(r, .).c", scale="last").se.iloc[[0, -1]].tolist() == [0, 0]
+
+
+def test_rounding_along_a_curve_leaves_no_fitted_row_undetermined():
+    counts = [[4, 8, 2, 0, 1], [0, 7, 2, 0, 1], [0, 0, 1, 3, 0]]
+    fit = association(counts)
+    close(fit.predict(), fit.fittedvalues, 1e-6)
