@@ -10,14 +10,14 @@ from loglin.engine.edges import EDGE_BARRIERS, AtEdge, steepness
 from loglin.engine.information import DENSE_SIZE
 from loglin.engine.poles import Poles
 from loglin.engine.problem import Problem, State
-from loglin.engine.runaways import FADED, MOST_LEFT, clear_rank
+from loglin.engine.runaways import FADED, MOST_LEFT, MOST_SUSPECTS, clear_rank
 from loglin.engine.scoring import REFIT_STEPS, Ascent, Control, improve
 from loglin.engine.solution import Solution
 from loglin.engine.solvers import Solver
 from loglin.engine.steps import dispersion_of
 from loglin.engine.threads import one_thread
 from loglin.engine.valleys import LEFT_OVER
-from loglin.engine.walls import BARRIERS, has_room, walled_cells
+from loglin.engine.walls import BARRIERS, has_room, last_in_range, walled_cells
 from loglin.errors import ConvergenceError
 
 
@@ -54,7 +54,7 @@ def _may_be_at_pole(solution: Solution) -> bool:
 def _at_poles(problem: Problem, start: Array, end: State, control: Control) -> Solution | None:
     """The limit at which a width has closed, if that is as good as the `end` of a plain fit."""
     if end.is_valid and (poles := Poles.of(problem, end.coefficients)):
-        start = start if (poles.signs * start >= 0).all() else end.coefficients
+        start = start if (poles.signs * start >= 0).all() else poles.opened(end)
         with suppress(ConvergenceError):
             closed = poles.closed(_within_range(poles.logged, poles.to_logs(start), control, None))
             slack = MOST_LEFT * dispersion_of(problem, end)
@@ -134,13 +134,26 @@ def _between_walls(problem: Problem, start: Array, control: Control) -> Solution
 def _limit_at_walls(
     problem: Problem, start: Array, state: State, control: Control
 ) -> Solution | None:
-    """A curve that stays in range, if it goes on as it came, reaches its walls only at infinity."""
-    if not problem.is_linear and problem.deviance(2 * state.coefficients - start) < np.inf:
+    """A curve that stays in range, if it goes on as it came, reaches its walls only at infinity.
+
+    Beside it, a coefficient such as a plateau's height may reach one alone, and is held there.
+    """
+    if problem.is_linear:
+        return None
+    at, beyond = state.coefficients, 2 * state.coefficients - start
+    on_edge = np.zeros(len(at), dtype=bool)
+    if len(at) <= MOST_SUSPECTS and not problem.deviance(beyond) < np.inf:
+        each = at + np.diag(at - start) / 10
+        on_edge = np.array([not problem.deviance(own) < np.inf for own in each])
+    if problem.deviance(inside := np.where(on_edge, at, beyond)) < np.inf:
+        for own in np.diag(on_edge)[on_edge]:
+            inside = last_in_range(problem, inside, np.where(own, beyond, inside))
         with suppress(ConvergenceError):
-            limit = Ascent(problem, start, control).run()
+            start = np.where(on_edge, inside, start)
+            limit = Ascent(problem.holding(on_edge), start, control).run()
             slack = LEFT_OVER * dispersion_of(problem, state)
             if limit.runaways and limit.state.deviance < state.deviance + slack:
-                return limit
+                return replace(limit, on_edge=on_edge if on_edge.any() else None)
     return None
 
 

@@ -324,14 +324,22 @@ class Part:
             design, mean, deviance.sum(), score, weight, eliminated.copy, lightest, heaviest
         )
 
-    def count_certain(self, coefficients: Array) -> int:
-        """The live cells that say nothing, since a curve leaves them only one response."""
+    def certain_at(self, coefficients: Array, earlier: Array | None = None) -> Array:
+        """The live cells that say nothing, since a curve leaves them only one response.
+
+        With the `earlier` coefficients of a limit, those too that its way takes to that response.
+        """
         if self.is_linear or self.is_scored or not self.is_data:
-            return 0
+            return np.zeros(0, dtype=bool)
         with np.errstate(all="ignore"):
-            eta = self.predictor.at(coefficients)[0]
+            eta, variance = self.predictor.at(coefficients)[0], self.family.variance
             point = self.family.at(self.y, np.where(np.isinf(eta), eta, 1) if self.strata else eta)
-        return int(np.count_nonzero(self.live & _is_certain(point, self.y)))
+            is_certain = _is_certain(point, self.y)
+            if earlier is not None:
+                now, before = (variance(self.at(at).mean) for at in (coefficients, earlier))
+                usual = variance(self.family.starting_mean(self.y)).mean()
+                is_certain |= (variance(self.y) == 0) & (now <= np.minimum(before, usual) * 1e-6)
+        return self.live & is_certain
 
     def _behind_barrier(self, point: Pointwise, eta: Array) -> Pointwise:
         """With the observed information, since the expected one is infinite at a wall."""

@@ -10,10 +10,12 @@ from loglin.engine.constraints import MappedDesign
 from loglin.engine.designs import Design
 from loglin.engine.directions import STILL
 from loglin.engine.part import Predictor
-from loglin.engine.problem import Problem
+from loglin.engine.problem import Problem, State
 from loglin.engine.runaways import DEEPER
 from loglin.engine.solution import Solution
-from loglin.engine.steps import rounding
+from loglin.engine.steps import dispersion_of, rounding
+
+MOST_DOUBLINGS = 60
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +29,17 @@ class Poles:
     def of(cls, problem: Problem, at: Array) -> "Poles | None":
         signs = np.sign(at) * (np.isin(np.arange(len(at)), problem.divisors) & problem.free)
         return cls(problem, signs) if signs.any() else None
+
+    def opened(self, end: State) -> Array:
+        """With each width doubled until that does harm, so that a fit sees it close."""
+        at, problem = end.coefficients.copy(), self.problem
+        for index in np.flatnonzero(self.signs):
+            worse = problem.deviance(at) + dispersion_of(problem, end)
+            for _ in range(MOST_DOUBLINGS):
+                at[index] *= 2
+                if not problem.deviance(at) < worse:
+                    break
+        return at
 
     def to_logs(self, at: Array) -> Array:
         return np.where(self.signs, np.log(np.abs(at)), at)

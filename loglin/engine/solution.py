@@ -17,7 +17,7 @@ from loglin.engine.information import Information
 from loglin.engine.observed import observed
 from loglin.engine.part import Part
 from loglin.engine.problem import Problem, State
-from loglin.engine.recession import FAINT, recession_bounds, suspects
+from loglin.engine.recession import recession_bounds
 from loglin.engine.solvers import (
     DENSE_INFERENCE_SIZE,
     Solver,
@@ -97,17 +97,6 @@ class Solution:
     @property
     def has_dropped_cells(self) -> bool:
         return any(part.dropped is not None for part in self.problem.parts)
-
-    def count_outrun(self) -> int:
-        """The cells that runaways fit exactly, but whose tangents were too rough to drop them."""
-        if not self.runaways:
-            return 0
-        count = 0
-        for part, faint in zip(self.problem.parts, suspects(self.problem, self.state), strict=True):
-            if part.is_data and faint.any():
-                now, before = (part.at(at).weight for at in (self.coefficients, self.before_limit))
-                count += int(np.count_nonzero(faint & (now < FAINT * before)))
-        return count
 
     @property
     def is_limit(self) -> bool:

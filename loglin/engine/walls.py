@@ -10,6 +10,7 @@ from loglin.engine.problem import Problem, State
 
 # The weights of the barrier in turn, in typical cells.
 BARRIERS = (1e-3, 1e-5, 1e-7, 1e-9, 1e-11)
+HALVINGS = 60
 
 
 def walled_cells(problem: Problem, earlier: State, state: State) -> tuple[Array, ...]:
@@ -28,6 +29,16 @@ def has_room(problem: Problem, coefficients: Array) -> bool:
         if (_gaps(part, coefficients).ravel() < 1e3 * EPSILON * terms).any():
             return False
     return True
+
+
+def last_in_range(problem: Problem, inside: Array, outside: Array) -> Array:
+    """The point between two at which a mean meets its wall."""
+    for _ in range(HALVINGS):
+        middle = (inside + outside) / 2
+        inside, outside = (
+            (middle, outside) if problem.deviance(middle) < np.inf else (inside, middle)
+        )
+    return inside
 
 
 def touches_wall(problem: Problem, coefficients: Array) -> bool:

@@ -18,6 +18,7 @@ from loglin.engine.solution import Solution
 from loglin.engine.steps import dispersion_of, rounding
 from loglin.engine.swarm import ENTERED
 from loglin.engine.valleys import LEFT_OVER
+from loglin.engine.walls import touches_wall
 from loglin.errors import ConvergenceError
 from loglin.fitting.plateaus import off_plateau
 from loglin.fitting.shapes import Shapes, loose_parameters
@@ -273,7 +274,8 @@ class Explorer:
         problem = self._problem
         solution = maximise(problem, start, self._control)
         is_remote = any(part.has_remote_covariate for part in problem.parts)
-        if problem.is_linear or solution.runaways or is_remote:
+        is_bounded = solution.walled or solution.on_edge is not None
+        if problem.is_linear or solution.runaways or is_remote or is_bounded:
             return solution
         state = solution.state
         size = state.contributions.sum() / CANCELLING
@@ -313,6 +315,8 @@ class Explorer:
                     is_felt = finite.state.information.magnitude > FADED * self._usual
                     free = finite.problem.free & (is_felt | (not finite.walled))
                     rank = min(rank, clear_rank(finite.state, free, FADED**2))
+                if limit.on_edge is not None and touches_wall(self._problem, finite.coefficients):
+                    rank = 0
                 return (is_as_good and rank > limit.rank) == (finite is solution)
         return self._is_better(solution.state.deviance, earlier, 1 if earlier.runaways else 1e-3)
 

@@ -4,7 +4,6 @@ Tangents can't tell: a place closes in on a row by ever smaller steps, and a pea
 can close at any height.
 """
 
-import math
 from dataclasses import replace
 from functools import cached_property
 
@@ -46,15 +45,42 @@ class Divergence:
             self._verdicts[index] = self._is_blocked(index, unit) or self._is_needless(index, unit)
         return self._verdicts[index]
 
+    @cached_property
+    @np.errstate(all="ignore")
+    def is_idle(self) -> Array:
+        """Which of a few seem to stay at a value, though others fit as well."""
+        solution, found = self._solution, np.zeros(len(self._end), dtype=bool)
+        if len(found) <= MOST_SUSPECTS and (solution.runaways or solution.walled):
+            for index in np.flatnonzero(self.in_doubt & ~has_entries(solution.null_space)):
+                found[index] = self._slides(index) or self._is_made_up_for(index)
+        return found
+
+    def _slides(self, index: int) -> bool:
+        """Means can be on their walls to the last digit while a curve is still sharpening."""
+
+        def is_level(factor: float) -> bool:
+            at = self._end * np.where(np.arange(len(self._end)) == index, factor, 1)
+            return self._is_as_good(self._whole.deviance(at), LEFT_OVER)
+
+        return bool(self._solution.walled) and max(map(is_level, (0.99, 1.01))) > is_level(0)
+
+    def _is_made_up_for(self, index: int) -> bool:
+        if not (self._solution.runaways.aliased[index] and (unit := self._units[index])):
+            return False
+        values = self._end[index] + unit, self._end[index] - unit
+        return any(self._reaches(index, own, [self._origin], 10 * LEFT_OVER) for own in values)
+
     def _is_blocked(self, index: int, unit: float) -> bool:
         """One that keeps pace with the logarithm of what was pushed has shown that it can go on."""
         solution, end, come = self._solution, self._end, self._end - self._origin
         runaways = solution.runaways
         growth = ratio(np.abs(come), np.abs(self._origin) + self._units) @ runaways.held
         pace = abs(runaways.directions) @ runaways.signs
-        if abs(come[index]) < 2 * np.log(math.e + growth) * pace[index]:
+        ahead = come[index] * np.sign(unit)
+        has_grown = growth > 2 or (runaways.held[index] and ahead > 2 * abs(self._origin[index]))
+        if has_grown and 0 < ahead < 2 * np.log1p(2 + growth) * pace[index]:
             return False
-        way = come[index] or unit + np.sign(unit) * abs(end[index])
+        way = np.sign(unit) * max(ahead, abs(unit) + abs(end[index]))
         along = solution.recession
         starts = [end + along * ratio(way, along[index]), end]
         return not self._reaches(index, end[index] + way, starts, MOST_LEFT)
@@ -69,18 +95,23 @@ class Divergence:
 
     def _reaches(self, index: int, value: float, starts: list[Array], slack: float) -> bool:
         """Whether the best fit is found again with a coefficient held."""
-        held, best = np.arange(len(self._end)) == index, self._solution.state
+        held = np.arange(len(self._end)) == index
         problem = self._whole.holding(held)
         for start in starts:
             start = back_in_valley(problem, problem.evaluate(start), held * (value - start))
+            if self._is_as_good(problem.deviance(start), slack):
+                return True
             try:
                 state = maximise(problem, start, REFITS).state
             except ConvergenceError as error:
                 state = error.state
-            enough = best.deviance + slack * dispersion_of(problem, best)
-            if state and state.is_valid and state.deviance < enough:
+            if state and state.is_valid and self._is_as_good(state.deviance, slack):
                 return True
         return False
+
+    def _is_as_good(self, deviance: float, slack: float) -> bool:
+        best = self._solution.state
+        return deviance < best.deviance + slack * dispersion_of(self._whole, best)
 
     @cached_property
     def _whole(self) -> Problem:

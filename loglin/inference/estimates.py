@@ -178,10 +178,17 @@ class Estimates:
             is_returning = limits * (gradients @ self.values) < 0
             is_loose = self._has_run_off(gradients) | self._is_slipping(gradients)
             limits[is_returning | (limits == 0) & is_loose] = np.nan
-            # An alias that the stand-in no longer shows still leaves its parameters undetermined.
-            limits[(np.diff(gradients.indptr) == 1) & (abs(gradients) @ self.aliased > 0)] = np.nan
             limits[self._rest_on_false_limits(gradients, np.abs(limits) == 1)] = np.nan
+        if unit is None and self._are_adrift.any():
+            is_lone = np.diff(gradients.indptr) == 1
+            limits[is_lone & (abs(gradients) @ self._are_adrift > 0)] = np.nan
         return limits
+
+    @cached_property
+    def _are_adrift(self) -> Array:
+        """A stand-in need not show every way in which a parameter is free to move."""
+        is_curved = self.solution.is_limit and self.solution.problem.may_saturate
+        return self._divergence.is_idle | (is_curved and self.aliased)
 
     def _rest_on_false_limits(self, gradients: Sparse, is_infinite: Array) -> Array:
         used, is_false = np.unique(gradients[is_infinite].indices), np.zeros(self.size)
@@ -265,7 +272,7 @@ class Estimates:
     @cached_property
     def parameters(self) -> Array:
         """The values to show. An aliased one shows one of the many that fit equally well."""
-        shown = np.where(self.without_effect, np.nan, self.values)
+        shown = np.where(self.without_effect | self._divergence.is_idle, np.nan, self.values)
         if self.solution.plain is not None:
             # What only this fit leaves undetermined may be on its way to a limit.
             shown[self.aliased & ~has_entries(self.push(self.solution.model_aliases))] = np.nan
@@ -287,7 +294,8 @@ class Estimates:
     def _cancel(self) -> Array:
         """Which parameters are large only to make up for others, on a curve to a limit."""
         problem, state = self.solution.problem, self.solution.state
-        return (state.contributions > 1e4 * problem.magnitude) & (not problem.is_linear)
+        has_grown = np.abs(state.coefficients) > 10 * (1 + np.abs(self.solution.before_limit))
+        return has_grown & (state.contributions > 1e4 * problem.magnitude)
 
     def standard_errors(self, chosen: Array) -> Array:
         """Those of some parameters, by position."""

@@ -235,7 +235,7 @@ class Profile:
                     continue
                 else:
                     start, step, earlier, level = end, 2 * step, level, self.excess(end)
-                    is_level = abs(level - earlier) < LEVEL * level and abs(step) > longest
+                    is_level = abs(level - earlier) < LEVEL * (level - SAME) and abs(step) > longest
                     longest = max(longest, abs(step))
                     if is_level and not np.isinf(self.estimate):
                         break

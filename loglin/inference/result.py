@@ -133,9 +133,12 @@ class Result:
     def df_resid(self) -> float:
         solution = self.solution
         df = observations(self.parts, self.weights_are_counts) - self._spent()
-        df -= sum(part.count_certain(solution.coefficients) for part in self.parts)
-        df -= (outrun := solution.count_outrun())
-        if not (solution.has_dropped_cells or outrun):
+        at, origin, parts = solution.coefficients, solution.runaways.origin, solution.problem.parts
+        certain = [part.certain_at(at, origin) for part in parts]
+        df -= (count := sum(map(np.count_nonzero, certain)))
+        if origin is not None and count > sum(part.certain_at(origin).sum() for part in parts):
+            df += solution.rank - replace(solution, problem=solution.problem.without(certain)).rank
+        elif not solution.has_dropped_cells:
             # What diverges without taking any cell with it has still been estimated.
             df -= solution.runaways.signs.sum()
         return int(df) if df.is_integer() else df

@@ -37,7 +37,8 @@ class Way:
         is_held = (later == 0) & (abs(gradients) @ self._solution.runaways.held > 0)
         if not (has_shrunk := later < PINCHED**2 * earlier).any():
             return is_held
-        return is_held | has_shrunk & (later < PINCHED * self._halfway(gradients))
+        halfway = self._halfway(gradients)
+        return is_held | has_shrunk & ((later < PINCHED * halfway) | (halfway == 0))
 
     def soars(self, gradients: Sparse) -> Array:
         earlier, later = self._at_ends(gradients)

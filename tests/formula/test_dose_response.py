@@ -253,3 +253,51 @@ def test_a_proportion_needs_its_trials():
         ll.gnm("y ~ dose", rows, family="binomial")
     counted = ll.gnm("y ~ dose", rows | {"n": [10] * 6}, **TRIALS)
     close(ll.gnm("y ~ dose", rows, family="quasibinomial").params, counted.params)
+
+
+STEP_FORMS = [
+    "y = a * expit((x - k) / s); logit(a), log(s), k ~ 1",
+    "y = a * expit((x - k) / s); a, s, k ~ 1",
+    "y = a * expit(b * (x - k)); a, b, k ~ 1",
+]
+
+
+def six_doses(formula, responders):
+    rows = {"x": 2.0 ** np.arange(6), "y": np.array(responders) / 10, "n": [10] * 6}
+    return ll.gnm(formula, rows, family="binomial", weights="n")
+
+
+@pytest.mark.parametrize("formula", STEP_FORMS)
+def test_a_step_between_two_doses_has_no_place_however_it_is_written(formula):
+    fit = six_doses(formula, [0, 0, 0, 9, 8, 7])
+    # What is left is one proportion, of three doses.
+    assert np.isnan(fit.params["k"]) and fit.df_resid == 2
+    plateau = fit.estimate("a")
+    close([plateau.estimate, plateau.se], [0.8, np.sqrt(0.8 * 0.2 / 30)], 1e-5)
+
+
+def test_the_profile_of_a_step_spans_its_gap():
+    close(six_doses(STEP_FORMS[0], [0, 0, 0, 8, 9, 7]).profile_intervals("k"), [[4, 8]], 1e-2)
+
+
+def test_a_plateau_that_no_dose_need_have_reached_is_undetermined():
+    fit = six_doses(STEP_FORMS[0], [0, 0, 0, 0, 0, 4])
+    assert np.isnan(fit.params["logit(a)"]) and fit.bse.isna().all() and fit.df_resid == 0
+
+
+@pytest.mark.parametrize(("responders", "place"), [([0, 0, 3], 4), ([0, 5, 10], 2)])
+def test_a_step_beside_a_plateau_on_its_wall(responders, place):
+    fit = six_doses(STEP_FORMS[2], [*responders, 10, 10, 10])
+    close(fit.params, [1, np.inf, place], 1e-2)
+    assert fit.bse.isna().all() and fit.df_resid == 0
+
+
+def test_a_place_that_closes_in_on_a_dose_has_no_error():
+    close(six_doses(STEP_FORMS[2], [0, 7, 8, 6, 10, 7]).bse[1:], [np.nan] * 2)
+
+
+def test_a_width_closes_among_calendar_years():
+    years = np.arange(2000.0, 2025)
+    y = 2 + 2 * (years > 2012) + np.random.default_rng(2).normal(0, 0.6, 25)
+    fit = ll.gnm("y = a + b * expit((x - k) / s); a, b, k, s ~ 1", {"x": years, "y": y})
+    close(fit.params, [y[:13].mean(), y[14:].mean() - y[:13].mean(), 2013, 0], 1e-5)
