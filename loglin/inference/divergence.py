@@ -51,7 +51,7 @@ class Divergence:
         """Which of a few seem to stay at a value, though others fit as well."""
         solution, found = self._solution, np.zeros(len(self._end), dtype=bool)
         if len(found) <= MOST_SUSPECTS and (solution.runaways or solution.walled):
-            for index in np.flatnonzero(self.in_doubt & ~has_entries(solution.null_space)):
+            for index in np.flatnonzero(self.in_doubt & ~has_entries(solution.null_space)).tolist():
                 found[index] = self._slides(index) or self._is_made_up_for(index)
         return found
 

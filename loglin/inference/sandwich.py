@@ -14,7 +14,7 @@ from scipy import sparse
 from loglin.engine.arrays import Array, Sparse, as_dense, quadratic_forms, ratio, scale_rows
 from loglin.errors import DataError, ModelError
 from loglin.inference.clustering import Clustering
-from loglin.inference.estimates import BATCH_ENTRIES, Chart, Estimates
+from loglin.inference.estimates import BATCH_ENTRIES, Chart, Estimates, RobustErrors
 from loglin.inference.result import Result
 from loglin.inference.units import Units
 
@@ -77,12 +77,15 @@ class Sandwich:
         observe: Gives the smallest units: rows, cases or matches.
         clusterings: For each, the cluster of each of those units, numbered from 0 with no gaps.
         strata: How many eliminated parameters `cov="hc1"` counts as fitted.
+        mixed: The model's own errors, if it has random effects. A group's residuals say nothing of
+            its effect's error, so they are a floor for whatever involves one.
     """
 
     result: Result
     observe: Callable[[], Units]
     clusterings: list[Array]
     strata: int = 0
+    mixed: RobustErrors | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
@@ -90,7 +93,7 @@ class Sandwich:
     def added_to(self, estimates: Estimates) -> Estimates:
         self.result.solution.require_near_origins("Robust errors")
         df = min(self._counts) - 1 if self.clusterings else estimates.df
-        return replace(estimates, sandwich=self, df=df)
+        return replace(estimates, sandwich=replace(self, mixed=estimates.sandwich), df=df)
 
     def __str__(self) -> str:
         form = f"robust ({self._plain_form or 'corrected for leverage'})"
@@ -121,8 +124,9 @@ class Sandwich:
         if levels is not None:
             by_model += levels.data**2
             found += [filling.of_levels(estimates, gradients, levels) for filling in fillings]
-        if self._floored.any():
-            found[-1] *= abs(gradients) @ self._floored > 0
+        if self.mixed and (is_random := self._involve_effects(gradients)).any():
+            own = self.mixed.variances(estimates, gradients, levels)
+            found = np.r_[found, [own * is_random]]
         if bent := self._bent:
             observed = replace(estimates, is_observed=True)
             found = np.r_[found, self._variances(observed, gradients, bent, False)[0]]
@@ -150,9 +154,9 @@ class Sandwich:
         """One for each clustering and, if there are several, one for them crossed."""
         plain = estimates.by_model
         found, by_model = _covariances(plain, gradients, self._fillings)
-        if self._floored.any():
-            has_floor = abs(gradients) @ self._floored > 0
-            found[-1] *= np.outer(has_floor, has_floor)
+        if self.mixed and (is_random := self._involve_effects(gradients)).any():
+            floor = self.mixed.covariances(estimates, gradients, check)[0]
+            found.append(floor * np.outer(is_random, is_random))
         if bent := self._bent:
             found += _covariances(replace(plain, is_observed=True), gradients, bent)[0]
         if check:
@@ -167,11 +171,13 @@ class Sandwich:
         return found
 
     def degrees_of_freedom(self, estimates: Estimates, gradients: Sparse) -> Array:
-        """The fewest that any clustering gives."""
+        """The fewest that any clustering gives, or the groups of a random effect."""
         df = np.zeros(gradients.shape[0])
         for batch, columns, solved in estimates.solved_in_batches(gradients):
             variances = np.einsum("ij,ij->j", columns, solved).clip(0)
             df[batch] = np.min([c.degrees_of_freedom(solved, variances) for c in self._ways], 0)
+        if self.mixed and self.mixed.adjusts_df:
+            return np.minimum(df, self.mixed.degrees_of_freedom(estimates, gradients))
         return df
 
     def _unmeasured(
@@ -218,16 +224,8 @@ class Sandwich:
     def _fillings(self) -> list[Filling]:
         return self._worked_out[1] + self._worked_out[2]
 
-    @cached_property
-    def _floored(self) -> Array:
-        """The parameters whose errors are at least the model's.
-
-        What only a prior or Firth's correction keeps finite has all but no residuals, and a
-        group's own residuals say nothing of its random effect's error.
-        """
-        task = self.result.task
-        is_all = bool(self.result.priors) or task.search.method == "firth"
-        return (task.observations.compiled.is_random | is_all) & self.adjusts_df
+    def _involve_effects(self, gradients: Sparse) -> Array:
+        return abs(gradients) @ self.result.task.observations.compiled.is_random > 0
 
     @cached_property
     def _bent(self) -> list[Filling]:
@@ -252,7 +250,8 @@ class Sandwich:
                 fillings.append(self._filling([(scores, 1)]))
         if terms[1:]:
             fillings.append(self._filling(terms))
-        if self._floored.any():
+        if self.adjusts_df and (self.result.priors or self.result.task.search.method == "firth"):
+            # What only a prior or Firth's correction keeps finite has all but no residuals.
             floor.append(self._filling([(np.sqrt(self.result.dispersion) * units.rows, 1)]))
         return ways, fillings, floor
 

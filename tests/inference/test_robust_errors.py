@@ -174,9 +174,13 @@ def test_random_effects_match_the_textbook():
     expected = np.array(
         [textbook(design, residuals, table["judge"], r, penalty) for r in np.eye(7)]
     )
-    by_model = np.linalg.inv(design.T @ design + penalty).diagonal() ** 0.5
-    expected[2:, 0] = np.maximum(expected[2:, 0], by_model[2:])
+    by_model = fit.update(cluster=None, cov="model").tidy()
+    expected[2:, 0] = np.maximum(expected[2:, 0], by_model["se"][2:])
+    expected[:, 1] = np.minimum(
+        expected[:, 1], by_model["df"].clip(upper=table["judge"].nunique() - 1)
+    )
     close(fit.tidy()[ERRORS], expected, 1e-7)
+    close(fit.tidy().loc["Intercept", "df"], 5 - 1, 0.01)
 
 
 @BOTH
@@ -391,3 +395,14 @@ def test_a_groups_own_residuals_do_not_make_its_random_effect_surer():
     assert errors.min() > (10 / fit.dispersion + fit.random_sd.iloc[0] ** -2) ** -0.5
     means = rows["y"].reshape(24, 10).mean(axis=1)
     close(fit.bse["Intercept"], means.std(ddof=1) / np.sqrt(24), 0, 0.05)
+
+
+@pytest.mark.parametrize("cov", ["robust", "hc1"])
+def test_a_random_effects_robust_error_allows_for_an_sd_estimated_at_0(cov):
+    rng, g = np.random.default_rng(40), np.repeat(np.arange(30), 4)
+    effects, x = rng.normal(0, 0.35, 30), rng.normal(size=120)
+    rows = {"g": g, "x": x, "y": 0.5 + 0.5 * x + effects[g] + rng.normal(size=120)}
+    fit = ll.gnm("y ~ x + Random(g)", rows, cluster="g", cov=cov)
+    found = fit.predict({"g": np.arange(30), "x": np.zeros(30)}, se=True)
+    assert fit.random_sd.iloc[0] < 1e-3
+    assert ((found.estimate - 0.5 - effects).abs() < 1.96 * found.se).mean() > 0.85
