@@ -42,6 +42,7 @@ from loglin.formula.variables import Variable
 
 MOST_PARAMETERS = 2_000_000
 MOST_INSTANCES = 100
+TABLE_TERMS = ("Diag", "Symm", "Topo", *SHARED_LEVEL_TERMS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,7 +156,23 @@ class Compiler:
     def formula(self, expression: Expression, absorbed: bool) -> Sum:
         """With `absorbed`, eliminated strata stand in for the intercept."""
         self._factors = {}
-        return self._sum(expression, Place(), absorbed)
+        tree = self._sum(expression, Place(), absorbed)
+        self._refuse_numbered_margins(expression, tree)
+        return tree
+
+    def _refuse_numbered_margins(self, expression: Expression, tree: Sum) -> None:
+        """A table's rows and columns are often coded by numbers, which would be given slopes."""
+        mains = (term.factors[0][0] for term in tree.linear if len(term.factors) == 1)
+        slopes = {own.variable.key for own in mains if type(own) is Covariate}
+        for call in (atoms[0].call for atoms in expression.terms if len(atoms) == 1):
+            if call and call.name in TABLE_TERMS and "binary" not in dict(call.options):
+                names = [Atom.of(text).text for text in call.arguments]
+                if slopes >= set(names) and any(len(np.unique(self.values[n])) > 2 for n in names):
+                    factors, numbers = (" + ".join(f"{f}({n})" for n in names) for f in "CI")
+                    raise FormulaError(
+                        f"{call} reads {listing(names)} as factors, but they hold numbers, whose "
+                        f"main effects would be slopes. Write {factors}; or, for slopes, {numbers}."
+                    )
 
     def declared(self, name: str, shown: str, text: str, index: Index | None) -> Sum:
         """The terms of a line `name ~ text`."""

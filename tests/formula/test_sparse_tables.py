@@ -53,3 +53,13 @@ def test_rounding_along_a_curve_leaves_no_fitted_row_undetermined():
     counts = [[4, 8, 2, 0, 1], [0, 7, 2, 0, 1], [0, 0, 1, 3, 0]]
     fit = association(counts)
     close(fit.predict(), fit.fittedvalues, 1e-6)
+
+
+@pytest.mark.parametrize("term", ["Diag(r, c)", "Symm(r, c)", "MultHomog(r, c)"])
+def test_numbered_rows_and_columns_are_not_silently_given_slopes(term):
+    table = pd.DataFrame([(*at, y) for at, y in np.ndenumerate([[9, 4, 2], [3, 8, 5], [1, 4, 7]])])
+    table.columns = ["r", "c", "y"]
+    with pytest.raises(ll.FormulaError, match=r"Write C\(r\) \+ C\(c\); or"):
+        ll.gnm(f"y ~ r + c + {term}", table, family="poisson")
+    assert "I(r)" in ll.gnm(f"y ~ I(r) + I(c) + {term}", table, family="poisson").params
+    assert "c" in ll.gnm(f"y ~ c + {term}", table, family="poisson").params
