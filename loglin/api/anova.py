@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from itertools import pairwise
+from textwrap import fill
 from typing import Literal, get_args
 
 import numpy as np
@@ -9,6 +10,7 @@ import pandas as pd
 
 from loglin.api.fit import Fit
 from loglin.contests.by_match import Measured
+from loglin.data.table import listing
 from loglin.errors import ModelError
 from loglin.formula.statements import lone_formula
 from loglin.inference.hypotheses import (
@@ -27,6 +29,25 @@ RName = Literal["Chisq", "LRT", "Rao", "F"]
 Kind = Literal["sequential", "drop"]
 TESTS, KINDS = get_args(TestName), get_args(Kind)
 R_NAMES = {"chisq": "lr", "lrt": "lr", "rao": "score"}
+OTHER_LAW = (
+    "the p-value is not from chi-squared or F, which reject too often where a nonlinear term can "
+    "bend towards the noise."
+)
+NO_LAW = (
+    "there is no p-value, since the fits are not nested, or the smaller leaves some parameter "
+    "without effect. Compare aic."
+)
+
+
+class Analysis(pd.DataFrame):
+    """A frame that prints the notes in its `attrs`."""
+
+    def __repr__(self) -> str:
+        return "\n".join([super().__repr__(), *map(fill, self.attrs.get("notes", []))])
+
+    def _repr_html_(self) -> str | None:
+        html = pd.DataFrame(self)._repr_html_()
+        return html and html + "".join(f"<p>{note}</p>" for note in self.attrs.get("notes", []))
 
 
 def anova(
@@ -93,7 +114,16 @@ def anova(
             for own, pair in zip(tests, pairs, strict=True)
         ),
     ]
-    return pd.DataFrame(columns, pd.Index(labels, name="model" if fits[1:] else "term"))
+    table = Analysis(columns, pd.Index(labels, name="model" if fits[1:] else "term"))
+    usual, found = np.array([own.p_value for own in tests]), np.array(columns["p_value"][1:])
+    for note, is_meant in (
+        (OTHER_LAW, np.isfinite(found) & (found != usual)),
+        (NO_LAW, np.isnan(found) & np.isfinite(usual)),
+    ):
+        if is_meant.any():
+            rows = listing((np.flatnonzero(is_meant) + 2).tolist())
+            table.attrs.setdefault("notes", []).append(f"Row {rows}: {note}")
+    return table
 
 
 def _label(position: int, fit: Fit) -> str:

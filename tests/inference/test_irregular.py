@@ -348,3 +348,11 @@ def test_the_origin_of_a_covariate_changes_neither_a_product_nor_its_p_value():
     ):
         near, far = (ll.anova(fit(rows | {"x": rows["x"] + by})).iloc[-1] for by in (0, 2000))
         close(far, near, 2e-3)
+
+
+def test_the_table_says_which_p_values_are_not_the_usual_ones():
+    fit = ll.gnm("y ~ r + c + Mult(r, c)", table_of(np.random.default_rng(1).normal(size=(4, 6))))
+    table, plain = ll.anova(fit), ll.anova(fit.update("y ~ r + c"))
+    assert all("Row 4: the p-value is not" in own for own in (str(table), table._repr_html_()))
+    assert "Row" not in str(plain)
+    assert "Row 2: there is no p-value" in str(ll.anova(*map(fit.update, ("y ~ r", "y ~ c"))))
