@@ -292,9 +292,10 @@ class Fit(InferenceMethods):
     def _require_likelihood(self, what: str, cure: str) -> None:
         task = self._result.task
         if task.search.is_robust or task.search.method != "ml":
+            back = "cov='model', cluster=None" if task.search.is_robust else "method='ml'"
             raise ModelError(
                 f"{what} rests on the ordinary likelihood, which robust errors and bias "
-                f"reduction set aside. {cure}"
+                f"reduction set aside. {cure} Or, if the likelihood holds, fit.update({back})."
             )
 
     def _by_cell(self, values: Array, name: str) -> pd.Series:

@@ -13,7 +13,7 @@ from loglin.contests.matches import Matches, compile_matches
 from loglin.contests.rankings import Places, Ranking, by_contest, firsts_of
 from loglin.data.table import Table, listing
 from loglin.engine.arrays import Array
-from loglin.errors import DataError, ModelError
+from loglin.errors import ConvergenceError, DataError, ModelError
 from loglin.evaluation import scores
 from loglin.evaluation.backtest import COPIES, Folding, Pieces, backtest, chances, refuse_hindsight
 from loglin.fitting.options import Options
@@ -123,7 +123,11 @@ def validate(
         held_out[testing] = True
     for name, matches in read.items():
         refuse_hindsight(matches, name)
-        found = backtest(matches.model, pieces.table, folds, chances, matches.layout.size)
+        try:
+            found = backtest(matches.model, pieces.table, folds, chances, matches.layout.size)
+        except ConvergenceError as error:
+            error.args = (f"Fitting {name!r} to a fold failed. {error}",)
+            raise
         forecasts[name] = targets[name].chances(found)
     scored = known & _all_known(forecasts)
     if not scored.any():

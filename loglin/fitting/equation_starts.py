@@ -73,6 +73,10 @@ class EquationStarter(Starter):
         found = knees_of(written, self._covariates, directions)
         return [*waves_of(written, self._columns, directions), *found]
 
+    def rates(self) -> list[Array]:
+        masks = (self._members([role]) for role in self._roles if role.scale == "logit")
+        return [mask for mask in masks if mask.sum() == 1]
+
     def elsewhere(self, rng: np.random.Generator) -> Array:
         given = np.where(self.problem.free & (rng.random() < 0.25), np.nan, self._given)
         is_kept = self.problem.free & ~self._open

@@ -11,16 +11,16 @@ from loglin.data.table import listing
 from loglin.engine.arrays import Array
 from loglin.engine.maximum import maximise
 from loglin.engine.observed import quick
-from loglin.engine.problem import Problem
+from loglin.engine.problem import Problem, State
 from loglin.engine.runaways import FADED, MOST_SUSPECTS, clear_rank
-from loglin.engine.scoring import Control, improve
+from loglin.engine.scoring import REFIT_STEPS, Control, improve
 from loglin.engine.solution import Solution
 from loglin.engine.steps import dispersion_of, rounding
 from loglin.engine.swarm import ENTERED
-from loglin.engine.valleys import LEFT_OVER
+from loglin.engine.valleys import LEFT_OVER, Valley
 from loglin.engine.walls import touches_wall
 from loglin.errors import ConvergenceError
-from loglin.fitting.plateaus import off_plateau
+from loglin.fitting.plateaus import MOST_HALVINGS, off_plateau
 from loglin.fitting.shapes import Shapes, loose_parameters
 from loglin.fitting.starts import Starter
 
@@ -33,6 +33,8 @@ SLOW_ITERATIONS, MOST_RETURNS, HOPELESS = 40, 2, 1e3
 COST_OF_SUMS = 15
 # The square of a term's growth at which it has used up most of the digits of the information.
 CANCELLING = 1e12
+# The logit of a rate that is all but 1; moves above the best; and the steps taken from each.
+ALL_BUT, RISES, RATE_STEPS = 8, (0.75, 1.5), 15
 
 
 class Explorer:
@@ -90,7 +92,7 @@ class Explorer:
             rivals = tuple(end for end in self._ends if not np.array_equal(end, best.before_limit))
             return best.beside(self._starter.nearby, rivals)
         assert failure
-        raise explained(failure, names, len(self.reached))
+        raise explained(failure, names, len(self.reached), self._first)
 
     def _search(self, wanted: int) -> None:
         if self._problem.is_concave:
@@ -103,6 +105,7 @@ class Explorer:
             self._attempt(self._starter.start(self._rng, at_random=True))
         self._explore()
         self._scan_knees()
+        self._scan_rates()
         with np.errstate(all="ignore"):
             return self._probe() if self._is_cheap else None
 
@@ -150,7 +153,22 @@ class Explorer:
             and self._failure
             and self._is_better(_deviance(self._failure), self._best, 100)
         ):
-            self._attempt(self._failure.state.coefficients, counted=False)
+            self._attempt(self._drawn_in(self._failure.state), counted=False)
+
+    @np.errstate(all="ignore")
+    def _drawn_in(self, state: State) -> Array:
+        """Steps only creep back along a valley, so halve the way for as long as that gains."""
+        lead = np.arange(self._problem.size) == state.contributions.argmax()
+        valley = Valley(
+            self._quick.holding(lead),
+            self._first,
+            lambda problem, start: improve(problem, start, "auto", REFIT_STEPS, 1e-6)[0],
+        )
+        for _ in range(MOST_HALVINGS):
+            if not (nearer := valley.part_way(state, 1 / 2)).deviance < state.deviance:
+                break
+            state = nearer
+        return state.coefficients
 
     @np.errstate(all="ignore")
     def _scan_knees(self) -> None:
@@ -161,6 +179,21 @@ class Explorer:
             at = self._best.before_limit if self._best else self._first
             for start in knee.starts(self._quick, at):
                 self._attempt(start, counted=False)
+
+    @np.errstate(all="ignore")
+    def _scan_rates(self) -> None:
+        """Without a lapse rate a model is a simpler one; with a high one, strengths can run off."""
+        for held in self._starter.rates() if self._work <= MOST_WORK / 10 else ():
+            if self._best is None:
+                return
+            at, problem = self._best.before_limit, self._quick.holding(held)
+            viable = 1.1 * problem.deviance(self._first)
+            starts = [np.where(held, end, self._first) for end in (-ALL_BUT, ALL_BUT)]
+            starts = [own for own in starts if abs(own - at)[held] > ALL_BUT / 2]
+            starts = [own for own in starts if problem.deviance(own) < viable]
+            for start in starts + [at + held * rise for rise in RISES if self._is_cheap]:
+                state = improve(problem, start, "auto", RATE_STEPS, 0.01)[0]
+                self._pursue(state.coefficients, state.deviance, 1)
 
     def _probe(self) -> None:
         """Go on from whatever other shapes of the nonlinear terms beat the best."""
@@ -334,7 +367,9 @@ def _deviance(failure: ConvergenceError) -> float:
     return float(np.nan_to_num(failure.state.deviance, nan=np.inf))
 
 
-def explained(failure: ConvergenceError, names: list[str], starts: int) -> ConvergenceError:
+def explained(
+    failure: ConvergenceError, names: list[str], starts: int, first: Array
+) -> ConvergenceError:
     """The engine's error, with the parameters by name."""
     failure.params = pd.Series(failure.state.coefficients, names)
     if failure.moving is None:
@@ -342,9 +377,14 @@ def explained(failure: ConvergenceError, names: list[str], starts: int) -> Conve
     steps = pd.Series(failure.moving, names).sort_values(key=np.abs, ascending=False)
     failure.moving = steps[steps.abs() >= 0.01 * steps.abs().max()]
     tried = f", in the best of {starts} starts" * (starts > 1)
+    cure = "Give them other values in start=, fix them with constrain=, or raise max_iterations."
+    if np.sum(failure.params.abs() > 30 * (1 + np.abs(first))) > 1:
+        cure = (
+            "The fit improves as several estimates grow together, so the best may lie at infinity. "
+            "Shrink them, with prior= or Random(...), fix one with constrain=, or try start=."
+        )
     failure.args = (
-        f"{failure.args[0]}{tried}. Still moving: {listing(failure.moving.index, 5)}. Give "
-        "them other values in start=, fix them with constrain=, or raise max_iterations. This "
+        f"{failure.args[0]}{tried}. Still moving: {listing(failure.moving.index, 5)}. {cure} This "
         "error's `params` holds the last iterate.",
     )
     return failure

@@ -57,6 +57,10 @@ class Starter:
         """What places each kink or step along a covariate, where that is known."""
         return []
 
+    def rates(self) -> list[Array]:
+        """A mask for each single coefficient that is the logit of a rate, where that is known."""
+        return []
+
     def start(self, rng: np.random.Generator, at_random: bool = False) -> Array:
         coefficients = self._given.copy()
         if not self._tree.nonlinear:

@@ -152,9 +152,13 @@ class Fitted(ABC):
         """Those of the forecasts at the estimates, by the delta method."""
         matches, means = self.matches, self.outlook(inputs).possible
         with np.errstate(all="ignore"):
-            rows = matches.predictor(inputs).at(self.values)[1].rows()
-        gradients = matches.response.gradients(rows, means)
+            eta, design = matches.predictor(inputs).at(self.values)
+        gradients = matches.response.gradients(design.rows(), means)
         errors = np.sqrt(self.variances(gradients)).reshape(means.shape)
+        if matches.response.pools:
+            # Only an infinite estimate rules these out, and that has no error.
+            is_lost = (means == 0) & (eta > LOG_OF_NOTHING / 2)
+            errors[is_lost | (means == 1) & is_lost.any(axis=0)] = np.nan
         if not (matches.compiled.tree.effects and matches.response.pools):
             return errors
         # A newcomer's doubt is too wide for a tangent, so each chance's log odds count as normal.

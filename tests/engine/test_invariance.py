@@ -118,6 +118,12 @@ def test_walls_beside_vanishing_cells_and_heavy_weights(seed):
     )
 
 
+def test_a_maximum_beside_a_pole_is_reached_from_far_along_its_valley():
+    test_no_restriction_of_a_regression_fits_better.hypothesis.inner_test(
+        "gaussian", "inverse", 2_000_000
+    )
+
+
 def best_davidson_llf(table, start):
     """The generalised model's nearest maximum, from its definition. The last strength is 0."""
 
