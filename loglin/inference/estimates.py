@@ -3,13 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from scipy import sparse
 
 from loglin.engine.arrays import (
-    ROUNDING,
     Array,
     Sparse,
     clean_product,
@@ -29,6 +28,7 @@ from loglin.engine.part import Part
 from loglin.engine.solution import Solution
 from loglin.engine.solvers import Solver
 from loglin.errors import LimitError
+from loglin.inference.chart import Chart
 from loglin.inference.divergence import Divergence
 from loglin.inference.many_errors import many_variances
 from loglin.inference.quasi import widest
@@ -38,28 +38,6 @@ from loglin.inference.way import Way
 MOST_DENSE_PARAMETERS = 10_000
 MOST_ITERATIVE_VARIANCES = 500
 BATCH_ENTRIES = 4_000_000
-
-
-class Chart(NamedTuple):
-    """Reported parameters whose derivative in the fitted ones is `identity - moves @ gauges`."""
-
-    values: Array
-    moves: Sparse
-    gauges: Sparse
-
-    @classmethod
-    def linear(cls, coefficients: Array, jacobian: Sparse) -> "Chart":
-        moves = sparse.eye_array(len(coefficients), format="csr") - jacobian
-        gauges = unit_rows(np.unique(moves.indices), len(coefficients))
-        return cls(jacobian @ coefficients, sparse.csr_array(moves @ gauges.T), gauges)
-
-    def after(self, earlier: "Chart | None") -> "Chart":
-        """This chart applied to the values of an earlier one."""
-        if earlier is None:
-            return self
-        gauges = self.gauges - (self.gauges @ earlier.moves) @ earlier.gauges
-        moves = sparse.hstack([self.moves, earlier.moves], "csr")
-        return Chart(self.values, moves, sparse.vstack([gauges, earlier.gauges], "csr"))
 
 
 class RobustErrors(Protocol):
@@ -447,48 +425,6 @@ class Estimates:
                 else self.solution.dense.solver
             )
         return solver
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Shifted(Estimates):
-    """Estimates whose chart puts covariates back at a far origin, after any other `ties`.
-
-    That is applied to each gradient first, where it cancels exactly, and never to a covariance.
-
-    Attributes:
-        written: The data's part, with its covariates as the user gave them.
-    """
-
-    origins: Sparse
-    ties: Chart | None
-    written: Part
-
-    @cached_property
-    def _near(self) -> Estimates:
-        own = self.solution, self.names, self.dispersion, self.df
-        return Estimates(*own, self.ties, self.sandwich, self.is_observed)
-
-    def _pulled(self, gradients: Sparse) -> Sparse:
-        return clean_product(gradients, self.origins, ROUNDING)
-
-    @property
-    def data_part(self) -> Part:
-        return replace(self.written, dropped=super().data_part.dropped)
-
-    def _flat_rates(self, directions: Directions, gradients: Sparse) -> Sparse:
-        return self._near._flat_rates(directions, self._pulled(gradients))
-
-    def limits(self, gradients: Sparse, unit: float | None = None) -> Array:
-        return self._near.limits(self._pulled(gradients), unit)
-
-    def variances(self, gradients: Sparse, levels: Sparse | None = None) -> Array:
-        return self._near.variances(self._pulled(gradients), levels)
-
-    def covariances(self, gradients: Sparse) -> list[Array]:
-        return self._near.covariances(self._pulled(gradients))
-
-    def degrees_of_freedom(self, gradients: Sparse) -> Array | float:
-        return self._near.degrees_of_freedom(self._pulled(gradients))
 
 
 def _refuse_dense(size: int, request: str) -> None:

@@ -16,8 +16,10 @@ from loglin.engine.walls import onto_walls
 from loglin.fitting.freedom import finite_strata, observations, pearson_statistic, shrinkage
 from loglin.fitting.task import Observations, Task
 from loglin.fitting.variances import Marginal
-from loglin.inference.estimates import Chart, Estimates, Shifted
+from loglin.inference.chart import Chart
+from loglin.inference.estimates import Estimates
 from loglin.inference.mixed import MixedErrors, Node
+from loglin.inference.shifted import Shifted
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,8 +13,9 @@ from scipy import sparse
 
 from loglin.engine.arrays import Array, Sparse, as_dense, quadratic_forms, ratio, scale_rows
 from loglin.errors import DataError, ModelError
+from loglin.inference.chart import Chart
 from loglin.inference.clustering import Clustering
-from loglin.inference.estimates import BATCH_ENTRIES, Chart, Estimates, RobustErrors
+from loglin.inference.estimates import BATCH_ENTRIES, Estimates, RobustErrors
 from loglin.inference.result import Result
 from loglin.inference.units import Units
 

@@ -12,7 +12,8 @@ from scipy import sparse
 from loglin.contests.lineups import Lineups
 from loglin.contests.settings import settings
 from loglin.engine.arrays import Array, Sparse, clean_difference, unit_rows
-from loglin.inference.estimates import Chart, Estimates
+from loglin.inference.chart import Chart
+from loglin.inference.estimates import Estimates
 from loglin.league.endings import Endings
 from loglin.strengths.fitted import Maximised, forecast
 

@@ -15,7 +15,8 @@ from loglin.contests.matches import Matches
 from loglin.engine.arrays import Array, Sparse, clean_difference, has_entries, ratio, unit_rows
 from loglin.engine.observed import quick
 from loglin.errors import ModelError
-from loglin.inference.estimates import Chart, Estimates
+from loglin.inference.chart import Chart
+from loglin.inference.estimates import Estimates
 from loglin.strengths.overall import finite_classes, point_rows, trait_terms
 from loglin.strengths.shifts import ShiftFinder, Shifts
 
