@@ -38,7 +38,9 @@ class Hold:
     def own(self) -> Array:
         """Each coefficient's information with the others fixed."""
         information = self.state.information
-        return information.diagonal * (information.diagonal > 1e-13 * information.magnitude)
+        return np.where(
+            information.diagonal > 1e-13 * information.magnitude, information.diagonal, 0
+        )
 
     @cached_property
     def units(self) -> Array:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, reduce
 from itertools import combinations
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -67,6 +67,19 @@ class Filling:
         return levels.data**2 * (self.signs @ own.power(2))[stratum] + 2 * levels.data * cross
 
 
+class Workings(NamedTuple):
+    """The clusterings, the fillings that the residuals give, and any floor beneath them.
+
+    Attributes:
+        shares_effects: Whether some random effect bears on several units.
+    """
+
+    ways: list[Clustering]
+    fillings: list[Filling]
+    floor: list[Filling]
+    shares_effects: bool
+
+
 @dataclass(frozen=True, eq=False)
 class Sandwich:
     """Robust errors. Nothing is computed until one is asked for.
@@ -78,8 +91,7 @@ class Sandwich:
         observe: Gives the smallest units: rows, cases or matches.
         clusterings: For each, the cluster of each of those units, numbered from 0 with no gaps.
         strata: How many eliminated parameters `cov="hc1"` counts as fitted.
-        mixed: The model's own errors, if it has random effects. A group's residuals say nothing of
-            its effect's error, so they are a floor for whatever involves one.
+        mixed: The model's own errors, if it has random effects.
     """
 
     result: Result
@@ -111,8 +123,12 @@ class Sandwich:
         return True
 
     @property
-    def adjusts_df(self) -> bool:
+    def _corrects(self) -> bool:
         return self._plain_form is None
+
+    @property
+    def adjusts_df(self) -> bool:
+        return self._corrects or bool(self.mixed and self.mixed.adjusts_df)
 
     @cached_property
     def _counts(self) -> list[int]:
@@ -121,23 +137,31 @@ class Sandwich:
     def variances(self, estimates: Estimates, gradients: Sparse, levels: Sparse | None) -> Array:
         """`levels` gives each quantity one entry: its gradient in an eliminated stratum."""
         fillings = self._fillings
-        found, by_model = self._variances(estimates, gradients, fillings, levels is None)
+        is_fixed = ~self._involve_effects(gradients)
+        found, by_model = self._variances(
+            estimates, gradients, fillings, is_fixed & (levels is None)
+        )
         if levels is not None:
             by_model += levels.data**2
             found += [filling.of_levels(estimates, gradients, levels) for filling in fillings]
-        if self.mixed and (is_random := self._involve_effects(gradients)).any():
-            own = self.mixed.variances(estimates, gradients, levels)
-            found = np.r_[found, [own * is_random]]
         if bent := self._bent:
             observed = replace(estimates, is_observed=True)
-            found = np.r_[found, self._variances(observed, gradients, bent, False)[0]]
-        unmeasured = self._unmeasured(estimates, gradients, levels, found.max(axis=0), by_model)
-        return np.where(unmeasured, np.nan, found.max(axis=0))
+            found = np.r_[found, self._variances(observed, gradients, bent)[0]]
+        robust = found.max(axis=0)
+        robust[self._unmeasured(estimates, gradients, levels, robust, by_model) & is_fixed] = np.nan
+        if not (self.mixed and (floored := self._are_floored(gradients)).any()):
+            return robust
+        floor = self.mixed.variances(estimates, gradients, levels)
+        return np.maximum(robust, floor * floored)
 
     def _variances(
-        self, estimates: Estimates, gradients: Sparse, fillings: list[Filling], check: bool
+        self,
+        estimates: Estimates,
+        gradients: Sparse,
+        fillings: list[Filling],
+        checked: Array | None = None,
     ) -> tuple[Array, Array]:
-        """Those by each filling, and the model's."""
+        """Those by each filling, and the model's. Lone rows are sought behind the `checked`."""
         count = gradients.shape[0]
         found, by_model = np.zeros((len(fillings), count)), np.zeros(count)
         if count > estimates.size:
@@ -147,38 +171,43 @@ class Sandwich:
         for batch, columns, solved in estimates.solved_in_batches(gradients):
             by_model[batch] = np.einsum("ij,ij->j", columns, solved)
             found[:, batch] = [np.einsum("ij,ij->j", solved, f @ solved) for f in fillings]
-            if check:
-                found[0, batch][self._hidden(solved, found[:, batch], by_model[batch])] = np.nan
+            if checked is not None:
+                hidden = self._hidden(solved, found[:, batch], by_model[batch] * checked[batch])
+                found[0, batch][hidden] = np.nan
         return found, by_model
 
     def covariances(self, estimates: Estimates, gradients: Sparse, check: bool) -> list[Array]:
         """One for each clustering and, if there are several, one for them crossed."""
         plain = estimates.by_model
         found, by_model = _covariances(plain, gradients, self._fillings)
-        if self.mixed and (is_random := self._involve_effects(gradients)).any():
-            floor = self.mixed.covariances(estimates, gradients, check)[0]
-            found.append(floor * np.outer(is_random, is_random))
+        is_random = self._involve_effects(gradients)
         if bent := self._bent:
             found += _covariances(replace(plain, is_observed=True), gradients, bent)[0]
+        if self.mixed and (floored := self._are_floored(gradients)).any():
+            floor = self.mixed.covariances(estimates, gradients, check)[0]
+            found.append(floor * np.outer(floored, floored))
         if check:
             own = np.array([each.diagonal() for each in found])
             unmeasured = self._unmeasured(estimates, gradients, None, own.max(axis=0), by_model)
-            doubtful = np.flatnonzero(self._are_doubtful(own, by_model))
+            doubtful = np.flatnonzero(self._are_doubtful(own, by_model) & ~is_random)
             for batch, _, solved in plain.solved_in_batches(gradients[doubtful]):
                 chosen = doubtful[batch]
                 unmeasured[chosen] |= self._hidden(solved, own[:, chosen], by_model[chosen])
             for each in found:
-                each[unmeasured] = np.nan
+                each[unmeasured & ~is_random] = np.nan
         return found
 
     def degrees_of_freedom(self, estimates: Estimates, gradients: Sparse) -> Array:
-        """The fewest that any clustering gives, or the groups of a random effect."""
-        df = np.zeros(gradients.shape[0])
-        for batch, columns, solved in estimates.solved_in_batches(gradients):
+        """The fewest that any clustering gives, or the SDs that a quantity rests on."""
+        df = np.full(gradients.shape[0], float(estimates.df))
+        batches = estimates.solved_in_batches(gradients) if self._corrects else ()
+        for batch, columns, solved in batches:
             variances = np.einsum("ij,ij->j", columns, solved).clip(0)
             df[batch] = np.min([c.degrees_of_freedom(solved, variances) for c in self._ways], 0)
-        if self.mixed and self.mixed.adjusts_df:
-            return np.minimum(df, self.mixed.degrees_of_freedom(estimates, gradients))
+        rests = self._involve_effects(gradients) | self._workings.shares_effects
+        if self.mixed and self.mixed.adjusts_df and rests.any():
+            own = self.mixed.degrees_of_freedom(estimates, gradients[rests])
+            df[rests] = np.minimum(df[rests], own)
         return df
 
     def _unmeasured(
@@ -219,42 +248,61 @@ class Sandwich:
 
     @property
     def _ways(self) -> list[Clustering]:
-        return self._worked_out[0]
+        return self._workings.ways
 
     @property
     def _fillings(self) -> list[Filling]:
-        return self._worked_out[1] + self._worked_out[2]
+        return self._workings.fillings + self._workings.floor
 
     def _involve_effects(self, gradients: Sparse) -> Array:
+        if self.mixed is None:
+            return np.zeros(gradients.shape[0], dtype=bool)
         return abs(gradients) @ self.result.task.observations.compiled.is_random > 0
+
+    def _are_floored(self, gradients: Sparse) -> Array:
+        """A group's residuals say nothing of its effect's error. Except in least squares, the
+        scores at the effects' mode also vary less than those of the marginal likelihood.
+        """
+        marginal = self.result.marginal
+        return self._involve_effects(gradients) | bool(
+            marginal and not marginal.laplace.has_fixed_weights
+        )
 
     @cached_property
     def _bent(self) -> list[Filling]:
         """Those that also go with the observed information, since a misfit falsifies the other."""
-        if self.adjusts_df and not self.result.solution.problem.is_linear:
+        if self._corrects and not self.result.solution.problem.is_linear:
             with suppress(ModelError):
                 _ = self.result.solution.observed_solver
-                return self._worked_out[1]
+                return self._workings.fillings
         return []
 
     @cached_property
-    def _worked_out(self) -> tuple[list[Clustering], list[Filling], list[Filling]]:
-        """The clusterings, the fillings that the residuals give, and any floor beneath them."""
+    def _workings(self) -> Workings:
         solution, ways, fillings, terms, floor = self.result.solution, [], [], [], []
-        for order, units in self._divisions():
-            if order == 1 or self.adjusts_df:
+        shares_effects = False
+        for order, plain in self._divisions():
+            units, assumed = self._with_penalties(plain)
+            if order == 1 or self._corrects:
                 way = Clustering.of(units, solution, self.result.priors)
-            scores = self._corrected_scores(way) if self.adjusts_df else self._plain_scores(units)
-            terms.append((scores, (-1) ** (order + 1)))
+            scores = self._corrected_scores(way) if self._corrects else self._plain_scores(units)
+            terms += [(rows, (-1) ** (order + 1)) for rows in (scores, assumed)]
             if order == 1:
                 ways.append(way)
-                fillings.append(self._filling([(scores, 1)]))
-        if terms[1:]:
+                fillings.append(self._filling(terms[-2:]))
+                shares_effects |= bool(self.mixed) and self._are_shared(assumed, plain)
+        if terms[2:]:
             fillings.append(self._filling(terms))
-        if self.adjusts_df and (self.result.priors or self.result.task.search.method == "firth"):
+        if self._corrects and (self.result.priors or self.result.task.search.method == "firth"):
             # What only a prior or Firth's correction keeps finite has all but no residuals.
-            floor.append(self._filling([(np.sqrt(self.result.dispersion) * units.rows, 1)]))
-        return ways, fillings, floor
+            rows = np.sqrt(self.result.dispersion) * units.rows
+            floor.append(self._filling([(rows, 1), (assumed, 1)]))
+        return Workings(ways, fillings, floor, shares_effects)
+
+    def _are_shared(self, assumed: Sparse, units: Units) -> bool:
+        """Whether the data feel some random effect that is in no unit."""
+        is_random = self.result.task.observations.compiled.is_random
+        return bool(is_random[np.intersect1d(assumed.indices, units.squares.indices)].any())
 
     def _divisions(self) -> Iterator[tuple[int, Units]]:
         """Each clustering and each intersection of them, with the number that it is made of."""
@@ -285,16 +333,31 @@ class Sandwich:
             factor = count / (count - fitted)
         return np.sqrt(factor) * units.scores()
 
-    def _filling(self, terms: list[tuple[Sparse, int]]) -> Filling:
-        """A prior is as uncertain as the model says, so its information joins the scores'."""
-        solution, width = self.result.solution, terms[0][0].shape[1]
+    def _with_penalties(self, units: Units) -> tuple[Units, Sparse]:
+        """The units with their own random effects; and the rows of the other penalties.
+
+        Those are as uncertain as the model says, so their information joins the scores'.
+        """
+        solution, others, priors = self.result.solution, [units.rows[:0]], self.result.priors
+        laws, residuals = [], []
         for part in solution.problem.penalties.values():
-            rows = part.weighted_rows(part.at(solution.coefficients))
-            rows = np.sqrt(self.result.dispersion) * rows
-            rows.resize((part.size, width))
-            terms = [*terms, (rows, 1)]
-        stacked, size = sparse.vstack([rows for rows, _ in terms], "csr"), solution.problem.size
+            rows = part.weighted_rows(local := part.at(solution.coefficients))
+            rows.resize((part.size, units.rows.shape[1]))
+            if part in priors:
+                others.append(rows)
+            else:
+                laws.append(rows)
+                residuals.append(local.score[0] / np.sqrt(local.weight[0]))
+        if laws:
+            rows = sparse.vstack(laws, "csr")
+            units, is_own = units.with_own_effects(rows, np.concatenate(residuals))
+            others.append(rows[~is_own])
+        return units, np.sqrt(self.result.dispersion) * sparse.vstack(others, "csr")
+
+    def _filling(self, terms: list[tuple[Sparse, int]]) -> Filling:
+        stacked = sparse.vstack([rows for rows, _ in terms], "csr")
         signs = np.concatenate([np.full(rows.shape[0], float(sign)) for rows, sign in terms])
+        size = self.result.solution.problem.size
         return Filling(stacked[:, :size], stacked[:, size:], signs)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from scipy.sparse import csgraph
 
 from loglin.data.table import Table
 from loglin.engine.arrays import Array, Sparse, ratio, scale_rows, unit_rows
@@ -24,15 +25,39 @@ class Units:
         rows: A column for each parameter, and then perhaps for each eliminated stratum. Those
             have length 1 and are orthogonal to all the others.
         copies: How many like units each one sums.
+        uncentred: The design, if strata have spread its columns to other rows.
     """
 
     rows: Sparse
     residuals: Array
     owner: Array
     copies: Array
+    uncentred: Sparse | None = None
 
     def take(self, chosen: Array) -> "Units":
         return Units(self.rows[chosen], self.residuals[chosen], self.owner[chosen], self.copies)
+
+    def with_own_effects(self, rows: Sparse, residuals: Array) -> tuple["Units", Array]:
+        """Joined by those rows of the random effects' law that bear on one unit; and which do.
+
+        Such an effect is part of its unit's noise, so its spread is measured and not assumed.
+        """
+        design = self.rows if self.uncentred is None else self.uncentred
+        used = (self.sums(np.ones(len(self.owner))) @ abs(design)).tocoo()
+        links = sparse.block_array([[None, rows.T], [rows, None]]) != 0
+        count, piece = csgraph.connected_components(links, directed=False)
+        first, last = np.full(count, len(self.copies)), np.full(count, -1)
+        np.minimum.at(first, piece[used.col], used.row)
+        np.maximum.at(last, piece[used.col], used.row)
+        first, last = (own[piece[rows.shape[1] :]] for own in (first, last))
+        if not (is_own := (first == last) & (self.copies[last] <= 1)).any():
+            return self, is_own
+        return Units(
+            sparse.vstack([self.rows, rows[is_own]], "csr"),
+            np.r_[self.residuals, residuals[is_own]],
+            np.r_[self.owner, last[is_own]],
+            self.copies,
+        ), is_own
 
     def sums(self, factors: Array) -> Sparse:
         """The matrix that multiplies rows by factors and adds them up by unit."""
@@ -50,8 +75,10 @@ class Units:
 
     @cached_property
     def squares(self) -> Sparse:
-        """Units by columns: sums of squares."""
-        squares = self.sums(np.ones(len(self.owner))) @ self.rows.power(2)
+        """Units by columns: sums of squares. One that underflows keeps its place."""
+        each = self.rows.power(2)
+        each.data[each.data == 0] = np.finfo(float).tiny
+        squares = self.sums(np.ones(len(self.owner))) @ each
         squares.sort_indices()
         return squares
 
@@ -112,4 +139,5 @@ def regression_units(result: Result, cases: Array | None = None) -> Units:
         return Units(rows, residuals, cases, np.bincount(cases, part.y[0]))
     if not counted.all():
         rows, residuals = rows[counted], residuals[counted]
-    return Units(rows, residuals, np.arange(len(residuals)), np.ones(len(residuals)))
+    uncentred = local.design.rows()[counted] if part.strata and result.task.penalties else None
+    return Units(rows, residuals, np.arange(len(residuals)), np.ones(len(residuals)), uncentred)

@@ -180,7 +180,8 @@ def test_random_effects_match_the_textbook():
         expected[:, 1], by_model["df"].clip(upper=table["judge"].nunique() - 1)
     )
     close(fit.tidy()[ERRORS], expected, 1e-7)
-    close(fit.tidy().loc["Intercept", "df"], 5 - 1, 0.01)
+    for own in (fit, fit.update(cov="hc0", cluster=None)):
+        close(own.tidy().loc["Intercept", "df"], 5 - 1, 0.01)
 
 
 @BOTH
@@ -406,3 +407,72 @@ def test_a_random_effects_robust_error_allows_for_an_sd_estimated_at_0(cov):
     found = fit.predict({"g": np.arange(30), "x": np.zeros(30)}, se=True)
     assert fit.random_sd.iloc[0] < 1e-3
     assert ((found.estimate - 0.5 - effects).abs() < 1.96 * found.se).mean() > 0.85
+
+
+def uneven_groups(count, seed=0):
+    """The treated fifth of the groups vary three times as much as the others."""
+    rng = np.random.default_rng(seed)
+    g = np.repeat(np.arange(count), rng.integers(2, 8, count))
+    treated, x = g % 5 == 0, rng.normal(size=len(g))
+    effects = rng.normal(size=(2, count))[:, g] * np.where(treated, 3, 1)
+    y = effects[0] + effects[1] * x / 2 + rng.normal(size=len(g))
+    return pd.DataFrame({"g": g, "site": g // 2, "treated": treated * 1.0, "x": x, "y": y})
+
+
+@pytest.mark.parametrize(
+    ("term", "cluster"),
+    [
+        ("Random(g)", "g"),
+        ("Random(g)", "site"),
+        ("Random(g, by=1 + x)", "g"),
+        ("Random(g) + Random(site)", "site"),
+    ],
+)
+def test_effects_within_a_cluster_are_part_of_its_noise(term, cluster, monkeypatch):
+    """The oracle is generalised least squares on the marginal covariance, as in clubSandwich."""
+    rows = uneven_groups(60)
+    fit = ll.gnm(f"y ~ treated + x + {term}", rows, cluster=cluster)
+    names, sd, blocks = ["Intercept", "treated", "x"], fit.random_sd.to_numpy(), []
+    for _, own in rows.groupby(cluster):
+        design, same = (
+            np.c_[np.ones(len(own)), own.treated, own.x],
+            np.equal.outer(*[own.g.array] * 2),
+        )
+        if "by" in term:
+            z, r = design[:, ::2] * sd, fit.random_params.iloc[-1]
+            shared = z @ [[1, r], [r, 1]] @ z.T
+        else:
+            shared = sd[0] ** 2 * same + sd[1:] @ sd[1:]
+        root = np.linalg.cholesky(shared + fit.dispersion * np.eye(len(own)))
+        blocks.append(np.linalg.solve(root, np.c_[design, own.y - design @ fit.params[names]]))
+    inverse = np.linalg.inv(sum(own[:, :3].T @ own[:, :3] for own in blocks))
+    found, whole = fit.tidy(), np.vstack(blocks)
+    expected = np.array([textbook(whole[:, :3], whole[:, 3], rows[cluster], r) for r in np.eye(3)])
+    close(found.loc[names, ERRORS], expected, 0, 1e-6)
+    close(np.diag(fit.cov_params()), found["se"] ** 2, 0, 1e-6)
+    assert (found["se"][3:] >= fit.update(cluster=None).bse[3:] - 1e-9).all()
+    plain = np.linalg.norm([inverse @ own[:, :3].T @ own[:, 3] for own in blocks], axis=0)
+    close(fit.update(cov="hc0").bse[names], plain, 0, 1e-6)
+    monkeypatch.setattr(clustering, "DENSE_INFERENCE_SIZE", 0)
+    close(fit.update().bse[names], expected[:, 0], 0, 0.06)
+
+
+def test_small_binary_groups_have_the_error_of_the_marginal_likelihood():
+    """Where the model holds, the two agree. The information at the mode alone gives 15% less."""
+    rng, g = np.random.default_rng(0), np.repeat(np.arange(600), 3)
+    x = rng.normal(size=600)[g]
+    y = x / 2 + rng.normal(0, 1.6, 600)[g] + rng.logistic(size=len(g)) > 0
+    fit = ll.gnm("y ~ x + Random(g)", {"y": 1 * y, "x": x, "g": g}, family="binomial")
+    close(fit.update(cluster="g").estimate("x").se, fit.estimate("x").se, 0, 0.05)
+
+
+def test_strata_that_cross_the_clusters_leave_their_effects_their_own():
+    rows = uneven_groups(40)
+    rng = np.random.default_rng(1)
+    rows = rows.assign(n=rng.poisson(np.exp(2 + rows.y / 4)), day=rng.integers(3, size=len(rows)))
+    term = "treated + Random(g, sd=0.5)"
+    factor = ll.gnm(f"n ~ C(day) + {term}", rows, family="poisson", cluster="g")
+    strata = ll.gnm(f"n ~ {term}", rows, family="poisson", cluster="g", eliminate="day")
+    # The estimates differ a little, since the second is given the strata's totals.
+    close(strata.tidy().loc["treated", ERRORS], factor.tidy().loc["treated", ERRORS], 0, 0.01)
+    assert strata.bse["treated"] > 1.5 * strata.update(cluster=None).bse["treated"]
