@@ -33,6 +33,7 @@ from loglin.formula.inventory import (
     nonlinear_terms,
 )
 from loglin.formula.nonlinear import DiagonalReference, Product
+from loglin.formula.numbered import refuse_numbered_groups, refuse_numbered_margins
 from loglin.formula.random_calls import random_terms
 from loglin.formula.random_terms import RandomFactor, RandomLevels
 from loglin.formula.syntax import Atom, Call, Expression, literal, parse_call, parse_terms
@@ -42,7 +43,6 @@ from loglin.formula.variables import Variable
 
 MOST_PARAMETERS = 2_000_000
 MOST_INSTANCES = 100
-TABLE_TERMS = ("Diag", "Symm", "Topo", *SHARED_LEVEL_TERMS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,6 +143,7 @@ class Compiler:
         self.index: Index | None = None
         self.owner = ""
         self._factors: dict[Atom, Factor] = {}
+        self._calls: list[Call] = []
         self._shared: dict[tuple[str, ...], range] = {}
 
     def compile(self, expression: Expression, absorbed: bool) -> tuple[Compiled, Inputs]:
@@ -155,32 +156,27 @@ class Compiler:
 
     def formula(self, expression: Expression, absorbed: bool) -> Sum:
         """With `absorbed`, eliminated strata stand in for the intercept."""
-        self._factors = {}
+        self._factors, self._calls = {}, []
         tree = self._sum(expression, Place(), absorbed)
-        self._refuse_numbered_margins(expression, tree)
+        refuse_numbered_groups(self._calls, self._is_number)
+        refuse_numbered_margins(expression, self._calls, self._has_many_numbers, absorbed)
         return tree
 
-    def _refuse_numbered_margins(self, expression: Expression, tree: Sum) -> None:
-        """A table's rows and columns are often coded by numbers, which would be given slopes."""
-        mains = (term.factors[0][0] for term in tree.linear if len(term.factors) == 1)
-        slopes = {own.variable.key for own in mains if type(own) is Covariate}
-        for call in (atoms[0].call for atoms in expression.terms if len(atoms) == 1):
-            if call and call.name in TABLE_TERMS and "binary" not in dict(call.options):
-                names = [Atom.of(text).text for text in call.arguments]
-                if slopes >= set(names) and any(len(np.unique(self.values[n])) > 2 for n in names):
-                    factors, numbers = (" + ".join(f"{f}({n})" for n in names) for f in "CI")
-                    raise FormulaError(
-                        f"{call} reads {listing(names)} as factors, but they hold numbers, whose "
-                        f"main effects would be slopes. Write {factors}; or, for slopes, {numbers}."
-                    )
+    def _is_number(self, atom: Atom) -> bool:
+        return atom.is_column and type(self._factors.get(atom)) is Covariate
+
+    def _has_many_numbers(self, atom: Atom) -> bool:
+        """With two values, a slope is as good as a factor."""
+        return self._is_number(atom) and len(np.unique(self.values.get(atom.text, []))) > 2
 
     def declared(self, name: str, shown: str, text: str, index: Index | None) -> Sum:
         """The terms of a line `name ~ text`."""
-        self.index, self.owner, self._factors = index, name, {}
+        self.index, self.owner, self._factors, self._calls = index, name, {}, []
         try:
             if text == "1":
                 return Sum((self._linear(shown, [(NamedParameter(shown), False)], ""),))
             tree = self._sum(parse_terms(text, False), Place(owner=shown))
+            refuse_numbered_groups(self._calls, self._is_number)
             if not len(tree.parameters()):
                 raise FormulaError(f"{name} has no parameter. For a number, write {name} = ...")
             return tree
@@ -252,6 +248,7 @@ class Compiler:
 
     def factor(self, atom: Atom) -> Factor:
         if atom not in self._factors:
+            self._calls += filter(None, [atom.call])
             index = self.index_of(atom)
             self._factors[atom] = self.levels(index, False) if index else self.new_factor(atom)
         return self._factors[atom]
@@ -336,6 +333,7 @@ class Compiler:
         return span
 
     def _whole_term(self, call: Call, place: Place) -> list[Node]:
+        self._calls.append(call)
         if call.name in FIXED_TERMS:
             return [self._fixed(call)]
         if call.name in RANDOM_TERMS:

@@ -60,14 +60,6 @@ def random_terms(compiler: "Compiler", call: Call, place: "Place") -> list[Linea
         found.append(
             _Builder(compiler, own, options, atoms, place).term(f"{copy + 1}." * bool(copy))
         )
-        for atom, (factor, _) in zip(atoms, found[-1].factors, strict=False):
-            is_number = atom.is_column and isinstance(factor, Covariate)
-            if is_number and (atom,) in terms and not is_timed:
-                raise FormulaError(
-                    f"In {call}, the numbers in {atom.text} would be groups alone, but a "
-                    f"covariate in {text}. Write C({atom.text}) for groups, or "
-                    f"I({atom.text}) for a covariate."
-                )
     return found
 
 

@@ -1,5 +1,7 @@
 """Association models on tables with empty cells, where the scores run off along a curve."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -55,11 +57,33 @@ def test_rounding_along_a_curve_leaves_no_fitted_row_undetermined():
     close(fit.predict(), fit.fittedvalues, 1e-6)
 
 
-@pytest.mark.parametrize("term", ["Diag(r, c)", "Symm(r, c)", "MultHomog(r, c)"])
-def test_numbered_rows_and_columns_are_not_silently_given_slopes(term):
-    table = pd.DataFrame([(*at, y) for at, y in np.ndenumerate([[9, 4, 2], [3, 8, 5], [1, 4, 7]])])
-    table.columns = ["r", "c", "y"]
-    with pytest.raises(ll.FormulaError, match=r"Write C\(r\) \+ C\(c\); or"):
-        ll.gnm(f"y ~ r + c + {term}", table, family="poisson")
-    assert "I(r)" in ll.gnm(f"y ~ I(r) + I(c) + {term}", table, family="poisson").params
-    assert "c" in ll.gnm(f"y ~ c + {term}", table, family="poisson").params
+NUMBERED = pd.DataFrame(
+    [(*at, y) for at, y in np.ndenumerate([[9, 4, 2], [3, 8, 5], [1, 4, 7]])], columns=[*"rcy"]
+)
+
+
+@pytest.mark.parametrize(
+    ("terms", "eliminate", "cure"),
+    [
+        ("r + c + Diag(r, c)", None, "C(r) + C(c); or"),
+        ("r + c + Diag(C(r), C(c), binary=True)", None, "C(r) + C(c); or"),
+        ("C(r) + c + Symm(r, c)", None, "C(c); or"),
+        ("c + MultHomog(r, c)", "r", "C(c); or"),
+        ("r + c + instances(MultHomog(r, c), 2)", None, "C(r) + C(c); or"),
+        ("r + c + Mult(Exp(1), Symm(r, c))", None, "C(r) + C(c); or"),
+        ("C(r) + C(c) + Mult(r, c)", None, "Mult(C(r), C(c))"),
+        ("Random(r) + Random(r:c)", None, "C(r) for groups"),
+    ],
+)
+def test_numbered_rows_and_columns_are_not_silently_given_slopes(terms, eliminate, cure):
+    with pytest.raises(ll.FormulaError, match=re.escape(cure)):
+        ll.gnm(f"y ~ {terms}", NUMBERED, family="poisson", eliminate=eliminate)
+
+
+@pytest.mark.parametrize(
+    ("terms", "eliminate", "rank"),
+    [("I(r) + I(c)", None, 4), ("C(r) + C(c) + r*c", None, 7), ("C(c) + r*c", "r", 7)],
+)
+def test_numbers_may_be_slopes_beside_a_diagonal_where_that_is_plain(terms, eliminate, rank):
+    formula = f"y ~ {terms} + Diag(r, c, binary=True)"
+    assert ll.gnm(formula, NUMBERED, family="poisson", eliminate=eliminate).df_resid == 9 - rank
