@@ -20,6 +20,14 @@ def observations(parts: Sequence[Part], counted: bool) -> float:
     return float(sum(own.sum() for own in cells)) - finite_strata(parts)
 
 
+def vanishing(part: Part, coefficients: Array) -> Array:
+    """The cells at an end of their range whose means are all but there too."""
+    variance, is_inside = part.family.variance, part.escape == 0
+    observed = variance(part.family.starting_mean(part.y))
+    least = observed.min(where=is_inside, initial=observed.mean())
+    return part.live & ~is_inside & (variance(part.at(coefficients).mean) < 1e-4 * least)
+
+
 def finite_strata(parts: Sequence[Part]) -> int:
     return sum(int(np.count_nonzero(p.strata.sum(p.live))) for p in parts if p.strata)
 

@@ -8,14 +8,22 @@ from typing import Any, Self
 import numpy as np
 
 from loglin.engine.arrays import Array, Sparse
+from loglin.engine.directions import Runaways
 from loglin.engine.effects import RandomEffects, redrawn
 from loglin.engine.families import BINOMIAL, Family, log_ways
 from loglin.engine.part import Local, Part
 from loglin.engine.solution import Solution
 from loglin.engine.walls import onto_walls
-from loglin.fitting.freedom import finite_strata, observations, pearson_statistic, shrinkage
+from loglin.fitting.freedom import (
+    finite_strata,
+    observations,
+    pearson_statistic,
+    shrinkage,
+    vanishing,
+)
 from loglin.fitting.task import Observations, Task
 from loglin.fitting.variances import Marginal
+from loglin.formula.nonlinear import Product
 from loglin.inference.chart import Chart
 from loglin.inference.estimates import Estimates
 from loglin.inference.mixed import MixedErrors, Node
@@ -112,7 +120,32 @@ class Result:
 
     @property
     def _fixed_rank(self) -> int:
+        if self._left_by_scores:
+            return self._left_by_scores.rank
         return int(self.marginal.laplace.outer.sum()) if self.marginal else self.solution.rank
+
+    @cached_property
+    def _left_by_scores(self) -> Solution | None:
+        """The cells that a product's limit leaves, at coefficients that are nowhere special.
+
+        Many curves lead to that limit, and they differ in how many parameters stay finite.
+        """
+        solution, problem = self.solution, self.solution.problem
+        is_product = any(isinstance(own.function, Product) for own in self.task.tree.nonlinear)
+        if (
+            not (is_product and solution.is_limit)
+            or problem.penalties
+            or problem.parts[0].is_scored
+        ):
+            return None
+        problem = problem.without([vanishing(p, solution.coefficients) for p in problem.parts])
+        if all(part.dropped is None for part in problem.parts):
+            return None
+        start = self.task.start(self.task.problem)
+        start += 0.1 * problem.free * start * np.random.default_rng(0).normal(size=len(start))
+        none = Runaways.none(problem.size)
+        state = problem.evaluate(start)
+        return Solution(problem, state, 0, solution.method, none, solution.centring, is_graded=True)
 
     @property
     def estimated(self) -> float:
@@ -134,6 +167,9 @@ class Result:
     @cached_property
     def df_resid(self) -> float:
         solution = self.solution
+        if left := self._left_by_scores:
+            df = observations(left.problem.parts, self.weights_are_counts) - left.rank
+            return int(df) if df.is_integer() else df
         df = observations(self.parts, self.weights_are_counts) - self._spent()
         at, origin, parts = solution.coefficients, solution.runaways.origin, solution.problem.parts
         certain = [part.certain_at(at, origin) for part in parts]

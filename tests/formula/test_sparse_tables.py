@@ -87,3 +87,14 @@ def test_numbered_rows_and_columns_are_not_silently_given_slopes(terms, eliminat
 def test_numbers_may_be_slopes_beside_a_diagonal_where_that_is_plain(terms, eliminate, rank):
     formula = f"y ~ {terms} + Diag(r, c, binary=True)"
     assert ll.gnm(formula, NUMBERED, family="poisson", eliminate=eliminate).df_resid == 9 - rank
+
+
+def test_the_degrees_of_freedom_of_a_limit_do_not_depend_on_the_labels():
+    counts = np.array([[1, 0, 0], [5, 1, 4], [1, 1, 4], [0, 3, 2], [3, 4, 7], [0, 4, 15]])
+    first, second = association(counts), association(counts[::-1, ::-1])
+    left = (first.fittedvalues > 1e-3).to_numpy()
+    a, b, r, c = *np.random.default_rng(0).normal(size=(2, 6)), *np.indices((6, 3)).reshape(2, -1)
+    rows, columns = np.eye(6)[r], np.eye(3)[c]
+    jacobian = np.c_[rows, columns, rows * b[c, None], columns * a[r, None]]
+    rank = np.linalg.matrix_rank(jacobian[left])
+    assert {(own.rank, own.df_resid) for own in (first, second)} == {(rank, left.sum() - rank)}
