@@ -138,7 +138,8 @@ class Ascent:
             if better is None or (self._chase and self._is_graded and progress.is_circling()):
                 break
             self._state = better
-        message = f"No convergence after {iteration} iterations (deviance {state.deviance:.8g})"
+        spent = f" after {iteration} iterations" * bool(iteration)
+        message = f"No convergence{spent} (deviance {state.deviance:.8g})"
         moving = step * np.sqrt(state.information.magnitude / dispersion_of(self._problem, state))
         raise ConvergenceError(message, state, moving, iteration + self._further_steps)
 

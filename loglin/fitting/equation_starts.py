@@ -77,6 +77,12 @@ class EquationStarter(Starter):
         masks = (self._members([role]) for role in self._roles if role.scale == "logit")
         return [mask for mask in masks if mask.sum() == 1]
 
+    def magnified(self, coefficients: Array, times: float) -> Array:
+        scaled = self._members([role for role in self._roles if role.scale])
+        logs = [own for role, own in self._directions.items() if role.scale == "log"]
+        plain = super().magnified(coefficients, times)
+        return np.where(scaled, coefficients + np.log(times) * sum(logs), plain)
+
     def elsewhere(self, rng: np.random.Generator) -> Array:
         given = np.where(self.problem.free & (rng.random() < 0.25), np.nan, self._given)
         is_kept = self.problem.free & ~self._open

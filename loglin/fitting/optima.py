@@ -35,6 +35,7 @@ COST_OF_SUMS = 15
 CANCELLING = 1e12
 # The logit of a rate that is all but 1; moves above the best; and the steps taken from each.
 ALL_BUT, RISES, RATE_STEPS = 8, (0.75, 1.5), 15
+SHARPER, STAGES, STAGE_STEPS = 3, 4, 20
 
 
 class Explorer:
@@ -88,7 +89,7 @@ class Explorer:
 
     def _verdict(self, names: list[str]) -> Solution:
         best, failure = self._best, self._failure
-        if best and not (failure and self._is_better(failure.state.deviance, best, 100)):
+        if best and not self._has_better_failure():
             rivals = tuple(end for end in self._ends if not np.array_equal(end, best.before_limit))
             return best.beside(self._starter.nearby, rivals)
         assert failure
@@ -148,12 +149,12 @@ class Explorer:
 
     def _resume(self) -> None:
         """Go on from a failure that beats the best, which may only have been in a long valley."""
-        if (
-            self._best
-            and self._failure
-            and self._is_better(_deviance(self._failure), self._best, 100)
-        ):
+        if self._failure and self._has_better_failure():
             self._attempt(self._drawn_in(self._failure.state), counted=False)
+
+    def _has_better_failure(self) -> bool:
+        best, failure = self._best, self._failure
+        return bool(best and failure and self._is_better(_deviance(failure), best, 100))
 
     @np.errstate(all="ignore")
     def _drawn_in(self, state: State) -> Array:
@@ -194,6 +195,26 @@ class Explorer:
             for start in starts + [at + held * rise for rise in RISES if self._is_cheap]:
                 state = improve(problem, start, "auto", RATE_STEPS, 0.01)[0]
                 self._pursue(state.coefficients, state.deviance, 1)
+            self._sharpen(held)
+
+    def _sharpen(self, rate: Array) -> None:
+        """Put every upset down to lapses, and magnify the rest in stages towards a step."""
+        assert self._best
+        at, problem, best = self._best.before_limit, self._quick, self._best.state.deviance
+        widths = self._starter.magnified(0 * at, SHARPER) != 0
+        # The later stages gain each parameter about the deviance of a row or two.
+        reach = best * (1 + 2 * problem.free.sum() / len(problem.parts[0].y))
+        for held in [widths] * bool(widths.any()) + [rate]:
+            if self._has_better_failure():
+                return
+            start = np.where(rate, 0, at)
+            for _ in range(STAGES):
+                start = self._starter.magnified(start, SHARPER)
+                state = improve(problem.holding(held), start, "auto", STAGE_STEPS, 0.05)[0]
+                if not state.deviance < reach:
+                    break
+                start = state.coefficients
+            self._pursue(state.coefficients, state.deviance, 1)
 
     def _probe(self) -> None:
         """Go on from whatever other shapes of the nonlinear terms beat the best."""

@@ -61,6 +61,9 @@ class Starter:
         """A mask for each single coefficient that is the logit of a rate, where that is known."""
         return []
 
+    def magnified(self, coefficients: Array, times: float) -> Array:
+        return np.where(self.problem.free, times * coefficients, coefficients)
+
     def start(self, rng: np.random.Generator, at_random: bool = False) -> Array:
         coefficients = self._given.copy()
         if not self._tree.nonlinear:

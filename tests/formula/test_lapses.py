@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import expit
 from support import close, shared
 
 import loglin as ll
@@ -25,12 +26,39 @@ def football():
     return rows.rename(columns=names | {"FTR": "result"})
 
 
-def test_a_maximum_with_lapses_gives_way_to_a_better_one_with_none(football):
-    rows = football[football.date.between("2020-08-01", "2023-12-31")]
-    rows = rows.assign(w=ll.decay_weights(rows.date, half_life=365))
-    fit = ll.Model(LAPSING, POINTS, influence="w").fit(rows, max_iterations=100)
+def decayed(football, first, last, half_life):
+    rows = football[football.date.between(first, last)]
+    return rows.assign(w=ll.decay_weights(rows.date, half_life=half_life))
+
+
+def test_a_model_without_lapses_is_the_simpler_one(football):
+    rows = decayed(football, "2005-08", "2008-07", 2000)
+    fit = ll.Model(LAPSING, POINTS, influence="w").fit(rows, max_iterations=60)
     assert fit.params["logit(lapse)"] == -np.inf
     close(fit.llf, ll.models.rao_kupper(advantage=True, influence="w").fit(rows).llf, 1e-4)
+
+
+def test_a_maximum_with_few_lapses_is_no_estimate_if_a_step_does_better(football):
+    """The maximum at a rate of 0.02 has a log-likelihood of -488.67."""
+    rows = decayed(football, "2014-08", "2017-07", 365)
+    with pytest.raises(ll.ConvergenceError) as raised:
+        ll.Model(LAPSING, POINTS, influence="w").fit(rows, max_iterations=20)
+    at = raised.value.params
+    home, away = (at[[f"strength[{t}]" for t in rows[s]]].to_numpy() for s in ("home", "away"))
+    lead, tau, lapse = (
+        home - away + at["advantage"],
+        np.exp(at["log(tau)"]),
+        expit(at["logit(lapse)"]),
+    )
+    win, loss = expit(lead - tau), expit(-lead - tau)
+    chance = np.select([rows.result == "H", rows.result == "A"], [win, loss], 1 - win - loss)
+    assert rows.w @ np.log(lapse / 3 + (1 - lapse) * chance) > -487
+
+
+def test_a_rate_of_zero_beside_a_light_prior_leaves_the_other_errors(football):
+    rows = decayed(football, "2009-08", "2012-07", 180)
+    errors = ll.Model(LAPSING, POINTS, influence="w", prior=0.03).fit(rows).bse
+    assert 0 < errors["advantage"] < np.inf
 
 
 def test_strengths_that_run_off_behind_the_lapses_are_named_with_the_cure(football):
