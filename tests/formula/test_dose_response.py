@@ -301,3 +301,17 @@ def test_a_width_closes_among_calendar_years():
     y = 2 + 2 * (years > 2012) + np.random.default_rng(2).normal(0, 0.6, 25)
     fit = ll.gnm("y = a + b * expit((x - k) / s); a, b, k, s ~ 1", {"x": years, "y": y})
     close(fit.params, [y[:13].mean(), y[14:].mean() - y[:13].mean(), 2013, 0], 1e-5)
+
+
+def test_the_profile_of_a_steep_curve_over_a_background():
+    x, dead = 2.0 ** np.arange(-1, 5), np.array([1, 1, 1, 2, 18, 20])
+    lines = "y = c + (1 - c) * Phi(b * log(x / ed)); logit(c), b, log(ed) ~ 1"
+    fit = ll.gnm(lines, {"x": x, "y": dead / 20, "n": [20] * 6}, **TRIALS)
+    ((low, high),) = fit.profile_intervals("ed").to_numpy()
+
+    def log_likelihood(c, b):
+        return stats.binom.logpmf(dead, 20, c + (1 - c) * special.ndtr(b * np.log(x / low)))
+
+    at_low = log_likelihood(*likeliest(log_likelihood, [0.05, 3])).sum()
+    # Below the fifth dose, a steeper curve still fits it exactly.
+    close([2 * (fit.llf - at_low), high], [stats.chi2.isf(0.05, 1), 8], 1e-3)

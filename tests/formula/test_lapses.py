@@ -41,15 +41,12 @@ def test_a_model_without_lapses_is_the_simpler_one(football):
 def test_a_maximum_with_few_lapses_is_no_estimate_if_a_step_does_better(football):
     """The maximum at a rate of 0.02 has a log-likelihood of -488.67."""
     rows = decayed(football, "2014-08", "2017-07", 365)
-    with pytest.raises(ll.ConvergenceError) as raised:
-        ll.Model(LAPSING, POINTS, influence="w").fit(rows, max_iterations=20)
+    with pytest.raises(ll.ConvergenceError, match="at infinity") as raised:
+        ll.Model(LAPSING, POINTS, influence="w").fit(rows, max_iterations=100)
     at = raised.value.params
     home, away = (at[[f"strength[{t}]" for t in rows[s]]].to_numpy() for s in ("home", "away"))
-    lead, tau, lapse = (
-        home - away + at["advantage"],
-        np.exp(at["log(tau)"]),
-        expit(at["logit(lapse)"]),
-    )
+    lead = home - away + at["advantage"]
+    tau, lapse = np.exp(at["log(tau)"]), expit(at["logit(lapse)"])
     win, loss = expit(lead - tau), expit(-lead - tau)
     chance = np.select([rows.result == "H", rows.result == "A"], [win, loss], 1 - win - loss)
     assert rows.w @ np.log(lapse / 3 + (1 - lapse) * chance) > -487
