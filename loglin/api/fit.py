@@ -275,7 +275,7 @@ class Fit(InferenceMethods):
         one = partial(_replicate, self, kind, clusters, statistic)
         together = None if statistic is not None else partial(self._together, kind, clusters)
         values = replicate(one, found.index, resamples, seed, executor, "Bootstrap", together)
-        return Bootstrap(kind, found, values)
+        return Bootstrap(kind, found, values, not self._result.solution.is_interior)
 
     def _together(self, kind: str, clusters: Array | None, seeds: Sequence[Any]) -> Array | None:
         return None

@@ -185,10 +185,9 @@ class InferenceMethods:
         return wald_test(estimates, gradients, values)
 
     def _profile(self, expression: str) -> Profile:
-        cure = "Use Wald intervals, or the bootstrap."
-        self._require_likelihood("A profile", cure)
+        self._require_likelihood("A profile", "Use Wald intervals, or the bootstrap.")
         if self._result.marginal:
-            raise ModelError(f"A fit with random effects has no profiles. {cure}")
+            raise ModelError("A fit with random effects has no profiles. Use Wald intervals.")
         row, constant = parse_quantity(expression, self._estimates.names).linear()
         if self._spans_groups(row)[0]:
             raise ModelError(f"{expression!r} has no profile: {ACROSS_GROUPS}.")

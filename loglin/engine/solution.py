@@ -104,7 +104,7 @@ class Solution:
         return self.has_dropped_cells or bool(self.runaways)
 
     @property
-    def is_a_good_start(self) -> bool:
+    def is_interior(self) -> bool:
         return not (self.is_limit or self.walled or self.on_edge is not None)
 
     @cached_property

@@ -21,11 +21,12 @@ def refuse_numbered_margins(
         factors = [own for own in sides if any(own == _bare(main) != main for main in mains)]
         slopes = [own for own in sides if own in mains and own not in factors and is_number(own)]
         if call.name == "Mult":
-            if factors == sides and all(is_number(Atom.of(text)) for text in call.arguments):
+            are_margins = {*factors, *slopes} == {*sides}
+            if are_margins and all(is_number(Atom.of(text)) for text in call.arguments):
                 raise FormulaError(
-                    f"{call} multiplies columns of numbers, whose main effects are factors. For "
-                    f"scores, write Mult({', '.join(_wrapped('C', sides))}); for the product of "
-                    f"the numbers, {':'.join(own.text for own in sides)}."
+                    f"{call} multiplies columns of numbers. For scores, write "
+                    f"{' + '.join(_wrapped('C', sides))} + Mult({', '.join(_wrapped('C', sides))})"
+                    f"; for the product of the numbers, {':'.join(own.text for own in sides)}."
                 )
         elif slopes and not (absorbed and factors):
             raise FormulaError(

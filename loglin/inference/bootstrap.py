@@ -28,11 +28,13 @@ class Bootstrap:
         estimate: Its value for the data.
         replicates: A row for each resample. An estimate that diverged there is infinite, and one
             that the resample did not determine, or whose fit failed, is NaN.
+        is_at_end: Whether the fit is a limit, or lies on an edge of its range.
     """
 
     kind: str
     estimate: pd.Series
     replicates: pd.DataFrame
+    is_at_end: bool = False
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Percentile intervals. A NaN replicate counts in both tails, so it can only widen them."""
@@ -41,6 +43,9 @@ class Bootstrap:
         beyond = max(int((len(values) + 1) * alpha / 2 + 1e-9), 1) - 1
         lower = np.sort(np.where(np.isnan(values), -np.inf, values), axis=0)[beyond]
         upper = np.sort(np.where(np.isnan(values), np.inf, values), axis=0)[-1 - beyond]
+        # Resamples that can't leave an end of the range say nothing of how far off the truth is.
+        stuck = self.is_at_end & np.isclose(lower, upper, 1e-9, 0)
+        lower[stuck & (lower > -np.inf)] = upper[stuck & (upper < np.inf)] = np.nan
         return pd.DataFrame({"lower": lower, "upper": upper}, self.estimate.index)
 
     def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
@@ -51,8 +56,10 @@ class Bootstrap:
         values = self.replicates.to_numpy()
         infinite, undetermined = np.isinf(values).sum(axis=0), np.isnan(values).sum(axis=0)
         se = np.where(infinite, np.inf, np.where(np.isinf(values), 0, values).std(axis=0, ddof=1))
+        ends = self.conf_int(alpha)
+        se[ends.isna().all(axis=1)] = np.nan
         table = pd.DataFrame({"estimate": self.estimate, "se": se})
-        return table.assign(**self.conf_int(alpha), infinite=infinite, undetermined=undetermined)
+        return table.assign(**ends, infinite=infinite, undetermined=undetermined)
 
     def __repr__(self) -> str:
         return f"Bootstrap ({self.kind}), {len(self.replicates):,} resamples\n{self.tidy()}"

@@ -59,9 +59,7 @@ class Result:
     def warm_task(self, observations: Observations) -> Task:
         """This task for other counts on the same design, started from this solution."""
         task = replace(self.task, observations=observations, penalties=())
-        return (
-            task.starting_at(self.solution.coefficients) if self.solution.is_a_good_start else task
-        )
+        return task.starting_at(self.solution.coefficients) if self.solution.is_interior else task
 
     @cached_property
     def maxima(self) -> list[Solution]:

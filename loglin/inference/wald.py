@@ -145,7 +145,7 @@ def explained(
         note = "the likelihood keeps rising as it diverges"
     elif is_at_end:
         cure = "profile_intervals of its parameters"
-        cure += " on a plain likelihood, or the bootstrap" * bool(np.ndim(df))
+        cure += ", on a fit with the model's own errors" * bool(np.ndim(df))
         note = f"no standard error at an edge or a limit: use {cure}"
     elif np.isnan(se) and np.ndim(df):
         note = f"no standard error: {UNMEASURED}"

@@ -316,7 +316,7 @@ class Maximised(Fitted):
         return cast(Maximised, self.refit(self.resample(kind, clusters, rng)))
 
     def start_for(self, matches: Matches) -> Any:
-        if not self.result.solution.is_a_good_start:
+        if not self.result.solution.is_interior:
             return None
         values = self.result.estimates().values
         if matches.compiled is self.matches.compiled:

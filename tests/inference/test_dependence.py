@@ -145,6 +145,15 @@ def test_the_bootstrap_of_a_proportion_is_binomial(kind, form):
     assert row["infinite"] == np.isin(wins, [0, 5]).sum()
 
 
+def test_resamples_that_cannot_leave_a_limit_give_no_interval():
+    fit = BT.fit(games("A-B 20-0"))
+    close(fit.bootstrap(19, statistic=lead).conf_int(), [[np.nan, np.inf]])
+    chance = fit.bootstrap(
+        19, statistic=lambda own: stats.logistic.cdf(own.contrast("A", "B").estimate)
+    )
+    close(chance.tidy()[["estimate", "se", "lower", "upper"]], [[1, np.nan, np.nan, np.nan]])
+
+
 def test_a_team_missing_from_a_resample_is_undetermined():
     found = BT.fit(games("A-B 9-9", "A-C 1-1")).bootstrap(60).tidy()
     assert found.loc["strength[C]", "undetermined"] > 0
