@@ -272,7 +272,7 @@ def compile_regression(
     if isinstance(formula, tuple):
         read = _from_matrices(formula, table, used)
     elif (lone := lone_formula(formula)) is not None or not isinstance(formula, str):
-        read = _from_formula(lone, table, used, bool(eliminate), context, varying)
+        read = _from_formula(lone, table, used, eliminate, context, varying)
     else:
         mean = Mean(parse_statements(formula), context or {})
         has_additions = bool(eliminate) or offset is not None
@@ -301,17 +301,22 @@ def read_offset(table: Table, given: Any) -> Array:
 
 
 def _from_formula(
-    formula: str, table: Table, used: Array, absorbed: bool, context: Any, varying: Atom | None
+    formula: str,
+    table: Table,
+    used: Array,
+    eliminated: Sequence[str],
+    context: Any,
+    varying: Atom | None,
 ) -> tuple[Array, Compiled, Inputs, Variable | None, Array]:
     left, right = sides(formula)
     response, expression = parse_response(left), parse_terms(right, True)
     atoms = [response, *leaves(expression, nonlinear_terms(context or {}))]
     used = _require_rows(used & complete_rows(atoms, table))
     compiler = Compiler(table.take(used), context)
-    compiler.varying = varying
+    compiler.eliminated, compiler.varying = eliminated, varying
     variable = Variable(response, compiler.table, compiler.context)
     y = variable.numbers(compiler.table)
-    return used, *compiler.compile(expression, absorbed), variable, y
+    return used, *compiler.compile(expression), variable, y
 
 
 def _from_equations(

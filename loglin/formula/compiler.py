@@ -136,6 +136,7 @@ class Compiler:
         self.variables: dict[str, Variable] = {}
         self.values: dict[str, Array] = {}
         self.names: list[str] = []
+        self.eliminated: Sequence[str] = ()
         # If set, the one factor that varies within the eliminated strata.
         self.varying: Atom | None = None
         # In equations, parameters of one name are one parameter.
@@ -146,8 +147,8 @@ class Compiler:
         self._calls: list[Call] = []
         self._shared: dict[tuple[str, ...], range] = {}
 
-    def compile(self, expression: Expression, absorbed: bool) -> tuple[Compiled, Inputs]:
-        return self.finish(self.formula(expression, absorbed))
+    def compile(self, expression: Expression) -> tuple[Compiled, Inputs]:
+        return self.finish(self.formula(expression, bool(self.eliminated)))
 
     @cached_property
     def twins(self) -> dict[tuple[str, ...], list[dict[str, str]]]:
@@ -159,7 +160,7 @@ class Compiler:
         self._factors, self._calls = {}, []
         tree = self._sum(expression, Place(), absorbed)
         refuse_numbered_groups(self._calls, self._is_number)
-        refuse_numbered_margins(expression, self._calls, self._has_many_numbers, absorbed)
+        refuse_numbered_margins(expression, self._calls, self._has_many_numbers, self.eliminated)
         return tree
 
     def _is_number(self, atom: Atom) -> bool:

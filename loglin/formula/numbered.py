@@ -12,27 +12,29 @@ IsNumber = Callable[[Atom], bool]
 
 
 def refuse_numbered_margins(
-    expression: Expression, calls: Iterable[Call], is_number: IsNumber, absorbed: bool
+    expression: Expression, calls: Iterable[Call], is_number: IsNumber, eliminated: Iterable[str]
 ) -> None:
-    """`calls` are the expression's at any depth. If `absorbed`, a margin may be eliminated."""
-    mains = {atoms[0] for atoms in expression.terms if len(atoms) == 1}
+    """`calls` are the expression's at any depth."""
+    linear = set(expression.atoms())
+    factors = {_bare(own) for own in linear if _bare(own) != own}
+    factors |= {Atom(name, is_column=True) for name in eliminated}
     for call in (own for own in calls if own.name in (*TABLE_TERMS, "Mult")):
-        sides = [_bare(Atom.of(text)) for text in call.arguments]
-        factors = [own for own in sides if any(own == _bare(main) != main for main in mains)]
-        slopes = [own for own in sides if own in mains and own not in factors and is_number(own)]
-        if call.name == "Mult":
-            are_margins = {*factors, *slopes} == {*sides}
-            if are_margins and all(is_number(Atom.of(text)) for text in call.arguments):
-                raise FormulaError(
-                    f"{call} multiplies columns of numbers. For scores, write "
-                    f"{' + '.join(_wrapped('C', sides))} + Mult({', '.join(_wrapped('C', sides))})"
-                    f"; for the product of the numbers, {':'.join(own.text for own in sides)}."
-                )
-        elif slopes and not (absorbed and factors):
+        given = [Atom.of(text) for text in call.arguments]
+        sides = [_bare(own) for own in given]
+        is_product = call.name == "Mult" and len(given) > 1 and all(map(is_number, given))
+        if is_product and {*sides} <= linear | factors:
+            margins = _wrapped("C", sides)
             raise FormulaError(
-                f"{call} reads {listing([own.text for own in slopes])} as levels, but a main "
-                f"effect of numbers is a slope. Write {' + '.join(_wrapped('C', slopes))}; or, "
-                f"for slopes, {' + '.join(_wrapped('I', slopes))}."
+                f"{call} multiplies columns of numbers. For scores, write "
+                f"{' + '.join(margins)} + Mult({', '.join(margins)}); for the product of the "
+                f"numbers, {':'.join(own.text for own in sides)}."
+            )
+        levels = [own for own in sides if call.name != "Mult" or own not in given]
+        if slopes := [own for own in levels if own in linear - factors and is_number(own)]:
+            raise FormulaError(
+                f"{call} reads {listing([own.text for own in slopes])} as levels, but in the "
+                f"other terms numbers have a slope. Write {' + '.join(_wrapped('C', slopes))}; "
+                f"or, for slopes, {' + '.join(_wrapped('I', slopes))}."
             )
 
 
@@ -41,12 +43,14 @@ def refuse_numbered_groups(calls: Iterable[Call], is_number: IsNumber) -> None:
     terms = [(call, own) for call in random for own in parse_terms(call.arguments[0], False).terms]
     groups = {atoms[0] for _, atoms in terms if len(atoms) == 1}
     for call, atoms in terms:
-        for atom in (own for own in atoms if atoms[1:] and own in groups and is_number(own)):
-            raise FormulaError(
-                f"In {call}, the numbers in {atom.text} would be groups alone, but a covariate in "
-                f"{':'.join(own.text for own in atoms)}. Write C({atom.text}) for groups, or "
-                f"I({atom.text}) for a covariate."
-            )
+        is_nested = "/" in call.arguments[0]
+        for atom in (own for own in atoms if atoms[1:] and is_number(own)):
+            if is_nested or atom in groups:
+                raise FormulaError(
+                    f"{call} would take the numbers in {atom.text} for a covariate in "
+                    f"{':'.join(own.text for own in atoms)}, where they look like groups. Write "
+                    f"C({atom.text}) for groups, or I({atom.text}) for a covariate."
+                )
 
 
 def _bare(atom: Atom) -> Atom:

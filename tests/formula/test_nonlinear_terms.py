@@ -56,7 +56,7 @@ def test_jacobians_match_finite_differences(terms, design):
     from loglin.formula.compiler import Compiler
     from loglin.formula.syntax import parse_terms
 
-    compiled, inputs = Compiler(Table(TABLE), OWN).compile(parse_terms(terms, True), False)
+    compiled, inputs = Compiler(Table(TABLE), OWN).compile(parse_terms(terms, True))
     predictor = compiled.tree.bind(inputs, compiled.size, design)
     point = np.random.default_rng(1).uniform(0.2, 0.6, compiled.size)
     steps = 1e-6 * np.eye(compiled.size)
