@@ -1,7 +1,7 @@
 """Profile likelihoods of linear functions of the parameters."""
 
 from contextlib import suppress
-from itertools import groupby
+from itertools import groupby, pairwise
 from operator import itemgetter
 
 import numpy as np
@@ -242,12 +242,24 @@ class Profile:
                 # Steps that failures have shortened show nothing of what lies far out.
                 doublings += not failures or abs(step) >= longest
             except ConvergenceError:
+                if (edge := self._jump_between(start, end, least)) is not None:
+                    return edge
+                longest = max(longest, abs(end - start))
                 step, failures = (end - start) / 4, failures + 1
                 if failures > 20 and not self.se > 0 and self._result.solution.on_edge is not None:
                     return start
                 if failures > 20:
                     raise
         return np.inf * step
+
+    def _jump_between(self, start: float, end: float, width: float) -> float | None:
+        """The last accepted value, if the next is rejected and as near as `width`."""
+        values = sorted(v for v in self._rises if (v - start) * (end - v) >= 0)
+        for pair in pairwise(values):
+            accepted = [v for v in pair if self._rises[v] < self._threshold]
+            if len(accepted) == 1 and pair[1] - pair[0] < width:
+                return accepted[0]
+        return None
 
     def _may_pass_pole(self, start: float, end: float) -> bool:
         """Across a pole a predictor moves against its slope at both ends. 0 is always suspect."""

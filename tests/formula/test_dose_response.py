@@ -315,3 +315,10 @@ def test_the_profile_of_a_steep_curve_over_a_background():
     at_low = log_likelihood(*likeliest(log_likelihood, [0.05, 3])).sum()
     # Below the fifth dose, a steeper curve still fits it exactly.
     close([2 * (fit.llf - at_low), high], [stats.chi2.isf(0.05, 1), 8], 1e-3)
+
+
+def test_a_profile_that_is_level_between_two_doses_ends_at_the_next():
+    x, right = np.linspace(-3, 3, 8), np.array([9, 7, 3, 7, 10, 10, 9, 9])
+    lines = "y = 0.5 + (0.5 - lapse / 2) * expit(b * (x - a)); a, b, logit(lapse) ~ 1"
+    fit = ll.gnm(lines, {"x": x, "y": right / 10, "n": [10] * 8}, **TRIALS)
+    close(fit.profile_intervals("a")["upper"], [x[4]], 1e-5)
