@@ -138,6 +138,7 @@ class BestProduct:
     def _at_random(self, rng: np.random.Generator, count: int) -> Array:
         return self._units * rng.normal(size=(len(self._units), count))
 
+    @np.errstate(all="ignore")
     def _climb(self, pulls: Array, scores: Array) -> Array:
         """The gains, by conjugate gradients on all the draws at once. Along a line it's quartic."""
         pulled = self._inform(pairs := self._pairs(scores, scores))

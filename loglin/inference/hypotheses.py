@@ -99,10 +99,7 @@ def model_rank(result: Result) -> int:
     effects = result.task.penalties
     own = sum(len(each.start) - len(each.members) for each in effects)
     return (
-        int(np.isnan(result.task.fixed).sum())
-        - _ties(result)
-        - result.solution.model_aliases.shape[1]
-        + own
+        int(np.isnan(result.task.fixed).sum()) - _ties(result) - result.model_aliases.shape[1] + own
     )
 
 

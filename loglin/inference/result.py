@@ -123,6 +123,12 @@ class Result:
         return int(self.marginal.laplace.outer.sum()) if self.marginal else self.solution.rank
 
     @cached_property
+    def model_aliases(self) -> Sparse:
+        """A product's limit has aliases of its own, which depend on the way there."""
+        solution, left = self.solution, self._left_by_scores
+        return (solution.beside(left.coefficients, ()) if left else solution).model_aliases
+
+    @cached_property
     def _left_by_scores(self) -> Solution | None:
         """The cells that a product's limit leaves, at coefficients that are nowhere special.
 

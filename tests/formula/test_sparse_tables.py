@@ -72,6 +72,12 @@ NUMBERED = pd.DataFrame(
         ("r + c + instances(MultHomog(r, c), 2)", None, "C(r) + C(c); or"),
         ("r + c + Mult(Exp(1), Symm(r, c))", None, "C(r) + C(c); or"),
         ("C(r) + C(c) + Mult(r, c)", None, "Mult(C(r), C(c))"),
+        ("r + c + Mult(r, c)", None, "C(r) + C(c) + Mult(C(r), C(c))"),
+        ("C(c) + Mult(r, c)", "r", "Mult(C(r), C(c))"),
+        ("r + c + Mult(C(r), C(c))", None, "C(r) + C(c); or"),
+        ("C(r) + c + Diag(r, c)", "y", "C(c); or"),
+        ("C(y)/r + C(y)/c + MultHomog(r, c)", None, "C(r) + C(c); or"),
+        ("Random(C(r)/c)", None, "C(c) for groups"),
         ("Random(r) + Random(r:c)", None, "C(r) for groups"),
     ],
 )
@@ -98,3 +104,18 @@ def test_the_degrees_of_freedom_of_a_limit_do_not_depend_on_the_labels():
     jacobian = np.c_[rows, columns, rows * b[c, None], columns * a[r, None]]
     rank = np.linalg.matrix_rank(jacobian[left])
     assert {(own.rank, own.df_resid) for own in (first, second)} == {(rank, left.sum() - rank)}
+
+
+@pytest.mark.parametrize("labels", ["decabf", "ceadfb"])
+def test_homogeneous_scores_add_as_many_parameters_at_any_limit(labels):
+    counts = [
+        [5, 1, 4, 1, 0, 0],
+        [3, 0, 0, 0, 1, 0],
+        [7, 0, 10, 2, 0, 1],
+        [3, 4, 4, 3, 1, 1],
+        [0, 1, 1, 1, 1, 0],
+        [0, 0, 5, 2, 1, 5],
+    ]
+    rows = [(labels[i], labels[j], y) for (i, j), y in np.ndenumerate(counts)]
+    small = ll.gnm("y ~ r + c + Diag(r, c)", pd.DataFrame(rows, columns=[*"rcy"]), family="poisson")
+    assert ll.anova(small, small.update(". ~ . + MultHomog(r, c)"))["df"].iloc[1] == 5
