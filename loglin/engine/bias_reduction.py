@@ -15,6 +15,7 @@ from loglin.engine.links import LINKS
 from loglin.engine.part import Part
 from loglin.engine.problem import Problem, State
 from loglin.engine.solvers import factorise, identified
+from loglin.engine.steps import rounding
 from loglin.errors import LimitError, ModelError
 
 MOST_PARAMETERS = 5000
@@ -85,4 +86,5 @@ class BiasReduced(Problem):
         if (family.name, family.link.name) in CANONICAL:
             assert isinstance(solver, DenseSolver)
             merit = state.deviance - solver.log_determinant()
+            state = replace(state, merit_noise=rounding(self, state))
         return replace(state, score=score, lightest=np.inf, merit=merit)

@@ -25,6 +25,7 @@ class State:
     Attributes:
         lightest: The least working weight of any cell, and `heaviest` the most of any datum.
         merit: What a step must lower, where that is not the deviance.
+        merit_noise: The rounding error that it has even where its terms cancel.
         is_stale: Whether the information is an earlier iterate's, and too rough for errors.
     """
 
@@ -35,6 +36,7 @@ class State:
     lightest: float = np.inf
     heaviest: float = 0.0
     merit: float | None = None
+    merit_noise: float = 1e-20
     is_stale: bool = False
 
     @classmethod

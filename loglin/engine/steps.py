@@ -74,7 +74,7 @@ class Stepper:
             wanted = state.merit - 0.3 * abs(
                 (trial.coefficients - state.coefficients) @ state.score
             )
-            return trial.merit <= wanted + 1e-13 * abs(state.merit) + 1e-20
+            return trial.merit <= wanted + 1e-13 * abs(state.merit) + state.merit_noise
         return trial.is_valid and trial.deviance <= state.deviance + rounding(self.problem, state)
 
     def _extrapolated_step(self) -> Array:
