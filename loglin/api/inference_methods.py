@@ -231,7 +231,7 @@ class InferenceMethods:
                 "Take a coarser grid."
             )
         profile = self._profile(expression)
-        if np.isnan(profile.estimate):
+        if not profile.has_ends:
             raise ModelError(
                 f"{expression} is not estimable, so its profile is flat. Profile a contrast, or "
                 "identify it with constrain=."

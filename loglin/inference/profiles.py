@@ -47,7 +47,7 @@ class Profile:
         # What only this limit leaves open, as a step's place between two doses, still has ends.
         is_curved = solution.is_limit and not solution.problem.is_linear
         is_open = is_curved and not (abs(row) @ estimates.aliased)[0]
-        self._has_ends = is_open or not np.isnan(self.estimate)
+        self.has_ends = is_open or not np.isnan(self.estimate)
         self._rivals: dict[float, Array] = {}
         self._direction = self._row.toarray()[0]
         # With no standard error to go by, the first step moves the predictor by about one unit.
@@ -163,11 +163,11 @@ class Profile:
                 roots[position] = np.sqrt(self.excess(values[position]))
             except ConvergenceError:
                 continue
-        return roots * np.sign(values - self.estimate)
+        return roots * np.sign(values - (self.centre if np.isnan(self.estimate) else self.estimate))
 
     def interval(self, critical: float) -> tuple[float, float]:
         """Where the root of the excess reaches `critical`. An infinite estimate has one end."""
-        if self.se == 0 or not self._has_ends or np.isnan(self._dispersion):
+        if self.se == 0 or not self.has_ends or np.isnan(self._dispersion):
             return (self.estimate,) * 2 if self.se == 0 else (np.nan, np.nan)
         self._threshold = critical**2
         self._rivals = self._accepted_maxima()
@@ -237,6 +237,8 @@ class Profile:
                     start, step, earlier, level = end, 2 * step, level, self.excess(end)
                     is_level = abs(level - earlier) < LEVEL * (level - SAME) and abs(step) > longest
                     longest = max(longest, abs(step))
+                    if start * step < 0:
+                        continue  # A plateau may end anywhere on the way to 0.
                     if is_level and not np.isinf(self.estimate):
                         break
                 # Steps that failures have shortened show nothing of what lies far out.

@@ -322,3 +322,14 @@ def test_a_profile_that_is_level_between_two_doses_ends_at_the_next():
     lines = "y = 0.5 + (0.5 - lapse / 2) * expit(b * (x - a)); a, b, logit(lapse) ~ 1"
     fit = ll.gnm(lines, {"x": x, "y": right / 10, "n": [10] * 8}, **TRIALS)
     close(fit.profile_intervals("a")["upper"], [x[4]], 1e-5)
+
+
+def test_a_slope_far_out_on_a_plateau_has_a_lower_end():
+    x, y = np.arange(1.0, 9), np.repeat([0, 1], [6, 2])
+    lines = "y = lapse + (1 - lapse) * Phi(b * (x - a)); a, b, logit(lapse) ~ 1"
+    fit = ll.gnm(lines, {"x": x, "y": y, "n": [20] * 8}, **TRIALS)
+    low, high = fit.profile_intervals("b").to_numpy()[0]
+    # The step is best put half way, with no lapses.
+    rise = -40 * stats.norm.logcdf(low * abs(x - 6.5)).sum()
+    close([rise, high], [stats.chi2.isf(0.05, 1), np.inf], 1e-3)
+    close(fit.profile("b", [low])["z"], [stats.norm.ppf(0.025)], 1e-3)
