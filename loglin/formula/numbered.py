@@ -6,6 +6,7 @@ from loglin.data.table import listing
 from loglin.errors import FormulaError
 from loglin.formula.inventory import SHARED_LEVEL_TERMS
 from loglin.formula.syntax import Atom, Call, Expression, parse_terms
+from loglin.formula.text import split
 
 TABLE_TERMS = ("Diag", "Symm", "Topo", *SHARED_LEVEL_TERMS)
 IsNumber = Callable[[Atom], bool]
@@ -24,10 +25,14 @@ def refuse_numbered_margins(
         is_product = call.name == "Mult" and len(given) > 1 and all(map(is_number, given))
         if is_product and {*sides} <= linear | factors:
             margins = _wrapped("C", sides)
+            mixed = [f"C({own.text})" if own in factors else own.text for own in sides]
+            one = f"for slopes by level, Mult({', '.join(mixed)}); " * (
+                0 < len(factors & {*sides}) < len(sides)
+            )
             raise FormulaError(
                 f"{call} multiplies columns of numbers. For scores, write "
-                f"{' + '.join(margins)} + Mult({', '.join(margins)}); for the product of the "
-                f"numbers, {':'.join(own.text for own in sides)}."
+                f"{' + '.join(margins)} + Mult({', '.join(margins)}); {one}for the product of "
+                f"the numbers, I({' * '.join(own.text for own in sides)})."
             )
         levels = [own for own in sides if call.name != "Mult" or own not in given]
         if slopes := [own for own in levels if own in linear - factors and is_number(own)]:
@@ -41,16 +46,21 @@ def refuse_numbered_margins(
 def refuse_numbered_groups(calls: Iterable[Call], is_number: IsNumber) -> None:
     random = (call for call in calls if call.name == "Random")
     terms = [(call, own) for call in random for own in parse_terms(call.arguments[0], False).terms]
-    groups = {atoms[0] for _, atoms in terms if len(atoms) == 1}
+    groups = {_bare(atoms[0]) for _, atoms in terms if len(atoms) == 1}
     for call, atoms in terms:
-        is_nested = "/" in call.arguments[0]
         for atom in (own for own in atoms if atoms[1:] and is_number(own)):
-            if is_nested or atom in groups:
+            if atom in groups or atom in _nested(call.arguments[0]):
                 raise FormulaError(
                     f"{call} would take the numbers in {atom.text} for a covariate in "
                     f"{':'.join(own.text for own in atoms)}, where they look like groups. Write "
                     f"C({atom.text}) for groups, or I({atom.text}) for a covariate."
                 )
+
+
+def _nested(terms: str) -> set[Atom]:
+    """Those on either side of a slash."""
+    chains = (split(term, "/") for term in split(terms, "+"))
+    return {Atom.of(link) for chain in chains if chain[1:] for link in chain}
 
 
 def _bare(atom: Atom) -> Atom:
