@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 
@@ -22,3 +23,8 @@ def figures_are_closed():
     yield
     if pyplot := sys.modules.get("matplotlib.pyplot"):
         pyplot.close("all")
+
+
+def pytest_collection_finish():
+    """The collector need not walk thousands of tests, and all the libraries, again and again."""
+    gc.freeze()
