@@ -45,7 +45,8 @@ def on_own_scales(names: Sequence[str], given: Any, what: str) -> dict[Any, Any]
             if not np.isfinite(scaled):
                 raise ModelError(
                     f"{what} gives {name} the value {value:g}, at which {names[found[0]]} is not "
-                    f"finite. Take one inside its range, or declare {name} ~ 1."
+                    f"finite. Take one inside its range, or write the model with {value:g} for "
+                    f"{name}: ll.anova compares the two."
                 )
             name, value = names[found[0]], scaled
         values[name] = value
