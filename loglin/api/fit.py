@@ -19,7 +19,7 @@ from loglin.engine.steps import dispersion_of
 from loglin.errors import ModelError
 from loglin.formula.statements import statements_shown
 from loglin.inference import diagnostics
-from loglin.inference.bootstrap import Bootstrap, replicate
+from loglin.inference.bootstrap import EDGE_NOISE, ROOT_NOISE, Bootstrap, replicate
 from loglin.inference.estimates import Estimates
 from loglin.inference.quasi import semidefinite, widest
 from loglin.inference.result import Result
@@ -275,7 +275,14 @@ class Fit(InferenceMethods):
         one = partial(_replicate, self, kind, clusters, statistic)
         together = None if statistic is not None else partial(self._together, kind, clusters)
         values = replicate(one, found.index, resamples, seed, executor, "Bootstrap", together)
-        return Bootstrap(kind, found, values, not self._result.solution.is_interior)
+        is_at_end = not self._result.solution.is_interior
+        noise = self._noise(found.index, is_at_end) if statistic is None else EDGE_NOISE * is_at_end
+        return Bootstrap(kind, found, values, is_at_end, noise)
+
+    def _noise(self, names: pd.Index, is_at_end: bool) -> Array:
+        unmeasured = self._names[self.bse.isna()] if is_at_end else []
+        fixed = self._names[~np.isnan(self._result.task.fixed[self._shown])]
+        return np.where(names.isin(fixed), -np.inf, ROOT_NOISE * names.isin(unmeasured))
 
     def _together(self, kind: str, clusters: Array | None, seeds: Sequence[Any]) -> Array | None:
         return None

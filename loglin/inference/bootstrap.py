@@ -15,6 +15,8 @@ from loglin.progress import run_all
 
 MOST_VALUES = 100_000_000
 TASKS = 40
+# A fit stops about this near an edge at 0: in its mean, and in a parameter such as the mean's root.
+EDGE_NOISE, ROOT_NOISE = 1e-10, 1e-5
 Replicate = Callable[[np.random.Generator], pd.Series]
 # Gives all the replicates of some seeds more quickly, if it can.
 Together = Callable[[list[np.random.SeedSequence]], Array | None]
@@ -29,12 +31,14 @@ class Bootstrap:
         replicates: A row for each resample. An estimate that diverged there is infinite, and one
             that the resample did not determine, or whose fit failed, is NaN.
         is_at_end: Whether the fit is a limit, or lies on an edge of its range.
+        noise: The width of an interval that is only rounding; -inf for a value that is fixed.
     """
 
     kind: str
     estimate: pd.Series
     replicates: pd.DataFrame
     is_at_end: bool = False
+    noise: Array | float = 0.0
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Percentile intervals. A NaN replicate counts in both tails, so it can only widen them."""
@@ -43,8 +47,11 @@ class Bootstrap:
         beyond = max(int((len(values) + 1) * alpha / 2 + 1e-9), 1) - 1
         lower = np.sort(np.where(np.isnan(values), -np.inf, values), axis=0)[beyond]
         upper = np.sort(np.where(np.isnan(values), np.inf, values), axis=0)[-1 - beyond]
-        # Resamples that can't leave an end of the range say nothing of how far off the truth is.
-        stuck = self.is_at_end & np.isclose(lower, upper, 1e-9, 0)
+        # Resamples that can't vary say nothing of how far off the truth is. But a rank may be sure.
+        with np.errstate(invalid="ignore"):
+            noise = 1e-9 * np.fmin(abs(lower), abs(upper)) + self.noise
+            stuck = (lower == upper) | (upper - lower < noise)
+            stuck &= (self.is_at_end | (lower % 1 != 0)) & (self.noise >= 0)
         lower[stuck & (lower > -np.inf)] = upper[stuck & (upper < np.inf)] = np.nan
         return pd.DataFrame({"lower": lower, "upper": upper}, self.estimate.index)
 

@@ -154,6 +154,31 @@ def test_resamples_that_cannot_leave_a_limit_give_no_interval():
     close(chance.tidy()[["estimate", "se", "lower", "upper"]], [[1, np.nan, np.nan, np.nan]])
 
 
+@pytest.mark.parametrize("link", ["identity", "sqrt"])
+def test_resamples_that_cannot_leave_an_edge_give_no_interval(link):
+    data = {"g": [*"aaaabbbb"], "y": [0, 0, 0, 0, 3, 5, 2, 4]}
+    fit = ll.gnm("y ~ 0 + g", data, family="poisson", link=link)
+    for statistic in None, lambda own: own.predict({"g": ["a", "b"]}):
+        ends = fit.bootstrap(9, "parametric", statistic=statistic).conf_int()
+        assert ends.isna().to_numpy().tolist() == [[True, True], [False, False]]
+
+
+def test_resamples_that_are_all_alike_give_no_interval_unless_the_value_is_fixed():
+    data = games("A-B 4-0")
+    for fit in BT.fit(data, method="firth"), BT.replace(prior=1).fit(data):
+        assert fit.bootstrap(9).conf_int().isna().all(axis=None)
+    held = BT.replace(constrain={"strength[A]": 0.5}).fit(games("A-B 4-4"))
+    close(held.bootstrap(9).conf_int().loc["strength[A]"], [0.5, 0.5])
+
+
+def test_firths_estimate_is_found_where_its_penalised_deviance_is_zero():
+    fit = BT.fit(games("A-B 4-0"), method="firth")
+    leads = fit.bootstrap(60, "parametric", statistic=lead).replicates.to_numpy()
+    wins = 5 * stats.logistic.cdf(leads) - 0.5
+    assert np.isclose(wins, 2).any()
+    close(wins, wins.round(), 1e-6)
+
+
 def test_a_team_missing_from_a_resample_is_undetermined():
     found = BT.fit(games("A-B 9-9", "A-C 1-1")).bootstrap(60).tidy()
     assert found.loc["strength[C]", "undetermined"] > 0
