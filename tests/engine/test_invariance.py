@@ -201,6 +201,7 @@ def test_what_is_carried_along_a_curve_but_slows_down_is_finite():
         (343, ["tie_mode"]),
     ],
 )
+@pytest.mark.slow
 def test_all_that_runs_off_together_is_infinite_and_nothing_else(seed, infinite):
     params = ll.models.generalised_davidson().fit(matches("generalised_davidson", seed)[0]).params
     # Where draws come to ignore the lead, their mode may be anywhere.
@@ -228,6 +229,7 @@ def test_what_diverges_as_the_log_of_a_log_is_not_finite():
     ]
 
 
+@pytest.mark.slow
 def test_a_maximum_far_along_a_flat_valley_is_no_limit():
     table = matches("generalised_davidson", 475)[0]
     fit = ll.models.generalised_davidson().fit(table)

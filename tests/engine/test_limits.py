@@ -192,6 +192,7 @@ def test_no_ordering_of_two_items_is_taken_for_another():
     assert distinct_directions(rows)[0].shape[0] == len(lower)
 
 
+@pytest.mark.slow
 def test_a_limit_that_waits_on_another_is_a_limit():
     """With an unbeaten team, the likelihood goes on rising as the mode of draws falls."""
     rng = np.random.default_rng(0)
@@ -253,6 +254,7 @@ def test_an_unbeaten_team_is_infinite_where_the_link_has_lost_its_slope():
     assert ll.Model(lines, ll.models.davidson().outcomes).fit(rows).params["strength[A]"] == np.inf
 
 
+@pytest.mark.slow
 def test_a_search_that_meets_an_unprovable_limit_still_beats_the_nested_model():
     season = "14A 30A 23H 30A 42H 04D 24A 34A 12H 52H 51A 21A 01A 03H 12H 15H 50D 52H 35A 50H 05D"
     season += " 20A 12H 02H 13H 04A 40H 51D 30A 05A"

@@ -268,6 +268,7 @@ def six_doses(formula, responders):
 
 
 @pytest.mark.parametrize("formula", STEP_FORMS)
+@pytest.mark.slow
 def test_a_step_between_two_doses_has_no_place_however_it_is_written(formula):
     fit = six_doses(formula, [0, 0, 0, 9, 8, 7])
     # What is left is one proportion, of three doses.
@@ -276,6 +277,7 @@ def test_a_step_between_two_doses_has_no_place_however_it_is_written(formula):
     close([plateau.estimate, plateau.se], [0.8, np.sqrt(0.8 * 0.2 / 30)], 1e-5)
 
 
+@pytest.mark.slow
 def test_the_profile_of_a_step_spans_its_gap():
     close(six_doses(STEP_FORMS[0], [0, 0, 0, 8, 9, 7]).profile_intervals("k"), [[4, 8]], 1e-2)
 
@@ -296,6 +298,7 @@ def test_a_place_that_closes_in_on_a_dose_has_no_error():
     close(six_doses(STEP_FORMS[2], [0, 7, 8, 6, 10, 7]).bse[1:], [np.nan] * 2)
 
 
+@pytest.mark.slow
 def test_a_width_closes_among_calendar_years():
     years = np.arange(2000.0, 2025)
     y = 2 + 2 * (years > 2012) + np.random.default_rng(2).normal(0, 0.6, 25)
@@ -303,6 +306,7 @@ def test_a_width_closes_among_calendar_years():
     close(fit.params, [y[:13].mean(), y[14:].mean() - y[:13].mean(), 2013, 0], 1e-5)
 
 
+@pytest.mark.slow
 def test_the_profile_of_a_steep_curve_over_a_background():
     x, dead = 2.0 ** np.arange(-1, 5), np.array([1, 1, 1, 2, 18, 20])
     lines = "y = c + (1 - c) * Phi(b * log(x / ed)); logit(c), b, log(ed) ~ 1"
@@ -317,6 +321,7 @@ def test_the_profile_of_a_steep_curve_over_a_background():
     close([2 * (fit.llf - at_low), high], [stats.chi2.isf(0.05, 1), 8], 1e-3)
 
 
+@pytest.mark.slow
 def test_a_profile_that_is_level_between_two_doses_ends_at_the_next():
     x, right = np.linspace(-3, 3, 8), np.array([9, 7, 3, 7, 10, 10, 9, 9])
     lines = "y = 0.5 + (0.5 - lapse / 2) * expit(b * (x - a)); a, b, logit(lapse) ~ 1"

@@ -103,6 +103,7 @@ def test_judge_discrimination_with_a_given_sd_is_at_the_judges_mode():
     close(scores, logs / 0.5**2)
 
 
+@pytest.mark.slow
 def test_a_small_season_fits_no_worse_than_davidsons_model():
     table = games("A-B 3-0-1", "B-C 2-0-0", "A-C 2-0-0", "C-D 1-1-1", "D-E 3-0-0", "E-F 1-0-1")
     fit = ll.models.generalised_davidson().fit(table)

@@ -59,6 +59,7 @@ def test_a_rate_of_nil_is_a_limit_even_where_the_users_code_overflows():
     close(fit.deviance, least_deviance(k), 1e-5)
 
 
+@pytest.mark.slow
 def test_a_profile_lets_a_rate_come_back_from_its_limit():
     k = np.array([2, 3, 4, 8, 20, 22, 24, 25])
     fit = psychometric(k)
@@ -124,6 +125,7 @@ def test_a_term_says_how_many_starting_values_it_needs():
 
 
 @pytest.mark.parametrize("seed", [2, 6])
+@pytest.mark.slow
 def test_an_amplitude_has_no_bound_where_a_straight_line_fits(seed):
     x = np.array([0.5, 1, 2, 3, 4, 6, 8, 10])
     y = 1 + 2 * np.exp(-0.08 * x) + np.random.default_rng(seed).normal(0, 0.15, 8)

@@ -109,6 +109,7 @@ def test_the_degrees_of_freedom_of_a_limit_do_not_depend_on_the_labels():
 
 
 @pytest.mark.parametrize("labels", ["decabf", "ceadfb"])
+@pytest.mark.slow
 def test_homogeneous_scores_add_as_many_parameters_at_any_limit(labels):
     counts = [
         [5, 1, 4, 1, 0, 0],

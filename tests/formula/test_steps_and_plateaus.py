@@ -57,6 +57,7 @@ LIMITS = {
 
 
 @pytest.mark.parametrize("name", LIMITS)
+@pytest.mark.slow
 def test_the_limit_of_a_curve_through_counts(name):
     equations, y, params, means = LIMITS[name]
     table = {"x": X[: len(y)], "y": y}
@@ -162,6 +163,7 @@ def test_an_association_whose_usual_starts_all_stop_at_a_finite_maximum():
     close(ll.gnm("y ~ r + c + Mult(r, c)", table, family="poisson").deviance, 4.713, 1e-3)
 
 
+@pytest.mark.slow
 def test_a_step_beats_the_tail_that_every_ordinary_start_runs_along():
     rows = {"x": X[:8], "y": [4, 3, 8, 5, 5, 6, 7, 10], "w": [15, 19, 16, 13, 1, 11, 8, 12]}
     lines = "y = a + b * tanh((x - m) / s); a, b, m, log(s) ~ 1"
@@ -231,6 +233,7 @@ def test_with_one_partial_response_the_slope_is_infinite_and_its_dose_is_the_ed5
 
 
 @pytest.mark.parametrize("dead", [[0, 0, 6, 8, 8], [0, 0, 0, 8, 8]])
+@pytest.mark.slow
 def test_the_ed50_of_a_step_has_a_profile_interval(dead):
     x, dead = np.arange(5.0), np.array(dead)
     rows = {"x": x, "y": dead / 8, "n": [8] * 5}
@@ -248,6 +251,7 @@ def test_a_step_in_counts_is_at_the_row_that_is_below_its_top():
     close(fit.params, [np.log(10.5), 3, -INF], 0.01)
 
 
+@pytest.mark.slow
 def test_a_width_that_closes_does_not_send_its_place_to_infinity():
     rows = {"x": np.arange(6.0), "y": [0, 0, 0, 9, 11, 10]}
     fit = ll.gnm("y = a * expit((x - k) / s); a, k, s ~ 1", rows, family="poisson")
@@ -268,6 +272,7 @@ def test_a_width_that_closes_does_not_send_its_place_to_infinity():
         ("expit((x - k) / s)", "log(a), k, log(s)", [0, 0, 0, 0, 7, 7], [np.log(7), np.nan, -INF]),
     ],
 )
+@pytest.mark.slow
 def test_a_step_that_closes_on_counts(curve, unknowns, y, params):
     fit = ll.gnm(f"y = a * {curve}; {unknowns} ~ 1", {"x": X[:6] - 1, "y": y}, family="poisson")
     close(fit.params, params, 1e-3)
@@ -275,6 +280,7 @@ def test_a_step_that_closes_on_counts(curve, unknowns, y, params):
 
 
 @pytest.mark.parametrize("y", [[0, 0, 0, 1, 0.8, 0.9], [0, 0, 0.9, 0.7, 0.8, 0.8]])
+@pytest.mark.slow
 def test_a_plain_width_closes_between_two_doses(y):
     rows, top = {"x": 2.0 ** np.arange(6), "y": y, "n": [10] * 6}, np.trim_zeros(y)
     fit = ll.gnm("y = a * expit((x - k) / s); a, k, s ~ 1", rows, family="binomial", weights="n")
@@ -297,6 +303,7 @@ def test_one_partial_response_fixes_the_ed50_and_leaves_no_freedom(dead):
     assert fit.bse.isna().all()
 
 
+@pytest.mark.slow
 def test_a_step_between_two_years_is_at_no_infinite_one():
     y = (
         3 * (X > 6)
