@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from loglin.data.headers import SCORES
 from loglin.data.table import TRUTHS, Table, clean_text, suggest
 from loglin.engine.arrays import Array
 from loglin.errors import DataError, FormulaError
@@ -139,7 +140,9 @@ class Conditions:
             return own
         if name not in self._table:
             absent = self._table.describe_absent(self._table.source(name))
-            raise DataError(f"{absent} If yours has another name, pass columns={{{name!r}: ...}}.")
+            cure = f"If yours has another name, pass columns={{{name!r}: ...}}."
+            cure += " If the data name the winner, use ll.from_winners." * (name in SCORES)
+            raise DataError(f"{absent} {cure}")
         values = self._known[own] = self._table.numbers(name)
         if not np.isfinite(values).all():
             self._table.forbid(np.isinf(values), f"Column {name!r} is infinite", "Correct it.")
