@@ -46,7 +46,7 @@ class Profile:
         self._threshold = np.inf
         # What only this limit leaves open, as a step's place between two doses, still has ends.
         is_curved = solution.is_limit and not solution.problem.is_linear
-        is_open = is_curved and not (abs(row) @ estimates.aliased)[0]
+        is_open = is_curved and not (abs(row) @ estimates.push(solution.model_aliases)).sum()
         self.has_ends = is_open or not np.isnan(self.estimate)
         self._rivals: dict[float, Array] = {}
         self._direction = self._row.toarray()[0]

@@ -338,3 +338,12 @@ def test_a_slope_far_out_on_a_plateau_has_a_lower_end():
     rise = -40 * stats.norm.logcdf(low * abs(x - 6.5)).sum()
     close([rise, high], [stats.chi2.isf(0.05, 1), np.inf], 1e-3)
     close(fit.profile("b", [low])["z"], [stats.norm.ppf(0.025)], 1e-3)
+
+
+@pytest.mark.slow
+def test_the_profile_of_a_step_does_not_depend_on_the_units_of_the_dose():
+    lines = "y = 0.5 + (0.5 - lapse / 2) * expit(b * (x - a)); a, b, logit(lapse) ~ 1"
+    x, y = np.arange(1.0, 10), np.array([5, 5, 5, 1, 2, 2, 2, 0, 2]) / 5
+    fit = ll.gnm(lines, {"x": x, "y": y, "n": [5] * 9}, **TRIALS)
+    # From a grid over a and the lapse rate.
+    close(fit.profile_intervals("b"), [[-np.inf, -1.982]], 1e-3)
