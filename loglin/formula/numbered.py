@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterable
 from loglin.data.table import listing
 from loglin.errors import FormulaError
 from loglin.formula.inventory import SHARED_LEVEL_TERMS
-from loglin.formula.syntax import Atom, Call, Expression, parse_terms
-from loglin.formula.text import split
+from loglin.formula.syntax import Atom, Call, Expression, nested_atoms, parse_terms
 
 TABLE_TERMS = ("Diag", "Symm", "Topo", *SHARED_LEVEL_TERMS)
 IsNumber = Callable[[Atom], bool]
@@ -49,18 +48,12 @@ def refuse_numbered_groups(calls: Iterable[Call], is_number: IsNumber) -> None:
     groups = {_bare(atoms[0]) for _, atoms in terms if len(atoms) == 1}
     for call, atoms in terms:
         for atom in (own for own in atoms if atoms[1:] and is_number(own)):
-            if atom in groups or atom in _nested(call.arguments[0]):
+            if atom in groups or atom in nested_atoms(call.arguments[0]):
                 raise FormulaError(
                     f"{call} would take the numbers in {atom.text} for a covariate in "
                     f"{':'.join(own.text for own in atoms)}, where they look like groups. Write "
                     f"C({atom.text}) for groups, or I({atom.text}) for a covariate."
                 )
-
-
-def _nested(terms: str) -> set[Atom]:
-    """Those on either side of a slash."""
-    chains = (split(term, "/") for term in split(terms, "+"))
-    return {Atom.of(link) for chain in chains if chain[1:] for link in chain}
 
 
 def _bare(atom: Atom) -> Atom:

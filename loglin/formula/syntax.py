@@ -164,6 +164,13 @@ def parse_terms(text: str, intercept: bool) -> Expression:
     return Expression(tuple(sorted(dict.fromkeys(terms), key=len)), repeated)
 
 
+def nested_atoms(text: str) -> set[Atom]:
+    """Those of the summands that nest one factor within another."""
+    pieces = (own for own in split(text, "+") if own)
+    nested = (own for own in pieces if re.search("/|%in%", _without_calls(own, [])))
+    return {atom for own in nested for atom in parse_terms(own, False).atoms()}
+
+
 def _without_calls(text: str, calls: list[str]) -> str:
     if not text.strip() or PLACEHOLDER.search(text):
         raise FormulaError(f"Can't parse {text!r}. Write a term there, or 1 for a constant.")

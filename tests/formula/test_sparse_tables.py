@@ -78,6 +78,8 @@ NUMBERED = pd.DataFrame(
         ("C(r) + c + Diag(r, c)", "y", "C(c); or"),
         ("C(y)/r + C(y)/c + MultHomog(r, c)", None, "C(r) + C(c); or"),
         ("Random(C(r)/c)", None, "C(c) for groups"),
+        ("Random(C(r)/(c + C(y)))", None, "C(c) for groups"),
+        ("Random(c %in% C(r))", None, "C(c) for groups"),
         ("Random(C(r)) + Random(r:c)", None, "C(r) for groups"),
         ("C(r) + c + Mult(r, c)", None, "by level, Mult(C(r), c)"),
         ("Random(r) + Random(r:c)", None, "C(r) for groups"),
