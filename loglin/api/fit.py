@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import compress
 from typing import Any, Literal, Self, get_args
 
 import numpy as np
@@ -281,7 +282,10 @@ class Fit(InferenceMethods):
 
     def _noise(self, names: pd.Index, is_at_end: bool) -> Array:
         unmeasured = self._names[self.bse.isna()] if is_at_end else []
-        fixed = self._names[~np.isnan(self._result.task.fixed[self._shown])]
+        task = self._result.task
+        fixed = [*self._names[~np.isnan(task.fixed[self._shown])]]
+        for effects in task.penalties:
+            fixed += compress(effects.names, ~np.isnan(effects.given))
         return np.where(names.isin(fixed), -np.inf, ROOT_NOISE * names.isin(unmeasured))
 
     def _together(self, kind: str, clusters: Array | None, seeds: Sequence[Any]) -> Array | None:

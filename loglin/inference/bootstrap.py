@@ -49,7 +49,8 @@ class Bootstrap:
         upper = np.sort(np.where(np.isnan(values), np.inf, values), axis=0)[-1 - beyond]
         # Resamples that can't vary say nothing of how far off the truth is. But a rank may be sure.
         with np.errstate(invalid="ignore"):
-            noise = 1e-9 * np.fmin(abs(lower), abs(upper)) + self.noise
+            share = 1e-9 if self.is_at_end else 1e-12
+            noise = share * np.fmin(abs(lower), abs(upper)) + self.noise
             stuck = (lower == upper) | (upper - lower < noise)
             stuck &= (self.is_at_end | (lower % 1 != 0)) & (self.noise >= 0)
         lower[stuck & (lower > -np.inf)] = upper[stuck & (upper < np.inf)] = np.nan

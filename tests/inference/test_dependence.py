@@ -171,6 +171,13 @@ def test_resamples_that_are_all_alike_give_no_interval_unless_the_value_is_fixed
     close(held.bootstrap(9).conf_int().loc["strength[A]"], [0.5, 0.5])
 
 
+def test_a_given_sd_and_a_far_origin_keep_their_bootstrap_intervals():
+    data = {"g": np.repeat([*"abcdef"], 6), "y": np.random.default_rng(0).normal(size=36)}
+    close(ll.gnm("y ~ Random(g, sd=0.5)", data).bootstrap(5).conf_int().iloc[-1], [0.5, 0.5])
+    near, far = (ll.gnm("y ~ 1", {"y": data["y"] + shift}).bootstrap(9) for shift in (0, 1.7e9))
+    close(far.conf_int() - 1.7e9, near.conf_int().to_numpy(), 1e-4)
+
+
 def test_firths_estimate_is_found_where_its_penalised_deviance_is_zero():
     fit = BT.fit(games("A-B 4-0"), method="firth")
     leads = fit.bootstrap(60, "parametric", statistic=lead).replicates.to_numpy()
