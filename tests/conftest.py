@@ -6,6 +6,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 os.environ["MPLBACKEND"] = "Agg"
+# Each full collection walks thousands of tests and all the libraries.
+gc.set_threshold(50_000)
 
 settings.register_profile(
     "seeded",
@@ -23,8 +25,3 @@ def figures_are_closed():
     yield
     if pyplot := sys.modules.get("matplotlib.pyplot"):
         pyplot.close("all")
-
-
-def pytest_collection_finish():
-    """The collector need not walk thousands of tests, and all the libraries, again and again."""
-    gc.freeze()
