@@ -52,31 +52,34 @@ def predict_rows(
         spread = ratio(np.ones(1), np.sqrt(information[strata]))
         levels = scale_rows(unit_rows(strata, len(level)), spread)
         limits = _limits_in_strata(estimates, rows, strata)
-    if estimates.solution.runaways and np.isnan(limits).any():
-        limits = np.where(np.isnan(limits), _limits_as_fitted(estimates, predictor, strata), limits)
     errors = np.full(len(value) * se, np.nan)
     if se:
         finite = limits == 0
         levels = None if levels is None else levels[finite]
         errors[finite] = np.sqrt(estimates.variances(rows[finite], levels))
+    solution = estimates.solution
+    is_curved = solution.runaways or (solution.is_limit and not solution.problem.is_linear)
+    if is_curved and np.isnan(limits).any():
+        limits = np.where(np.isnan(limits), _limits_as_fitted(estimates, predictor, strata), limits)
     return Prediction(with_limits(value, limits), errors)
 
 
 @np.errstate(all="ignore")
 def _limits_as_fitted(estimates: Estimates, predictor: Predictor, strata: Array | None) -> Array:
-    """A twin of a cell that has vanished goes with it, whatever rounding does to the tangents."""
+    """A twin of a fitted cell stays or vanishes with it, whatever rounding does to the tangents."""
 
     def keys(own: Predictor, codes: Array | None) -> list[int]:
         eta, design = own.at(estimates.values)
         places = sparse.csr_array(np.c_[eta.ravel(), 0 * eta.ravel() if codes is None else codes])
         return fingerprints(sparse.hstack([design.rows(), places], "csr")).tolist()
 
-    part, known = estimates.data_part, {}
+    part = estimates.data_part
+    fitted = keys(part.predictor, part.strata.codes() if part.strata else None)
+    known = {fitted[cell]: 0.0 for cell in np.flatnonzero(part.live)}
     if part.dropped is not None:
-        fitted = keys(part.predictor, part.strata.codes() if part.strata else None)
         ends = part.family.link.link(part.y).ravel()
         vanished = np.flatnonzero(part.dropped.ravel() & np.isinf(ends))
-        known = {fitted[cell]: np.sign(ends[cell]) for cell in vanished}
+        known |= {fitted[cell]: np.sign(ends[cell]) for cell in vanished}
     return np.array([known.get(key, np.nan) for key in keys(predictor, strata)])
 
 
