@@ -159,9 +159,14 @@ class Compiler:
         """With `absorbed`, eliminated strata stand in for the intercept."""
         self._factors, self._calls = {}, []
         tree = self._sum(expression, Place(), absorbed)
-        refuse_numbered_groups(self._calls, self._is_number)
-        refuse_numbered_margins(expression, self._calls, self._has_many_numbers, self.eliminated)
+        self._refuse_numbered_levels(expression)
         return tree
+
+    def _refuse_numbered_levels(self, expression: Expression) -> None:
+        refuse_numbered_groups(self._calls, self._is_number)
+        refuse_numbered_margins(
+            expression, self._calls, self._is_number, self._has_many_numbers, self.eliminated
+        )
 
     def _is_number(self, atom: Atom) -> bool:
         return atom.is_column and type(self._factors.get(atom)) is Covariate
@@ -176,8 +181,9 @@ class Compiler:
         try:
             if text == "1":
                 return Sum((self._linear(shown, [(NamedParameter(shown), False)], ""),))
-            tree = self._sum(parse_terms(text, False), Place(owner=shown))
-            refuse_numbered_groups(self._calls, self._is_number)
+            expression = parse_terms(text, False)
+            tree = self._sum(expression, Place(owner=shown))
+            self._refuse_numbered_levels(expression)
             if not len(tree.parameters()):
                 raise FormulaError(f"{name} has no parameter. For a number, write {name} = ...")
             return tree

@@ -12,17 +12,25 @@ IsNumber = Callable[[Atom], bool]
 
 
 def refuse_numbered_margins(
-    expression: Expression, calls: Iterable[Call], is_number: IsNumber, eliminated: Iterable[str]
+    expression: Expression,
+    calls: Iterable[Call],
+    is_number: IsNumber,
+    has_many: IsNumber,
+    eliminated: Iterable[str],
 ) -> None:
-    """`calls` are the expression's at any depth."""
+    """`calls` are the expression's at any depth. `has_many` asks for more than two numbers."""
     linear = set(expression.atoms())
     factors = {_bare(own) for own in linear if _bare(own) != own}
     factors |= {Atom(name, is_column=True) for name in eliminated}
     for call in (own for own in calls if own.name in (*TABLE_TERMS, "Mult")):
         given = [Atom.of(text) for text in call.arguments]
+        if call.name == "Mult":
+            given = [own for text in call.arguments for own in parse_terms(text, False).atoms()]
         sides = [_bare(own) for own in given]
-        is_product = call.name == "Mult" and len(given) > 1 and all(map(is_number, given))
-        if is_product and {*sides} <= linear | factors:
+        is_product = (
+            call.name == "Mult" and _are_lone(call.arguments) and all(map(is_number, given))
+        )
+        if is_product and any(map(has_many, given)) and {*sides} <= linear | factors:
             margins = _wrapped("C", sides)
             mixed = [f"C({own.text})" if own in factors else own.text for own in sides]
             one = f"for slopes by level, Mult({', '.join(mixed)}); " * (
@@ -34,7 +42,7 @@ def refuse_numbered_margins(
                 f"the numbers, I({' * '.join(own.text for own in sides)})."
             )
         levels = [own for own in sides if call.name != "Mult" or own not in given]
-        if slopes := [own for own in levels if own in linear - factors and is_number(own)]:
+        if slopes := [own for own in levels if own in linear - factors and has_many(own)]:
             raise FormulaError(
                 f"{call} reads {listing([own.text for own in slopes])} as levels, but in the "
                 f"other terms numbers have a slope. Write {' + '.join(_wrapped('C', slopes))}; "
@@ -54,6 +62,12 @@ def refuse_numbered_groups(calls: Iterable[Call], is_number: IsNumber) -> None:
                     f"{':'.join(own.text for own in atoms)}, where they look like groups. Write "
                     f"C({atom.text}) for groups, or I({atom.text}) for a covariate."
                 )
+
+
+def _are_lone(multipliers: tuple[str, ...]) -> bool:
+    """Whether there are several, each of one atom."""
+    shapes = [[*map(len, parse_terms(text, False).terms)] for text in multipliers]
+    return len(shapes) > 1 and all(shape == [1] for shape in shapes)
 
 
 def _bare(atom: Atom) -> Atom:

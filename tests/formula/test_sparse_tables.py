@@ -57,6 +57,12 @@ def test_rounding_along_a_curve_leaves_no_fitted_row_undetermined():
     close(fit.predict(), fit.fittedvalues, 1e-6)
 
 
+def test_rows_that_a_limit_ties_are_predicted_as_independent():
+    fit = association([[6, 7, 0, 0], [0, 3, 0, 0], [4, 1, 0, 0], [2, 14, 11, 1]])
+    tied = np.outer([3, 16], [2, 17]) / 19
+    close(fit.predict(), [6, 7, 0, 0, *tied[0], 0, 0, 4, 1, 0, 0, *tied[1], 11, 1], 1e-4)
+
+
 NUMBERED = pd.DataFrame(
     [(*at, y) for at, y in np.ndenumerate([[9, 4, 2], [3, 8, 5], [1, 4, 7]])], columns=[*"rcy"]
 )
@@ -73,6 +79,8 @@ NUMBERED = pd.DataFrame(
         ("r + c + Mult(Exp(1), Symm(r, c))", None, "C(r) + C(c); or"),
         ("C(r) + C(c) + Mult(r, c)", None, "Mult(C(r), C(c))"),
         ("r + c + Mult(r, c)", None, "C(r) + C(c) + Mult(C(r), C(c))"),
+        ("r + c + Mult(-1 + r, 0 + c)", None, "C(r) + C(c) + Mult(C(r), C(c))"),
+        ("r + c + Mult(Exp(1), C(r):C(c))", None, "C(r) + C(c); or"),
         ("C(c) + Mult(r, c)", "r", "Mult(C(r), C(c))"),
         ("r + c + Mult(C(r), C(c))", None, "C(r) + C(c); or"),
         ("C(r) + c + Diag(r, c)", "y", "C(c); or"),
@@ -88,6 +96,19 @@ NUMBERED = pd.DataFrame(
 def test_numbered_rows_and_columns_are_not_silently_given_slopes(terms, eliminate, cure):
     with pytest.raises(ll.FormulaError, match=re.escape(cure)):
         ll.gnm(f"y ~ {terms}", NUMBERED, family="poisson", eliminate=eliminate)
+
+
+@pytest.mark.parametrize(
+    ("model", "rows"),
+    [
+        ("log(mean(y)) = u; u ~ 1 + r + c + Mult(r, c)", 9),
+        ("log(mean(y)) = u; u ~ 1 + r + c + MultHomog(r, c)", 9),
+        ("y ~ r + c + Mult(r, c)", 6),
+    ],
+)
+def test_numbered_levels_are_refused_in_equations_and_in_two_rows(model, rows):
+    with pytest.raises(ll.FormulaError, match=re.escape("C(r) + C(c)")):
+        ll.gnm(model, NUMBERED[:rows], family="poisson")
 
 
 @pytest.mark.parametrize(
