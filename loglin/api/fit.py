@@ -266,6 +266,12 @@ class Fit(InferenceMethods):
         if kind not in RESAMPLING or (kind == "clusters" and cluster is None):
             raise ModelError(f"kind must be one of {listing(RESAMPLING)}; clusters need cluster=.")
         self._require_rows("The bootstrap")
+        if kind != "parametric" and self._result.is_finite_by_firth:
+            raise ModelError(
+                "Only Firth's correction keeps some estimate finite, as for a group that always "
+                "succeeds. Every resample would repeat that, and so understate the errors. Use "
+                "the fit's own conf_int()."
+            )
         clusters, *others = self._clusters(cluster) if kind == "clusters" else [None]
         if others:
             raise ModelError(
@@ -278,7 +284,7 @@ class Fit(InferenceMethods):
         values = replicate(one, found.index, resamples, seed, executor, "Bootstrap", together)
         is_at_end = not self._result.solution.is_interior
         noise = self._noise(found.index, is_at_end) if statistic is None else EDGE_NOISE * is_at_end
-        return Bootstrap(kind, found, values, is_at_end, noise)
+        return Bootstrap(kind, found, values, is_at_end, noise, statistic is not None)
 
     def _noise(self, names: pd.Index, is_at_end: bool) -> Array:
         unmeasured = self._names[self.bse.isna()] if is_at_end else []

@@ -32,6 +32,7 @@ class Bootstrap:
             that the resample did not determine, or whose fit failed, is NaN.
         is_at_end: Whether the fit is a limit, or lies on an edge of its range.
         noise: The width of an interval that is only rounding; -inf for a value that is fixed.
+        may_be_ranks: Whether a whole number that never varies may simply be sure.
     """
 
     kind: str
@@ -39,6 +40,7 @@ class Bootstrap:
     replicates: pd.DataFrame
     is_at_end: bool = False
     noise: Array | float = 0.0
+    may_be_ranks: bool = False
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Percentile intervals. A NaN replicate counts in both tails, so it can only widen them."""
@@ -47,12 +49,13 @@ class Bootstrap:
         beyond = max(int((len(values) + 1) * alpha / 2 + 1e-9), 1) - 1
         lower = np.sort(np.where(np.isnan(values), -np.inf, values), axis=0)[beyond]
         upper = np.sort(np.where(np.isnan(values), np.inf, values), axis=0)[-1 - beyond]
-        # Resamples that can't vary say nothing of how far off the truth is. But a rank may be sure.
+        # Resamples that can't vary say nothing of how far off the truth is.
         with np.errstate(invalid="ignore"):
             share = 1e-9 if self.is_at_end else 1e-12
             noise = share * np.fmin(abs(lower), abs(upper)) + self.noise
             stuck = (lower == upper) | (upper - lower < noise)
-            stuck &= (self.is_at_end | (lower % 1 != 0)) & (self.noise >= 0)
+            is_sure = (self.may_be_ranks and not self.is_at_end) & (lower % 1 == 0)
+            stuck &= ~is_sure & (self.noise >= 0)
         lower[stuck & (lower > -np.inf)] = upper[stuck & (upper < np.inf)] = np.nan
         return pd.DataFrame({"lower": lower, "upper": upper}, self.estimate.index)
 

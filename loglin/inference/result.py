@@ -61,6 +61,14 @@ class Result:
         task = replace(self.task, observations=observations, penalties=())
         return task.starting_at(self.solution.coefficients) if self.solution.is_interior else task
 
+    @property
+    def is_finite_by_firth(self) -> bool:
+        """Whether some estimate would be infinite without Firth's correction."""
+        if self.task.search.method != "firth":
+            return False
+        plain = replace(self.task, search=replace(self.task.search, method="ml"))
+        return plain.solve()[0].is_limit
+
     @cached_property
     def maxima(self) -> list[Solution]:
         """Those that a likelihood-ratio test might not reject."""

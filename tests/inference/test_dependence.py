@@ -164,11 +164,22 @@ def test_resamples_that_cannot_leave_an_edge_give_no_interval(link):
 
 
 def test_resamples_that_are_all_alike_give_no_interval_unless_the_value_is_fixed():
-    data = games("A-B 4-0")
-    for fit in BT.fit(data, method="firth"), BT.replace(prior=1).fit(data):
+    half = ll.gnm("cbind(s, f) ~ 1", {"s": [5], "f": [5]}, family="binomial")
+    ones = ll.gnm("y ~ 1", {"y": [1, 1, 1]}, family="poisson")
+    for fit in half, ones, BT.replace(prior=1).fit(games("A-B 4-0")):
         assert fit.bootstrap(9).conf_int().isna().all(axis=None)
     held = BT.replace(constrain={"strength[A]": 0.5}).fit(games("A-B 4-4"))
     close(held.bootstrap(9).conf_int().loc["strength[A]"], [0.5, 0.5])
+
+
+def test_separated_data_are_not_resampled_under_firths_correction():
+    data = pd.DataFrame({"g": [*"a" * 10, *"b" * 10], "y": [1] * 10 + [0, 1] * 5})
+    fit = ll.gnm("y ~ 0 + g", data, family="binomial", method="firth")
+    for separated in fit, BT.fit(games("A-B 4-0"), method="firth"):
+        with pytest.raises(ll.ModelError, match="Only Firth's correction"):
+            separated.bootstrap(9)
+    lower, upper = fit.update(data=data[10:]).bootstrap(39).conf_int().iloc[0]
+    assert -4 < lower < 0 < upper < 4
 
 
 def test_a_given_sd_and_a_far_origin_keep_their_bootstrap_intervals():
