@@ -266,11 +266,11 @@ class Fit(InferenceMethods):
         if kind not in RESAMPLING or (kind == "clusters" and cluster is None):
             raise ModelError(f"kind must be one of {listing(RESAMPLING)}; clusters need cluster=.")
         self._require_rows("The bootstrap")
-        if kind != "parametric" and self._result.is_finite_by_firth:
+        if self._result.is_finite_by_firth:
             raise ModelError(
                 "Only Firth's correction keeps some estimate finite, as for a group that always "
-                "succeeds. Every resample would repeat that, and so understate the errors. Use "
-                "the fit's own conf_int()."
+                "succeeds. Resamples can't go beyond that, and so would understate the errors. "
+                "Use the fit's own conf_int()."
             )
         clusters, *others = self._clusters(cluster) if kind == "clusters" else [None]
         if others:

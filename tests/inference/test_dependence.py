@@ -176,8 +176,9 @@ def test_separated_data_are_not_resampled_under_firths_correction():
     data = pd.DataFrame({"g": [*"a" * 10, *"b" * 10], "y": [1] * 10 + [0, 1] * 5})
     fit = ll.gnm("y ~ 0 + g", data, family="binomial", method="firth")
     for separated in fit, BT.fit(games("A-B 4-0"), method="firth"):
-        with pytest.raises(ll.ModelError, match="Only Firth's correction"):
-            separated.bootstrap(9)
+        for kind in None, "parametric":
+            with pytest.raises(ll.ModelError, match="Only Firth's correction"):
+                separated.bootstrap(9, kind)
     lower, upper = fit.update(data=data[10:]).bootstrap(39).conf_int().iloc[0]
     assert -4 < lower < 0 < upper < 4
 
@@ -191,10 +192,9 @@ def test_a_given_sd_and_a_far_origin_keep_their_bootstrap_intervals():
 
 def test_firths_estimate_is_found_where_its_penalised_deviance_is_zero():
     fit = BT.fit(games("A-B 4-0"), method="firth")
-    leads = fit.bootstrap(60, "parametric", statistic=lead).replicates.to_numpy()
-    wins = 5 * stats.logistic.cdf(leads) - 0.5
-    assert np.isclose(wins, 2).any()
-    close(wins, wins.round(), 1e-6)
+    for wins in 1, 2, 3:
+        later = BT.fit(games(f"A-B {wins}-{4 - wins}"), method="firth", start=fit.params)
+        close(5 * stats.logistic.cdf(later.params.iloc[0] - later.params.iloc[1]) - 0.5, wins, 1e-6)
 
 
 def test_a_team_missing_from_a_resample_is_undetermined():
