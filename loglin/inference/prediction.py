@@ -25,6 +25,7 @@ from loglin.engine.recession import recession_bounds
 from loglin.engine.walls import onto_walls
 from loglin.errors import LimitError, ModelError
 from loglin.inference.estimates import Estimates, with_limits
+from loglin.inference.plateau import LEVEL, MOVED, Plateau
 
 MOST_SIMULATED = 50_000_000
 
@@ -40,8 +41,29 @@ def predict_rows(
     estimates: Estimates, predictor: Predictor, strata: Array | None, se: bool
 ) -> Prediction:
     """`strata` gives each row's stratum in the fitted data, if a factor was eliminated."""
+    value, limits, errors = _at(estimates, estimates.values, predictor, strata, se)
+    solution = estimates.solution
+    is_curved = not solution.problem.is_linear
+    if solution.runaways or (is_curved and (solution.is_limit or estimates.without_effect.any())):
+        as_fitted = _limits_as_fitted(estimates, predictor, strata)
+        limits = np.where(np.isnan(limits), as_fitted, limits)
+        if is_curved:
+            far, is_settled, is_lost = _across_plateau(estimates, predictor, limits)
+            limits[is_lost] = np.nan
+            if (is_settled := is_settled & np.isnan(as_fitted) & ~np.isnan(limits)).any():
+                far_value, _, far_errors = _at(estimates, far, predictor, strata, se)
+                value, limits[is_settled] = np.where(is_settled, far_value, value), 0
+                errors = np.where(is_settled, far_errors, errors)
+            errors[(limits != 0) | np.isinf(value)] = np.nan
+    return Prediction(with_limits(value, limits), errors if se else errors[:0])
+
+
+def _at(
+    estimates: Estimates, point: Array, predictor: Predictor, strata: Array | None, se: bool
+) -> tuple[Array, Array, Array]:
+    """The values, and the limits and errors that the tangents there give them."""
     with np.errstate(all="ignore"):
-        eta, design = predictor.at(estimates.values)
+        eta, design = predictor.at(point)
     value, rows, levels = eta.ravel(), design.rows(), None
     if strata is None:
         limits = estimates.limits(rows, estimates.solution.unit)
@@ -52,16 +74,29 @@ def predict_rows(
         spread = ratio(np.ones(1), np.sqrt(information[strata]))
         levels = scale_rows(unit_rows(strata, len(level)), spread)
         limits = _limits_in_strata(estimates, rows, strata)
-    errors = np.full(len(value) * se, np.nan)
+    errors = np.full(len(value), np.nan)
     if se:
         finite = limits == 0
         levels = None if levels is None else levels[finite]
         errors[finite] = np.sqrt(estimates.variances(rows[finite], levels))
-    solution = estimates.solution
-    is_curved = solution.runaways or (solution.is_limit and not solution.problem.is_linear)
-    if is_curved and np.isnan(limits).any():
-        limits = np.where(np.isnan(limits), _limits_as_fitted(estimates, predictor, strata), limits)
-    return Prediction(with_limits(value, limits), errors)
+    return value, limits, errors
+
+
+@np.errstate(all="ignore")
+def _across_plateau(
+    estimates: Estimates, predictor: Predictor, limits: Array
+) -> tuple[Array, Array, Array]:
+    """A point far out, the rows that settle only there, and those that equal fits disagree on."""
+    part = estimates.data_part
+    points = Plateau(part, estimates.values, estimates.parameters).points()
+    path = [estimates.values, (estimates.values + points[0]) / 2, *points]
+    here, *others = (predictor.at(own)[0].ravel() for own in path)
+    changes = (np.array(others) - here) / part.unit
+    halfway, changes = changes[0], changes[1:]
+    is_steady = np.ptp(changes, axis=0) < MOVED
+    goes_on = (limits != 0) & ~(changes * limits < -LEVEL).any(axis=0)
+    has_stopped = np.abs(changes[0] - halfway) < LEVEL * np.abs(changes[0])
+    return points[0], is_steady & has_stopped, ~is_steady & ~goes_on & np.isfinite(here)
 
 
 @np.errstate(all="ignore")
