@@ -51,9 +51,8 @@ def predict_rows(
             far, is_settled, is_lost = _across_plateau(estimates, predictor, limits)
             limits[is_lost] = np.nan
             if (is_settled := is_settled & np.isnan(as_fitted) & ~np.isnan(limits)).any():
-                far_value, _, far_errors = _at(estimates, far, predictor, strata, se)
-                value, limits[is_settled] = np.where(is_settled, far_value, value), 0
-                errors = np.where(is_settled, far_errors, errors)
+                there = _at(estimates, far, predictor, strata, se)
+                value, limits, errors = np.where(is_settled, there, (value, limits, errors))
             errors[(limits != 0) | np.isinf(value)] = np.nan
     return Prediction(with_limits(value, limits), errors if se else errors[:0])
 

@@ -28,3 +28,13 @@ def test_an_instant_decay_is_over_before_the_first_fitted_row(scale):
     found = fit.predict({"x": np.array([-1, 0, 0.001, 0.05, 0.5]) * scale}, se=True)
     close(found.estimate, [np.inf, 30] + [31 / 7] * 3, 1e-6)
     close(found.se, [np.nan, 30**0.5] + [31**0.5 / 7] * 3, 1e-5)
+
+
+@pytest.mark.parametrize(("terms", "eliminate"), [("", "g"), ("g + ", None)])
+def test_a_group_of_zeros_stays_at_its_own_limit_beside_a_decay(terms, eliminate):
+    counts = [0] * 8 + [30, 2, 5, 4, 5, 6, 4, 5] + [60, 4, 10, 8, 10, 12, 8, 10]
+    data = {"x": np.tile(X, 3), "g": np.repeat([*"abc"], 8), "y": counts}
+    fit = ll.gnm(f"y ~ {terms}Mult(1, Exp(x))", data, family="poisson", eliminate=eliminate)
+    close(fit.predict(), fit.fittedvalues)
+    new = {"x": [0.02, 0.2, 5] * 2, "g": [*"aaabbb"]}
+    close(fit.predict(new, scale="link"), [-np.inf] * 3 + [np.log(31 / 7)] * 3, 1e-6)
