@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from loglin.engine.arrays import (
+    ROUNDING,
     Array,
     Sparse,
     clean_product,
@@ -153,7 +154,9 @@ class Estimates:
         limits = self.solution.cone.signs(self.rates(gradients, unit))
         if unit is None and self.solution.is_limit and self.solution.problem.may_saturate:
             # A tangent also moves what only converges to 0, and may miss what runs off slowly.
-            is_returning = limits * (gradients @ self.values) < 0
+            # For a ratio, such as a scaled contrast, this product is 0 but for rounding.
+            noise = ROUNDING * (abs(gradients) @ np.abs(self.values))
+            is_returning = limits * (gradients @ self.values) < -noise
             is_loose = self._has_run_off(gradients) | self._is_slipping(gradients)
             limits[is_returning | (limits == 0) & is_loose] = np.nan
             limits[self._rest_on_false_limits(gradients, np.abs(limits) == 1)] = np.nan
