@@ -35,7 +35,7 @@ class Profile:
 
     def __init__(self, result: Result, estimates: Estimates, row: Sparse, constant: float) -> None:
         self._result, self._dispersion = result, estimates.dispersion
-        solution = result.solution
+        solution, self._slack = result.solution, 1e-4 * self._dispersion
         self._row = sparse.csr_array(estimates.pull(row).T * result.task.problem.free)
         self.centre = float((row @ estimates.values)[0] + constant)
         self._shift = self.centre - (self._row @ solution.coefficients)[0]
@@ -92,6 +92,10 @@ class Profile:
         try:
             solution = task.solve_nearby(problem, None if afresh else start)
         except ConvergenceError as error:
+            if error.state.is_valid and error.state.deviance < best.state.deviance + self._slack:
+                # A refit that matches the estimate has nothing left to find, converged or not.
+                self._visited[value], self._rises[value] = held.impose(error.state.coefficients), 0
+                return 0.0
             if afresh and not (error.state.is_valid or problem.edges or self._rises.get(value)):
                 return np.inf  # No start has the value inside the range of the model.
             if afresh:
@@ -108,7 +112,7 @@ class Profile:
     def _best_rival(self, held: Constraints, problem: Problem, solution: Solution) -> Solution:
         """A better ridge if there is one, unless it leads to a mirror image of the estimate."""
         task, fitted = self._result.task, self._result.solution
-        slack, linear = 1e-4 * self._dispersion, Sum(tuple(task.tree.linear)).parameters()
+        slack, linear = self._slack, Sum(tuple(task.tree.linear)).parameters()
         for start in self._rivals.values():
             with suppress(ConvergenceError):
                 rival = task.solve_nearby(problem, start)

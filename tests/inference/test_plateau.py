@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
+from support import close
 
 import loglin as ll
-from tests.support import close
 
 X = np.array([0.0, 1, 2, 3, 7, 8, 9, 10])
 
