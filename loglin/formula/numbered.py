@@ -23,13 +23,13 @@ def refuse_numbered_margins(
     factors = {_bare(own) for own in linear if _bare(own) != own}
     factors |= {Atom(name, is_column=True) for name in eliminated}
     for call in (own for own in calls if own.name in (*TABLE_TERMS, "Mult")):
-        given = [Atom.of(text) for text in call.arguments]
         if call.name == "Mult":
-            given = [own for text in call.arguments for own in parse_terms(text, False).atoms()]
+            multipliers = [parse_terms(text, False) for text in call.arguments]
+            given = [atom for own in multipliers for atom in own.atoms()]
+            is_product = _are_lone(multipliers) and all(map(is_number, given))
+        else:
+            given, is_product = [Atom.of(text) for text in call.arguments], False
         sides = [_bare(own) for own in given]
-        is_product = (
-            call.name == "Mult" and _are_lone(call.arguments) and all(map(is_number, given))
-        )
         if is_product and any(map(has_many, given)) and {*sides} <= linear | factors:
             margins = _wrapped("C", sides)
             mixed = [f"C({own.text})" if own in factors else own.text for own in sides]
@@ -64,9 +64,9 @@ def refuse_numbered_groups(calls: Iterable[Call], is_number: IsNumber) -> None:
                 )
 
 
-def _are_lone(multipliers: tuple[str, ...]) -> bool:
+def _are_lone(multipliers: list[Expression]) -> bool:
     """Whether there are several, each of one atom."""
-    shapes = [[*map(len, parse_terms(text, False).terms)] for text in multipliers]
+    shapes = [[*map(len, own.terms)] for own in multipliers]
     return len(shapes) > 1 and all(shape == [1] for shape in shapes)
 
 

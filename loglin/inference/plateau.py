@@ -8,10 +8,10 @@ import numpy as np
 
 from loglin.engine.arrays import Array
 from loglin.engine.part import Part
+from loglin.engine.runaways import MOST_SUSPECTS
 
 # In units of the predictor: the most that a fitted cell may change, and what counts in a new row.
 LEVEL, MOVED = 1e-4, 1e-2
-MOST_SLID = 20
 # A logarithm overflows at the first of these.
 STRETCHES = (1e6, 1e3, 30.0, 2.0)
 STRIDES, BISECTIONS = 4.0 ** np.arange(-8, 4), 12
@@ -23,11 +23,13 @@ class Plateau:
     def __init__(self, part: Part, values: Array, shown: Array) -> None:
         self._part, self._values, self._shown = part, values, shown
         self._eta = part.predictor.at(values)[0]
+        self._is_gone = (part.prior_weights() > 0) & ~part.live
+        self._outwards = np.sign(part.family.link.link(part.y))
 
     def points(self) -> list[Array]:
         """One far out towards the limit, then those reached from it by one parameter alone."""
         loose, far = np.flatnonzero(~np.isfinite(self._shown)), self._values
-        if len(loose) > MOST_SLID:
+        if len(loose) > MOST_SUSPECTS:
             return [far]
         alone = [np.arange(len(far)) == index for index in loose]
         for chosen in ~np.isfinite(self._shown), np.isinf(self._shown), *alone:
@@ -57,6 +59,5 @@ class Plateau:
         part = self._part
         change = part.predictor.at(point)[0] - self._eta
         is_kept = np.abs(change) < LEVEL * part.unit
-        is_gone = (part.prior_weights() > 0) & ~part.live
-        is_further = change * np.sign(part.family.link.link(part.y)) > 0
-        return bool(is_kept[part.live].all() and (is_kept | is_further)[is_gone].all())
+        is_further = change * self._outwards > 0
+        return bool(is_kept[part.live].all() and (is_kept | is_further)[self._is_gone].all())
